@@ -1,0 +1,52 @@
+//! Compiles the shim and the simulator into shared libraries that the crate embeds, so that one
+//! copied binary is all that a GPU machine needs.
+
+use std::{
+    env,
+    path::Path,
+    process::{Child, Command},
+};
+
+fn main() {
+    assert_eq!(
+        variable("CARGO_CFG_TARGET_OS"),
+        "linux",
+        "vramgate runs on Linux only; make it a `cfg(target_os = \"linux\")` dependency"
+    );
+    for source in ["src/shim", "src/sim", "src/wire.rs"] {
+        println!("cargo::rerun-if-changed={source}");
+    }
+    let builds = [
+        ("shim", "libvramgate_shim.so"),
+        // Programs that link against the driver ask the loader for this name.
+        ("sim", "libcuda.so.1"),
+    ]
+    .map(|(name, soname)| (name, compile(name, soname)));
+    for (name, mut build) in builds {
+        let status = build.wait().expect("rustc was started");
+        assert!(status.success(), "could not compile src/{name}");
+    }
+}
+
+fn compile(name: &str, soname: &str) -> Child {
+    let mut rustc = Command::new(variable("RUSTC"));
+    rustc
+        .arg(format!("src/{name}/lib.rs"))
+        .args(["--crate-name", &format!("vramgate_{name}")])
+        .args(["--crate-type=cdylib", "--edition=2024", "--cfg=embedded"])
+        .args(["--target", &variable("TARGET")])
+        .args(["-Copt-level=3", "-Ccodegen-units=1", "-Cstrip=symbols"])
+        .args(["-Cpanic=abort", "-Cforce-unwind-tables=yes"])
+        // Both libraries export the driver's names; each must mean its own by them.
+        .arg(format!("-Clink-arg=-Wl,-Bsymbolic,-soname,{soname}"))
+        .arg("-o")
+        .arg(Path::new(&variable("OUT_DIR")).join(format!("{name}.so")));
+    if let Ok(linker) = env::var("RUSTC_LINKER") {
+        rustc.arg(format!("-Clinker={linker}"));
+    }
+    rustc.spawn().expect("cargo names a working rustc")
+}
+
+fn variable(name: &str) -> String {
+    env::var(name).unwrap_or_else(|_| panic!("cargo sets {name}"))
+}

@@ -1,0 +1,163 @@
+//! Which devices a process sees, and their numbers in the scenario.
+//!
+//! `CUDA_VISIBLE_DEVICES` selects among the scenario's devices. While the driver starts, the
+//! variable is swapped for the UUIDs of the GPUs behind them. On the `folded` rig that is one GPU,
+//! and every function that takes a device is redirected to it.
+
+use std::env;
+
+use crate::{
+    driver::{self, INVALID_DEVICE, NO_DEVICE, Ordinal, Out, Status, answer, query},
+    process,
+};
+
+const VISIBLE: &str = "CUDA_VISIBLE_DEVICES";
+
+#[inline]
+pub fn folded() -> bool {
+    process::settings().is_some_and(|settings| settings.fold_onto.is_some())
+}
+
+/// The driver's rules: an entry is an index or the start of a UUID, and a bad one ends the list.
+fn select(variable: Option<&str>, uuids: &[String]) -> Vec<usize> {
+    let Some(variable) = variable else {
+        return (0..uuids.len()).collect();
+    };
+    let mut selected = Vec::new();
+    for entry in variable.split(',').map(str::trim) {
+        let device = if entry.starts_with("GPU-") {
+            uuids.iter().position(|uuid| uuid.starts_with(entry))
+        } else {
+            entry.parse().ok().filter(|&index| index < uuids.len())
+        };
+        match device {
+            Some(device) if selected.contains(&device) => return Vec::new(),
+            Some(device) => selected.push(device),
+            None => break,
+        }
+    }
+    selected
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuInit(flags: u32) -> Status {
+    let Some(settings) = process::settings() else {
+        return driver::cuInit(flags);
+    };
+    let visible = process::state().visible.get_or_init(|| {
+        let original = env::var_os(VISIBLE);
+        let wanted = original.as_ref().map(|text| text.to_string_lossy());
+        let visible = select(wanted.as_deref(), &settings.device_uuids);
+        let gpus: Vec<&str> = match &settings.fold_onto {
+            Some(gpu) if !visible.is_empty() => vec![gpu],
+            _ => visible.iter().map(|&d| settings.device_uuids[d].as_str()).collect(),
+        };
+        // SAFETY: the runner sets the variable, so glibc swaps one pointer and frees nothing:
+        // another thread reads the old value or the new.
+        unsafe {
+            env::set_var(VISIBLE, gpus.join(","));
+            driver::cuInit(0);
+            match original {
+                Some(original) => env::set_var(VISIBLE, original),
+                None => env::remove_var(VISIBLE),
+            }
+        }
+        visible
+    });
+    if visible.is_empty() { NO_DEVICE } else { driver::cuInit(flags) }
+}
+
+fn visible() -> Option<&'static [usize]> {
+    process::state().visible.get().map(Vec::as_slice)
+}
+
+/// The scenario's number for a device, unless it is none of the scenario's.
+pub fn in_scenario(ordinal: Ordinal) -> Option<usize> {
+    if folded() {
+        return visible()?.get(usize::try_from(ordinal).ok()?).copied();
+    }
+    let uuid = query(|uuid| driver::cuDeviceGetUuid_v2(uuid, ordinal)).ok()?;
+    let uuids = &process::settings()?.device_uuids;
+    uuids.iter().position(|text| uuid_bytes(text) == Some(uuid))
+}
+
+fn uuid_bytes(text: &str) -> Option<[u8; 16]> {
+    let digits = text.strip_prefix("GPU-")?.replace('-', "");
+    u128::from_str_radix(&digits, 16).ok().map(u128::to_be_bytes)
+}
+
+/// The ordinal to give the driver. One that is out of range stays so, and the driver refuses it.
+pub fn physical(ordinal: Ordinal) -> Ordinal {
+    if folded() && in_scenario(ordinal).is_some() { 0 } else { ordinal }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuDeviceGetCount(count: Out<i32>) -> Status {
+    let folded_count = visible().filter(|_| folded()).map(|visible| visible.len() as i32);
+    answer(count, query(driver::cuDeviceGetCount).map(|real| folded_count.unwrap_or(real)))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuDeviceGet(device: Out<Ordinal>, ordinal: Ordinal) -> Status {
+    let real = query(|device| driver::cuDeviceGet(device, physical(ordinal)));
+    answer(device, real.map(|real| if folded() { ordinal } else { real }))
+}
+
+fn folded_uuid(ordinal: Ordinal) -> Option<[u8; 16]> {
+    let settings = process::settings().filter(|_| folded())?;
+    uuid_bytes(&settings.device_uuids[in_scenario(ordinal)?])
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuDeviceGetUuid(uuid: Out<[u8; 16]>, ordinal: Ordinal) -> Status {
+    match folded_uuid(ordinal) {
+        Some(bytes) => answer(uuid, Ok(bytes)),
+        None => driver::cuDeviceGetUuid(uuid, ordinal),
+    }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuDeviceGetUuid_v2(uuid: Out<[u8; 16]>, ordinal: Ordinal) -> Status {
+    match folded_uuid(ordinal) {
+        Some(bytes) => answer(uuid, Ok(bytes)),
+        None => driver::cuDeviceGetUuid_v2(uuid, ordinal),
+    }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuDeviceCanAccessPeer(can: Out<i32>, device: Ordinal, peer: Ordinal) -> Status {
+    if !folded() {
+        return driver::cuDeviceCanAccessPeer(can, device, peer);
+    }
+    let both = in_scenario(device).and(in_scenario(peer));
+    answer(can, both.map(|_| 0).ok_or(INVALID_DEVICE))
+}
+
+/// Hooks that only redirect the argument in brackets to the physical GPU.
+macro_rules! redirect {
+    ($($name:ident($($before:ident: $a:ty,)* [$device:ident] $(, $after:ident: $b:ty)*);)*) => {$(
+        #[unsafe(no_mangle)]
+        extern "C" fn $name($($before: $a,)* $device: Ordinal $(, $after: $b)*) -> Status {
+            driver::functions! { $name($($before: $a,)* $device: Ordinal $(, $after: $b)*); }
+            $name($($before,)* physical($device) $(, $after)*)
+        }
+    )*};
+}
+
+redirect! {
+    cuDeviceComputeCapability(major: usize, minor: usize, [device]);
+    cuDeviceGetAttribute(value: usize, attribute: u32, [device]);
+    cuDeviceGetExecAffinitySupport(supported: usize, kind: u32, [device]);
+    cuDeviceGetGraphMemAttribute([device], attribute: u32, value: usize);
+    cuDeviceGetName(name: usize, length: i32, [device]);
+    cuDeviceGetPCIBusId(text: usize, length: i32, [device]);
+    cuDeviceGetProperties(properties: usize, [device]);
+    cuDeviceGraphMemTrim([device]);
+    cuDevicePrimaryCtxSetFlags([device], flags: u32);
+    cuDevicePrimaryCtxSetFlags_v2([device], flags: u32);
+    cuDeviceSetGraphMemAttribute([device], attribute: u32, value: usize);
+    cuDeviceTotalMem_v2(bytes: usize, [device]);
+    cuMemAdvise(pointer: u64, bytes: usize, advice: u32, [device]);
+    cuMemPrefetchAsync(pointer: u64, bytes: usize, [device], stream: usize);
+    cuMemPrefetchAsync_ptsz(pointer: u64, bytes: usize, [device], stream: usize);
+}

@@ -1,0 +1,121 @@
+//! The driver's own functions, below the hooks.
+//!
+//! Handles and pointers that the shim only passes on are plain integers here. The functions are not
+//! marked unsafe because every such value comes from the program or from the driver itself.
+
+use std::ffi::CStr;
+
+use crate::loader::{self, Cached};
+
+pub type Status = i32;
+/// A device as the calling process numbers it.
+pub type Ordinal = i32;
+pub type Handle = usize;
+pub type Out<'a, T> = Option<&'a mut T>;
+
+pub const SUCCESS: Status = 0;
+pub const INVALID_VALUE: Status = 1;
+pub const NO_DEVICE: Status = 100;
+pub const INVALID_DEVICE: Status = 101;
+pub const INVALID_CONTEXT: Status = 201;
+const NOT_FOUND: Status = 500;
+
+const LIBRARY: &CStr = c"libcuda.so.1";
+
+/// The driver, if the program has loaded it.
+pub fn loaded() -> Option<Handle> {
+    static HANDLE: Cached = Cached::new();
+    HANDLE.get(|| loader::already_loaded(LIBRARY))
+}
+
+#[cold]
+fn find(name: &str) -> Option<usize> {
+    let library = loaded().or_else(|| loader::load(LIBRARY))?;
+    loader::symbol(library, CStr::from_bytes_with_nul(name.as_bytes()).ok()?)
+}
+
+/// Runs a call that has one result.
+#[inline]
+pub fn query<T: Default>(call: impl FnOnce(Out<T>) -> Status) -> Result<T, Status> {
+    let mut value = T::default();
+    checked(call(Some(&mut value))).map(|()| value)
+}
+
+pub fn checked(status: Status) -> Result<(), Status> {
+    if status == SUCCESS { Ok(()) } else { Err(status) }
+}
+
+pub fn status(result: Result<(), Status>) -> Status {
+    result.err().unwrap_or(SUCCESS)
+}
+
+/// Hands a result to the program.
+pub fn answer<T>(out: Out<T>, result: Result<T, Status>) -> Status {
+    match (out, result) {
+        (None, _) => INVALID_VALUE,
+        (_, Err(status)) => status,
+        (Some(out), Ok(value)) => {
+            *out = value;
+            SUCCESS
+        }
+    }
+}
+
+macro_rules! functions {
+    ($($name:ident($($argument:ident: $type:ty),*);)*) => {$(
+        #[inline]
+        pub fn $name($($argument: $type),*) -> $crate::driver::Status {
+            static ADDRESS: $crate::loader::Cached = $crate::loader::Cached::new();
+            match $crate::driver::address(&ADDRESS, concat!(stringify!($name), "\0")) {
+                // SAFETY: the signature is the one that `cuda.h` gives this versioned name.
+                Ok(address) => unsafe {
+                    type Function = extern "C" fn($($type),*) -> $crate::driver::Status;
+                    std::mem::transmute::<usize, Function>(address)($($argument),*)
+                },
+                Err(status) => status,
+            }
+        }
+    )*};
+}
+pub(crate) use functions;
+
+#[inline]
+pub fn address(cache: &Cached, name: &str) -> Result<usize, Status> {
+    cache.get(|| find(name)).ok_or(NOT_FOUND)
+}
+
+functions! {
+    cuInit(flags: u32);
+    cuGetProcAddress(name: usize, function: Out<usize>, version: i32, flags: u64);
+    cuGetProcAddress_v2(name: usize, function: Out<usize>, version: i32, flags: u64, outcome: usize);
+
+    cuDeviceGet(device: Out<Ordinal>, ordinal: Ordinal);
+    cuDeviceGetCount(count: Out<i32>);
+    cuDeviceGetUuid(uuid: Out<[u8; 16]>, device: Ordinal);
+    cuDeviceGetUuid_v2(uuid: Out<[u8; 16]>, device: Ordinal);
+    cuDeviceCanAccessPeer(can: Out<i32>, device: Ordinal, peer: Ordinal);
+
+    cuDevicePrimaryCtxRetain(context: Out<Handle>, device: Ordinal);
+    cuDevicePrimaryCtxRelease(device: Ordinal);
+    cuDevicePrimaryCtxRelease_v2(device: Ordinal);
+    cuDevicePrimaryCtxReset(device: Ordinal);
+    cuDevicePrimaryCtxReset_v2(device: Ordinal);
+    cuDevicePrimaryCtxGetState(device: Ordinal, flags: Out<u32>, active: Out<i32>);
+
+    cuCtxCreate_v2(context: Out<Handle>, flags: u32, device: Ordinal);
+    cuCtxCreate_v3(context: Out<Handle>, affinity: usize, count: i32, flags: u32, device: Ordinal);
+    cuCtxCreate_v4(context: Out<Handle>, parameters: usize, flags: u32, device: Ordinal);
+    cuCtxDestroy(context: Handle);
+    cuCtxDestroy_v2(context: Handle);
+    cuCtxGetCurrent(context: Out<Handle>);
+    cuCtxSetCurrent(context: Handle);
+    cuCtxPushCurrent_v2(context: Handle);
+    cuCtxPopCurrent_v2(context: Out<Handle>);
+    cuCtxGetDevice(device: Out<Ordinal>);
+    cuCtxGetDevice_v2(device: Out<Ordinal>, context: Handle);
+
+    cuMemAlloc_v2(pointer: Out<u64>, bytes: usize);
+    cuMemAllocPitch_v2(pointer: Out<u64>, pitch: Out<usize>, width: usize, height: usize, element: u32);
+    cuMemAllocManaged(pointer: Out<u64>, bytes: usize, flags: u32);
+    cuMemFree_v2(pointer: u64);
+}

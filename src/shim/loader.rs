@@ -1,0 +1,103 @@
+//! The dynamic loader, reached past the shim's own `dlsym`. Shared with the simulator.
+
+use std::{
+    ffi::{CStr, c_char, c_int, c_void},
+    ptr,
+    sync::atomic::{AtomicUsize, Ordering::Relaxed},
+};
+
+pub const RTLD_DEFAULT: usize = 0;
+pub const RTLD_NEXT: usize = usize::MAX;
+const RTLD_NOW: c_int = 2;
+const RTLD_NOLOAD: c_int = 4;
+
+#[repr(C)]
+struct DlInfo {
+    file: *const c_char,
+    base: usize,
+    symbol: *const c_char,
+    address: usize,
+}
+
+unsafe extern "C" {
+    fn dlopen(path: *const c_char, flags: c_int) -> usize;
+    fn dlvsym(handle: usize, name: *const c_char, version: *const c_char) -> usize;
+    fn dladdr(address: *const c_void, info: *mut DlInfo) -> c_int;
+    safe fn dlerror() -> *const c_char;
+}
+
+/// An address that is looked up until it is found. It takes no lock, because the loader may hold
+/// its own when it calls us.
+pub struct Cached(AtomicUsize);
+
+impl Cached {
+    pub const fn new() -> Self {
+        Self(AtomicUsize::new(0))
+    }
+
+    #[inline]
+    pub fn get(&self, find: impl FnOnce() -> Option<usize>) -> Option<usize> {
+        match self.0.load(Relaxed) {
+            0 => find().inspect(|&address| self.0.store(address, Relaxed)),
+            address => Some(address),
+        }
+    }
+}
+
+/// The address of the C library's `dlsym`.
+pub fn system_dlsym() -> usize {
+    static ADDRESS: Cached = Cached::new();
+    ADDRESS
+        .get(|| {
+            [c"GLIBC_2.34", c"GLIBC_2.17", c"GLIBC_2.2.5"]
+                .into_iter()
+                // SAFETY: both names are C strings.
+                .find_map(|v| found(unsafe { dlvsym(RTLD_NEXT, c"dlsym".as_ptr(), v.as_ptr()) }))
+        })
+        .expect("vramgate needs glibc")
+}
+
+/// Calls the C library's `dlsym`, and leaves its error for `dlerror`.
+pub fn raw_symbol(handle: usize, name: &CStr) -> usize {
+    type Dlsym = unsafe extern "C" fn(usize, *const c_char) -> usize;
+    // SAFETY: this is the signature of `dlsym`, and handles come from `dlopen`.
+    unsafe { std::mem::transmute::<usize, Dlsym>(system_dlsym())(handle, name.as_ptr()) }
+}
+
+pub fn symbol(handle: usize, name: &CStr) -> Option<usize> {
+    found(raw_symbol(handle, name))
+}
+
+pub fn load(name: &CStr) -> Option<usize> {
+    // SAFETY: the name is a C string, of a library that the program itself is calling into.
+    found(unsafe { dlopen(name.as_ptr(), RTLD_NOW) })
+}
+
+pub fn already_loaded(name: &CStr) -> Option<usize> {
+    // SAFETY: the name is a C string, and nothing new is loaded.
+    found(unsafe { dlopen(name.as_ptr(), RTLD_NOW | RTLD_NOLOAD) })
+}
+
+/// The path of the library that this code is part of.
+pub fn own_path() -> &'static CStr {
+    let mut info = DlInfo { file: c"".as_ptr(), base: 0, symbol: ptr::null(), address: 0 };
+    // SAFETY: `info` is writable, and the loader keeps the name for as long as this code exists.
+    unsafe {
+        dladdr(own_path as *const c_void, &mut info);
+        CStr::from_ptr(info.file)
+    }
+}
+
+/// What the library that this code is part of exports under `name`.
+pub fn own_export(name: &CStr) -> Option<usize> {
+    static HANDLE: Cached = Cached::new();
+    symbol(HANDLE.get(|| already_loaded(own_path()))?, name)
+}
+
+/// A miss of ours must not show up in the program's next `dlerror`.
+fn found(address: usize) -> Option<usize> {
+    if address == 0 {
+        dlerror();
+    }
+    (address != 0).then_some(address)
+}

@@ -1,0 +1,122 @@
+//! The exports of the simulated `libcuda`, and how programs find them.
+
+mod contexts;
+mod copies;
+mod devices;
+mod memory;
+mod streams;
+
+use std::ffi::{CStr, CString, c_char};
+
+use crate::{loader, machine::CUDA_VERSION, process};
+
+pub type Status = i32;
+type Out<'a, T> = Option<&'a mut T>;
+
+#[derive(Clone, Copy)]
+pub enum Error {
+    InvalidValue = 1,
+    OutOfMemory = 2,
+    NotInitialized = 3,
+    NoDevice = 100,
+    InvalidDevice = 101,
+    InvalidContext = 201,
+    OperatingSystem = 304,
+    InvalidHandle = 400,
+    NotSupported = 801,
+}
+
+const ERRORS: [(Status, &CStr, &CStr); 10] = [
+    (0, c"CUDA_SUCCESS", c"no error"),
+    (1, c"CUDA_ERROR_INVALID_VALUE", c"invalid argument"),
+    (2, c"CUDA_ERROR_OUT_OF_MEMORY", c"out of memory"),
+    (3, c"CUDA_ERROR_NOT_INITIALIZED", c"initialization error"),
+    (100, c"CUDA_ERROR_NO_DEVICE", c"no CUDA-capable device is detected"),
+    (101, c"CUDA_ERROR_INVALID_DEVICE", c"invalid device ordinal"),
+    (201, c"CUDA_ERROR_INVALID_CONTEXT", c"invalid device context"),
+    (304, c"CUDA_ERROR_OPERATING_SYSTEM", c"OS call failed"),
+    (400, c"CUDA_ERROR_INVALID_HANDLE", c"invalid resource handle"),
+    (801, c"CUDA_ERROR_NOT_SUPPORTED", c"operation not supported"),
+];
+
+fn put<T>(out: Out<T>, value: T) -> Result<(), Error> {
+    out.map(|out| *out = value).ok_or(Error::InvalidValue)
+}
+
+/// For the few functions that work before `cuInit`.
+fn answer<T>(out: Out<T>, value: Option<T>) -> Status {
+    let result = value.ok_or(Error::InvalidValue).and_then(|value| put(out, value));
+    result.map_or_else(|error| error as Status, |()| 0)
+}
+
+/// Exports one function under each of its names. Arguments at the end that the simulator has no
+/// use for are left out, which the C calling convention allows.
+macro_rules! export {
+    ($([$($name:ident),+] $arguments:tt => $function:expr;)*) => {$($(
+        $crate::driver::export!(@one $name $arguments $function);
+    )+)*};
+    (@one $name:ident ($($argument:ident: $type:ty),*) $function:expr) => {
+        #[unsafe(no_mangle)]
+        extern "C" fn $name($($argument: $type),*) -> $crate::driver::Status {
+            $crate::process::with($function)
+        }
+    };
+}
+use export;
+
+#[unsafe(no_mangle)]
+extern "C" fn cuInit(_flags: u32) -> Status {
+    process::start()
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuDriverGetVersion(version: Out<i32>) -> Status {
+    answer(version, Some(CUDA_VERSION))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuGetErrorName(status: Status, name: Out<*const c_char>) -> Status {
+    answer(name, ERRORS.iter().find(|error| error.0 == status).map(|error| error.1.as_ptr()))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuGetErrorString(status: Status, text: Out<*const c_char>) -> Status {
+    answer(text, ERRORS.iter().find(|error| error.0 == status).map(|error| error.2.as_ptr()))
+}
+
+/// The door to the driver's private tables, which the CUDA runtime cannot do without.
+#[unsafe(no_mangle)]
+extern "C" fn cuGetExportTable() -> Status {
+    Error::NotSupported as Status
+}
+
+fn find(name: &[u8], version: i32, flags: u64) -> Option<usize> {
+    const PER_THREAD_STREAM: u64 = 2;
+    let versions: &[&str] = match (name, version) {
+        (b"cuCtxCreate", 12_050..) => &["_v4"],
+        (b"cuCtxCreate", 11_040..) => &["_v3"],
+        (b"cuCtxGetDevice" | b"cuCtxSynchronize", ..13_000) | (b"cuGetProcAddress", ..12_000) => &[""],
+        _ => &["_v2", ""],
+    };
+    let streams: &[&str] = if flags == PER_THREAD_STREAM { &["_ptsz", ""] } else { &[""] };
+    versions.iter().find_map(|version| {
+        streams.iter().find_map(|stream| {
+            let symbol = [name, version.as_bytes(), stream.as_bytes()].concat();
+            loader::own_export(&CString::new(symbol).ok()?)
+        })
+    })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn cuGetProcAddress_v2(name: *const c_char, function: Out<usize>, version: i32, flags: u64, missing: Out<i32>) -> Status {
+    // SAFETY: the driver's callers pass a C string.
+    let found = find(unsafe { CStr::from_ptr(name) }.to_bytes(), version, flags);
+    let _ = put(missing, found.is_none().into());
+    answer(function, Some(found.unwrap_or(0)))
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn cuGetProcAddress(name: *const c_char, function: Out<usize>, version: i32, flags: u64) -> Status {
+    // SAFETY: the arguments are the caller's own.
+    unsafe { cuGetProcAddress_v2(name, function, version, flags, None) }
+}

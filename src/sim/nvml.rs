@@ -1,0 +1,118 @@
+//! The part of NVML that the runner uses. A device handle is the GPU's index plus one.
+
+use std::{
+    collections::BTreeSet,
+    sync::{Mutex, PoisonError},
+};
+
+use crate::{
+    accounts,
+    machine::{CUDA_VERSION, Fault, GPU_NAME, MACHINE, write_text},
+};
+
+type Status = u32;
+const SUCCESS: Status = 0;
+const INVALID_ARGUMENT: Status = 2;
+const INSUFFICIENT_SIZE: Status = 7;
+const LIBRARY_VERSION_MISMATCH: Status = 18;
+
+#[repr(C)]
+struct Memory {
+    version: u32,
+    total: u64,
+    reserved: u64,
+    free: u64,
+    used: u64,
+}
+
+#[repr(C)]
+struct ProcessInfo {
+    pid: u32,
+    bytes: u64,
+    instances: [u32; 2],
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn nvmlInit_v2() -> Status {
+    if MACHINE.fault == Some(Fault::Broken) { LIBRARY_VERSION_MISMATCH } else { SUCCESS }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn nvmlShutdown() -> Status {
+    SUCCESS
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn nvmlSystemGetDriverVersion(buffer: *mut u8, capacity: u32) -> Status {
+    // SAFETY: NVML's callers pass a buffer of that capacity.
+    unsafe { write_text(&MACHINE.driver_version, buffer, capacity as usize) };
+    SUCCESS
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn nvmlSystemGetCudaDriverVersion_v2(version: &mut i32) -> Status {
+    *version = CUDA_VERSION;
+    SUCCESS
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn nvmlDeviceGetCount_v2(count: &mut u32) -> Status {
+    *count = MACHINE.gpus() as u32;
+    SUCCESS
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn nvmlDeviceGetHandleByIndex_v2(index: u32, device: &mut usize) -> Status {
+    *device = index as usize + 1;
+    if *device <= MACHINE.gpus() { SUCCESS } else { INVALID_ARGUMENT }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn nvmlDeviceGetName(_device: usize, buffer: *mut u8, capacity: u32) -> Status {
+    // SAFETY: NVML's callers pass a buffer of that capacity.
+    unsafe { write_text(GPU_NAME, buffer, capacity as usize) };
+    SUCCESS
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn nvmlDeviceGetUUID(device: usize, buffer: *mut u8, capacity: u32) -> Status {
+    // SAFETY: NVML's callers pass a buffer of that capacity.
+    unsafe { write_text(&MACHINE.uuid_text(device - 1), buffer, capacity as usize) };
+    SUCCESS
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn nvmlDeviceGetMemoryInfo_v2(device: usize, memory: &mut Memory) -> Status {
+    memory.total = MACHINE.memory;
+    memory.reserved = 0;
+    memory.free = accounts::free(device - 1);
+    memory.used = memory.total - memory.free;
+    SUCCESS
+}
+
+/// A real context takes so long to make that sampling always sees it. A simulated one takes no
+/// time, so every process is listed at least once, even if it is gone by then.
+static LISTED: Mutex<BTreeSet<(usize, String)>> = Mutex::new(BTreeSet::new());
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn nvmlDeviceGetComputeRunningProcesses_v3(device: usize, count: &mut u32, list: *mut ProcessInfo) -> Status {
+    let mut listed = LISTED.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut entries = accounts::entries(device - 1);
+    entries.retain(|entry| entry.held > 0 || !listed.contains(&(device, entry.name.clone())));
+    let capacity = std::mem::replace(count, entries.len() as u32);
+    if *count > capacity {
+        return INSUFFICIENT_SIZE;
+    }
+    for (index, entry) in entries.into_iter().enumerate() {
+        let bytes = if entry.held > 0 { entry.held } else { entry.highest };
+        let (pid, bytes) = match MACHINE.fault {
+            Some(Fault::HostPids) => (entry.pid + (1 << 24), bytes),
+            Some(Fault::NoBytes) => (entry.pid, u64::MAX),
+            _ => (entry.pid, bytes),
+        };
+        // SAFETY: the caller's list has room for `capacity` entries.
+        unsafe { list.add(index).write(ProcessInfo { pid, bytes, instances: [u32::MAX; 2] }) };
+        listed.insert((device, entry.name));
+    }
+    SUCCESS
+}

@@ -1,0 +1,257 @@
+//! What the simulated driver knows about the calling process, and what that costs on each GPU.
+
+use std::{
+    cell::RefCell,
+    collections::{BTreeMap, HashMap},
+    env,
+    ops::Range,
+    sync::{Mutex, OnceLock, PoisonError},
+};
+
+use crate::{
+    accounts::{self, Account},
+    contents::Contents,
+    driver::{Error, Status},
+    heap::{Heap, PAGE},
+    machine::{Fault, MACHINE, MIB, MULTIPROCESSORS, THREADS_PER_MULTIPROCESSOR},
+};
+
+pub type Handle = u64;
+
+pub const DEFAULT_STACK: u64 = 1024;
+const POOL_CHUNK: u64 = 32 * MIB;
+
+pub struct Context {
+    pub ordinal: i32,
+    pub gpu: usize,
+    pub heap: Heap,
+    pub stack_limit: u64,
+}
+
+impl Context {
+    fn bytes(&self) -> u64 {
+        let threads = MULTIPROCESSORS * THREADS_PER_MULTIPROCESSOR;
+        let stacks = self.stack_limit.saturating_sub(DEFAULT_STACK) * threads;
+        MACHINE.context_cost + stacks.next_multiple_of(PAGE) + self.heap.bytes()
+    }
+}
+
+#[derive(Default)]
+pub struct Pool {
+    pub gpu: usize,
+    pub in_use: u64,
+    pub reserved: u64,
+    pub release_threshold: u64,
+}
+
+impl Pool {
+    pub fn needed(&self) -> u64 {
+        self.in_use.next_multiple_of(POOL_CHUNK)
+    }
+
+    pub fn trim(&mut self, keep: u64) {
+        let keep = keep.min(self.reserved).next_multiple_of(POOL_CHUNK);
+        self.reserved = self.needed().max(keep);
+    }
+}
+
+/// The memory behind a virtual-memory allocation. It lasts while a handle or a mapping does.
+pub struct Physical {
+    pub gpu: usize,
+    pub bytes: u64,
+    pub references: u32,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Owner {
+    Context(Handle),
+    Pool(Handle),
+    Physical(Handle),
+    Managed,
+}
+
+pub struct Block {
+    pub owner: Owner,
+    pub contents: Contents,
+}
+
+#[derive(Default)]
+pub struct Device {
+    pub gpu: usize,
+    /// Stays the same while the context comes and goes.
+    pub primary: Handle,
+    pub retains: u32,
+    pub default_pool: Handle,
+    pub pool: Handle,
+}
+
+pub struct Process {
+    account: Account,
+    published: Vec<u64>,
+    next: u64,
+    devices: Vec<Device>,
+    pub contexts: HashMap<Handle, Context>,
+    /// The context of each stream.
+    pub streams: HashMap<Handle, Handle>,
+    pub pools: HashMap<Handle, Pool>,
+    pub physical: HashMap<Handle, Physical>,
+    pub blocks: BTreeMap<u64, Block>,
+}
+
+thread_local! {
+    pub static CONTEXT_STACK: RefCell<Vec<Handle>> = const { RefCell::new(Vec::new()) };
+}
+
+static STARTED: OnceLock<Result<(u32, Mutex<Process>), Error>> = OnceLock::new();
+
+pub fn start() -> Status {
+    STARTED.get_or_init(|| Ok((std::process::id(), Mutex::new(Process::new()?))));
+    with(|_| Ok(()))
+}
+
+/// Runs one driver call, and publishes what it changed.
+pub fn with(call: impl FnOnce(&mut Process) -> Result<(), Error>) -> Status {
+    let result = match STARTED.get() {
+        Some(Err(error)) => Err(*error),
+        // As with the real driver, the fork of a process that started it cannot use it.
+        Some(Ok((pid, process))) if *pid == std::process::id() => {
+            let mut process = process.lock().unwrap_or_else(PoisonError::into_inner);
+            call(&mut process).and_then(|()| process.publish())
+        }
+        _ => Err(Error::NotInitialized),
+    };
+    result.map_or_else(|error| error as Status, |()| 0)
+}
+
+impl Process {
+    fn new() -> Result<Self, Error> {
+        let visible = MACHINE.visible(env::var("CUDA_VISIBLE_DEVICES").ok().as_deref());
+        if visible.is_empty() || MACHINE.fault == Some(Fault::NoCuda) {
+            return Err(Error::NoDevice);
+        }
+        let mut process = Self {
+            account: Account::create().map_err(|_| Error::OperatingSystem)?,
+            published: vec![0; MACHINE.gpus()],
+            next: 0x7000_0000_0000,
+            devices: Vec::new(),
+            contexts: HashMap::new(),
+            streams: HashMap::new(),
+            pools: HashMap::new(),
+            physical: HashMap::new(),
+            blocks: BTreeMap::new(),
+        };
+        for gpu in visible {
+            let (primary, pool) = (process.handle(), process.create_pool(gpu));
+            process.devices.push(Device { gpu, primary, retains: 0, default_pool: pool, pool });
+        }
+        Ok(process)
+    }
+
+    /// NVML lists a process only on GPUs where it has a context.
+    fn held(&self, gpu: usize) -> u64 {
+        let contexts = self.contexts.values().filter(|c| c.gpu == gpu).map(Context::bytes);
+        let pools = self.pools.values().filter(|p| p.gpu == gpu).map(|p| p.reserved);
+        let physical = self.physical.values().filter(|p| p.gpu == gpu).map(|p| p.bytes);
+        match contexts.sum::<u64>() {
+            0 => 0,
+            contexts => contexts + pools.chain(physical).sum::<u64>(),
+        }
+    }
+
+    fn publish(&mut self) -> Result<(), Error> {
+        let held: Vec<u64> = (0..MACHINE.gpus()).map(|gpu| self.held(gpu)).collect();
+        if held != self.published {
+            self.account.publish(&held).map_err(|_| Error::OperatingSystem)?;
+            self.published = held;
+        }
+        Ok(())
+    }
+
+    /// An address range that has never been used.
+    pub fn address(&mut self, bytes: u64) -> u64 {
+        let address = self.next;
+        self.next = address.wrapping_add(bytes.max(1).next_multiple_of(PAGE));
+        address
+    }
+
+    pub fn handle(&mut self) -> Handle {
+        self.address(1)
+    }
+
+    pub fn device_count(&self) -> usize {
+        self.devices.len()
+    }
+
+    pub fn device(&mut self, ordinal: i32) -> Result<&mut Device, Error> {
+        self.devices.get_mut(ordinal as usize).ok_or(Error::InvalidDevice)
+    }
+
+    pub fn open(&mut self, handle: Handle, ordinal: i32) -> Result<(), Error> {
+        let gpu = self.device(ordinal)?.gpu;
+        ensure_room(gpu, MACHINE.context_cost)?;
+        let context = Context { ordinal, gpu, heap: Heap::default(), stack_limit: DEFAULT_STACK };
+        self.contexts.insert(handle, context);
+        Ok(())
+    }
+
+    pub fn close(&mut self, handle: Handle) {
+        self.contexts.remove(&handle);
+        self.blocks.retain(|_, block| block.owner != Owner::Context(handle));
+    }
+
+    pub fn context(&mut self, handle: Handle) -> Result<&mut Context, Error> {
+        self.contexts.get_mut(&handle).ok_or(Error::InvalidContext)
+    }
+
+    pub fn current(&mut self) -> Result<&mut Context, Error> {
+        self.context(current_handle())
+    }
+
+    /// The default streams, numbered 0 to 2, belong to the thread's context.
+    pub fn stream_context(&mut self, stream: Handle) -> Result<Handle, Error> {
+        let context = match stream {
+            0..=2 => current_handle(),
+            _ => *self.streams.get(&stream).ok_or(Error::InvalidHandle)?,
+        };
+        self.context(context).map(|_| context)
+    }
+
+    pub fn create_pool(&mut self, gpu: usize) -> Handle {
+        let handle = self.handle();
+        self.pools.insert(handle, Pool { gpu, ..Pool::default() });
+        handle
+    }
+
+    pub fn pool(&mut self, handle: Handle) -> Result<&mut Pool, Error> {
+        self.pools.get_mut(&handle).ok_or(Error::InvalidValue)
+    }
+
+    /// Pools return what they no longer need whenever the program waits for the GPU.
+    pub fn synchronize(&mut self) -> Result<(), Error> {
+        self.pools.values_mut().for_each(|pool| pool.trim(pool.release_threshold));
+        Ok(())
+    }
+
+    pub fn add_block(&mut self, owner: Owner, bytes: u64) -> u64 {
+        let address = self.address(bytes);
+        self.blocks.insert(address, Block { owner, contents: Contents::new(bytes as usize) });
+        address
+    }
+
+    /// The block that holds `length` bytes from `address` on, and where in it they are.
+    pub fn locate(&mut self, address: u64, length: usize) -> Result<(&mut Contents, Range<usize>), Error> {
+        let found = self.blocks.range_mut(..=address).next_back();
+        let (start, block) = found.ok_or(Error::InvalidValue)?;
+        let offset = (address - start) as usize;
+        let end = offset.checked_add(length).filter(|&end| end <= block.contents.length());
+        Ok((&mut block.contents, offset..end.ok_or(Error::InvalidValue)?))
+    }
+}
+
+pub fn current_handle() -> Handle {
+    CONTEXT_STACK.try_with(|stack| stack.borrow().last().copied()).ok().flatten().unwrap_or(0)
+}
+
+pub fn ensure_room(gpu: usize, bytes: u64) -> Result<(), Error> {
+    if bytes > 0 && bytes > accounts::free(gpu) { Err(Error::OutOfMemory) } else { Ok(()) }
+}
