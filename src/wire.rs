@@ -26,10 +26,16 @@ pub const STACKS_VAR: &str = "VRAMGATE_STACKS";
 #[derive(Debug, Clone, PartialEq)]
 pub enum Message {
     /// The handshake: sent when a program is loaded and after a fork.
-    Hello { origin: usize, rank: Option<u32> },
+    Hello {
+        origin: usize,
+        rank: Option<u32>,
+    },
     /// A call that may change memory is about to be made.
     Before,
-    After { call: Call, stack: Vec<Frame> },
+    After {
+        call: Call,
+        stack: Vec<Frame>,
+    },
     /// The process is about to end: the last chance to read it.
     Leaving,
     /// A step worker begins this step.
@@ -47,15 +53,34 @@ pub enum Message {
     serde(rename_all = "snake_case")
 )]
 pub enum Call {
-    Open { context: u64, device: usize, rank: Option<u32> },
-    Close { context: u64 },
+    Open {
+        context: u64,
+        device: usize,
+        rank: Option<u32>,
+    },
+    Close {
+        context: u64,
+    },
     /// A block without a context outlives all of them, as virtual-memory allocations do.
-    Alloc { block: u64, context: Option<u64>, device: usize, bytes: u64 },
-    Free { blocks: Vec<u64> },
+    Alloc {
+        block: u64,
+        context: Option<u64>,
+        device: usize,
+        bytes: u64,
+    },
+    Free {
+        blocks: Vec<u64>,
+    },
     /// A pool now reserves this much.
-    Pool { pool: u64, device: usize, reserved: u64 },
+    Pool {
+        pool: u64,
+        device: usize,
+        reserved: u64,
+    },
     /// The process turned to another folded device.
-    Switch { device: usize },
+    Switch {
+        device: usize,
+    },
     /// The call failed, or changed nothing that is tracked.
     Nothing,
 }
@@ -80,7 +105,11 @@ pub enum Notice {
     serde(rename_all = "snake_case")
 )]
 pub enum Frame {
-    Source { file: String, line: u32, function: String },
+    Source {
+        file: String,
+        line: u32,
+        function: String,
+    },
     /// An address within a binary, which gets a name only when a report needs one.
     Native { module: String, offset: u64 },
 }
@@ -103,7 +132,9 @@ impl Connection {
     pub fn send(&mut self, message: &Message) -> io::Result<()> {
         let mut line = io::Cursor::new([0; 128]);
         match writeln!(line, "{message}") {
-            Ok(()) => self.0.write_all(&line.get_ref()[..line.position() as usize])?,
+            Ok(()) => self
+                .0
+                .write_all(&line.get_ref()[..line.position() as usize])?,
             Err(_) => self.0.write_all(format!("{message}\n").as_bytes())?,
         }
         self.0.read_exact(&mut [0; ANSWER.len()])
@@ -152,18 +183,31 @@ impl fmt::Display for Message {
 impl fmt::Display for Call {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Open { context, device, rank } => {
+            Self::Open {
+                context,
+                device,
+                rank,
+            } => {
                 write!(f, "open\t{context}\t{device}\t{}", Maybe(*rank))
             }
             Self::Close { context } => write!(f, "close\t{context}"),
-            Self::Alloc { block, context, device, bytes } => {
+            Self::Alloc {
+                block,
+                context,
+                device,
+                bytes,
+            } => {
                 write!(f, "alloc\t{block}\t{}\t{device}\t{bytes}", Maybe(*context))
             }
             Self::Free { blocks } => {
                 write!(f, "free\t{}", blocks.len())?;
                 blocks.iter().try_for_each(|block| write!(f, "\t{block}"))
             }
-            Self::Pool { pool, device, reserved } => write!(f, "pool\t{pool}\t{device}\t{reserved}"),
+            Self::Pool {
+                pool,
+                device,
+                reserved,
+            } => write!(f, "pool\t{pool}\t{device}\t{reserved}"),
             Self::Switch { device } => write!(f, "switch\t{device}"),
             Self::Nothing => f.write_str("nothing"),
         }
@@ -173,7 +217,11 @@ impl fmt::Display for Call {
 impl fmt::Display for Frame {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Source { file, line, function } => {
+            Self::Source {
+                file,
+                line,
+                function,
+            } => {
                 write!(f, "source\t{}\t{line}\t{}", field(file), field(function))
             }
             Self::Native { module, offset } => write!(f, "native\t{}\t{offset}", field(module)),
@@ -185,13 +233,21 @@ impl Message {
     pub fn parse(line: &str) -> Option<Self> {
         let mut fields = Fields(line.split('\t'));
         let message = match fields.0.next()? {
-            "hello" => Self::Hello { origin: fields.take()?, rank: fields.maybe()? },
+            "hello" => Self::Hello {
+                origin: fields.take()?,
+                rank: fields.maybe()?,
+            },
             "before" => Self::Before,
-            "after" => Self::After { call: fields.call()?, stack: fields.stack()? },
+            "after" => Self::After {
+                call: fields.call()?,
+                stack: fields.stack()?,
+            },
             "leaving" => Self::Leaving,
             "step" => Self::Step(fields.take()?),
             "mark" => Self::Mark(fields.take()?),
-            "managed" => Self::Notice(Notice::Managed { bytes: fields.take()? }),
+            "managed" => Self::Notice(Notice::Managed {
+                bytes: fields.take()?,
+            }),
             "runtime" => Self::Notice(Notice::Runtime),
             "missing" => Self::Notice(Notice::MissingFunction(fields.take()?)),
             "foreign" => Self::Notice(Notice::ForeignDevice),
@@ -217,8 +273,14 @@ impl Fields<'_> {
 
     fn call(&mut self) -> Option<Call> {
         Some(match self.0.next()? {
-            "open" => Call::Open { context: self.take()?, device: self.take()?, rank: self.maybe()? },
-            "close" => Call::Close { context: self.take()? },
+            "open" => Call::Open {
+                context: self.take()?,
+                device: self.take()?,
+                rank: self.maybe()?,
+            },
+            "close" => Call::Close {
+                context: self.take()?,
+            },
             "alloc" => Call::Alloc {
                 block: self.take()?,
                 context: self.maybe()?,
@@ -230,8 +292,14 @@ impl Fields<'_> {
                 let blocks = (0..count).map(|_| self.take()).collect::<Option<_>>()?;
                 Call::Free { blocks }
             }
-            "pool" => Call::Pool { pool: self.take()?, device: self.take()?, reserved: self.take()? },
-            "switch" => Call::Switch { device: self.take()? },
+            "pool" => Call::Pool {
+                pool: self.take()?,
+                device: self.take()?,
+                reserved: self.take()?,
+            },
+            "switch" => Call::Switch {
+                device: self.take()?,
+            },
             "nothing" => Call::Nothing,
             _ => return None,
         })
@@ -241,8 +309,15 @@ impl Fields<'_> {
         let mut stack = Vec::new();
         while let Some(kind) = self.0.next() {
             stack.push(match kind {
-                "source" => Frame::Source { file: self.take()?, line: self.take()?, function: self.take()? },
-                "native" => Frame::Native { module: self.take()?, offset: self.take()? },
+                "source" => Frame::Source {
+                    file: self.take()?,
+                    line: self.take()?,
+                    function: self.take()?,
+                },
+                "native" => Frame::Native {
+                    module: self.take()?,
+                    offset: self.take()?,
+                },
                 _ => return None,
             });
         }
@@ -257,20 +332,43 @@ mod tests {
     #[test]
     fn every_message_survives_the_wire() {
         let stack = vec![
-            Frame::Source { file: "my dir/é.py".into(), line: 3, function: "<module>".into() },
-            Frame::Native { module: "/lib/a.so".into(), offset: 9 },
+            Frame::Source {
+                file: "my dir/é.py".into(),
+                line: 3,
+                function: "<module>".into(),
+            },
+            Frame::Native {
+                module: "/lib/a.so".into(),
+                offset: 9,
+            },
         ];
         let calls = [
-            Call::Open { context: u64::MAX, device: 2, rank: Some(7) },
+            Call::Open {
+                context: u64::MAX,
+                device: 2,
+                rank: Some(7),
+            },
             Call::Close { context: 1 },
-            Call::Alloc { block: 1, context: None, device: 0, bytes: 5 },
+            Call::Alloc {
+                block: 1,
+                context: None,
+                device: 0,
+                bytes: 5,
+            },
             Call::Free { blocks: vec![4, 5] },
-            Call::Pool { pool: 1, device: 1, reserved: 0 },
+            Call::Pool {
+                pool: 1,
+                device: 1,
+                reserved: 0,
+            },
             Call::Switch { device: 3 },
             Call::Nothing,
         ];
         let others = [
-            Message::Hello { origin: 3, rank: None },
+            Message::Hello {
+                origin: 3,
+                rank: None,
+            },
             Message::Before,
             Message::Leaving,
             Message::Step(4),
@@ -280,7 +378,10 @@ mod tests {
             Message::Notice(Notice::MissingFunction("cuX".into())),
             Message::Notice(Notice::ForeignDevice),
         ];
-        let afters = calls.map(|call| Message::After { call, stack: stack.clone() });
+        let afters = calls.map(|call| Message::After {
+            call,
+            stack: stack.clone(),
+        });
         for message in others.into_iter().chain(afters) {
             assert_eq!(Message::parse(&message.to_string()), Some(message));
         }
@@ -288,14 +389,27 @@ mod tests {
 
     #[test]
     fn a_file_name_cannot_break_the_line() {
-        let stack = vec![Frame::Native { module: "a\tb\nc".into(), offset: 1 }];
-        let line = Message::After { call: Call::Nothing, stack }.to_string();
+        let stack = vec![Frame::Native {
+            module: "a\tb\nc".into(),
+            offset: 1,
+        }];
+        let line = Message::After {
+            call: Call::Nothing,
+            stack,
+        }
+        .to_string();
         assert_eq!(line, "after\tnothing\tnative\ta\u{fffd}b\u{fffd}c\t1");
     }
 
     #[test]
     fn damaged_lines_are_refused() {
-        for line in ["", "hello\t1", "before\textra", "after\tfree\t2\t1", "step\tx"] {
+        for line in [
+            "",
+            "hello\t1",
+            "before\textra",
+            "after\tfree\t2\t1",
+            "step\tx",
+        ] {
             assert_eq!(Message::parse(line), None, "{line:?}");
         }
     }

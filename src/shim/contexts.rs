@@ -4,7 +4,9 @@ use std::{collections::HashMap, sync::MutexGuard};
 
 use crate::{
     devices::{self, folded, physical},
-    driver::{self, Handle, INVALID_VALUE, Ordinal, Out, SUCCESS, Status, answer, checked, query, status},
+    driver::{
+        self, Handle, INVALID_VALUE, Ordinal, Out, SUCCESS, Status, answer, checked, query, status,
+    },
     primary::Primary,
     process, runner,
     wire::{Call, Message, Notice},
@@ -34,7 +36,10 @@ pub fn current() -> Option<(Handle, Ordinal)> {
 }
 
 /// Observes a call that makes a context.
-pub fn open(ordinal: Ordinal, make: impl FnOnce() -> Result<Handle, Status>) -> Result<Handle, Status> {
+pub fn open(
+    ordinal: Ordinal,
+    make: impl FnOnce() -> Result<Handle, Status>,
+) -> Result<Handle, Status> {
     let mut context = 0;
     runner::observe(|| {
         context = make()?;
@@ -43,7 +48,11 @@ pub fn open(ordinal: Ordinal, make: impl FnOnce() -> Result<Handle, Status>) -> 
             runner::tell(&Message::Notice(Notice::ForeignDevice));
             return Ok(Call::Nothing);
         };
-        Ok(Call::Open { context: context as u64, device, rank: process::local_rank() })
+        Ok(Call::Open {
+            context: context as u64,
+            device,
+            rank: process::local_rank(),
+        })
     })?;
     Ok(context)
 }
@@ -51,7 +60,9 @@ pub fn open(ordinal: Ordinal, make: impl FnOnce() -> Result<Handle, Status>) -> 
 /// Forgets a context that has just been destroyed.
 pub fn closed(context: Handle) -> Call {
     contexts().ordinals.remove(&context);
-    Call::Close { context: context as u64 }
+    Call::Close {
+        context: context as u64,
+    }
 }
 
 /// NVML cannot tell folded devices apart. Memory that arrives between hooks goes to the device
@@ -77,21 +88,40 @@ fn create(out: Out<Handle>, ordinal: Ordinal, make: impl FnOnce(Out<Handle>) -> 
 
 #[unsafe(no_mangle)]
 extern "C" fn cuCtxCreate_v2(out: Out<Handle>, flags: u32, ordinal: Ordinal) -> Status {
-    create(out, ordinal, |out| driver::cuCtxCreate_v2(out, flags, physical(ordinal)))
+    create(out, ordinal, |out| {
+        driver::cuCtxCreate_v2(out, flags, physical(ordinal))
+    })
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn cuCtxCreate_v3(out: Out<Handle>, affinity: usize, count: i32, flags: u32, ordinal: Ordinal) -> Status {
-    create(out, ordinal, |out| driver::cuCtxCreate_v3(out, affinity, count, flags, physical(ordinal)))
+extern "C" fn cuCtxCreate_v3(
+    out: Out<Handle>,
+    affinity: usize,
+    count: i32,
+    flags: u32,
+    ordinal: Ordinal,
+) -> Status {
+    create(out, ordinal, |out| {
+        driver::cuCtxCreate_v3(out, affinity, count, flags, physical(ordinal))
+    })
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn cuCtxCreate_v4(out: Out<Handle>, parameters: usize, flags: u32, ordinal: Ordinal) -> Status {
-    create(out, ordinal, |out| driver::cuCtxCreate_v4(out, parameters, flags, physical(ordinal)))
+extern "C" fn cuCtxCreate_v4(
+    out: Out<Handle>,
+    parameters: usize,
+    flags: u32,
+    ordinal: Ordinal,
+) -> Status {
+    create(out, ordinal, |out| {
+        driver::cuCtxCreate_v4(out, parameters, flags, physical(ordinal))
+    })
 }
 
 pub fn destroy(context: Handle, real: fn(Handle) -> Status) -> Status {
-    follow(status(runner::observe(|| checked(real(context)).map(|()| closed(context)))))
+    follow(status(runner::observe(|| {
+        checked(real(context)).map(|()| closed(context))
+    })))
 }
 
 #[unsafe(no_mangle)]

@@ -50,7 +50,10 @@ extern "C" fn cuInit(flags: u32) -> Status {
         let visible = select(wanted.as_deref(), &settings.device_uuids);
         let gpus: Vec<&str> = match &settings.fold_onto {
             Some(gpu) if !visible.is_empty() => vec![gpu],
-            _ => visible.iter().map(|&d| settings.device_uuids[d].as_str()).collect(),
+            _ => visible
+                .iter()
+                .map(|&d| settings.device_uuids[d].as_str())
+                .collect(),
         };
         // SAFETY: the runner sets the variable, so glibc swaps one pointer and frees nothing:
         // another thread reads the old value or the new.
@@ -64,7 +67,11 @@ extern "C" fn cuInit(flags: u32) -> Status {
         }
         visible
     });
-    if visible.is_empty() { NO_DEVICE } else { driver::cuInit(flags) }
+    if visible.is_empty() {
+        NO_DEVICE
+    } else {
+        driver::cuInit(flags)
+    }
 }
 
 fn visible() -> Option<&'static [usize]> {
@@ -83,24 +90,38 @@ pub fn in_scenario(ordinal: Ordinal) -> Option<usize> {
 
 fn uuid_bytes(text: &str) -> Option<[u8; 16]> {
     let digits = text.strip_prefix("GPU-")?.replace('-', "");
-    u128::from_str_radix(&digits, 16).ok().map(u128::to_be_bytes)
+    u128::from_str_radix(&digits, 16)
+        .ok()
+        .map(u128::to_be_bytes)
 }
 
 /// The ordinal to give the driver. One that is out of range stays so, and the driver refuses it.
 pub fn physical(ordinal: Ordinal) -> Ordinal {
-    if folded() && in_scenario(ordinal).is_some() { 0 } else { ordinal }
+    if folded() && in_scenario(ordinal).is_some() {
+        0
+    } else {
+        ordinal
+    }
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn cuDeviceGetCount(count: Out<i32>) -> Status {
-    let folded_count = visible().filter(|_| folded()).map(|visible| visible.len() as i32);
-    answer(count, query(driver::cuDeviceGetCount).map(|real| folded_count.unwrap_or(real)))
+    let folded_count = visible()
+        .filter(|_| folded())
+        .map(|visible| visible.len() as i32);
+    answer(
+        count,
+        query(driver::cuDeviceGetCount).map(|real| folded_count.unwrap_or(real)),
+    )
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn cuDeviceGet(device: Out<Ordinal>, ordinal: Ordinal) -> Status {
     let real = query(|device| driver::cuDeviceGet(device, physical(ordinal)));
-    answer(device, real.map(|real| if folded() { ordinal } else { real }))
+    answer(
+        device,
+        real.map(|real| if folded() { ordinal } else { real }),
+    )
 }
 
 fn folded_uuid(ordinal: Ordinal) -> Option<[u8; 16]> {

@@ -42,7 +42,11 @@ pub fn query<T: Default>(call: impl FnOnce(Out<T>) -> Status) -> Result<T, Statu
 }
 
 pub fn checked(status: Status) -> Result<(), Status> {
-    if status == SUCCESS { Ok(()) } else { Err(status) }
+    if status == SUCCESS {
+        Ok(())
+    } else {
+        Err(status)
+    }
 }
 
 pub fn status(result: Result<(), Status>) -> Status {

@@ -80,7 +80,12 @@ pub fn already_loaded(name: &CStr) -> Option<usize> {
 
 /// The path of the library that this code is part of.
 pub fn own_path() -> &'static CStr {
-    let mut info = DlInfo { file: c"".as_ptr(), base: 0, symbol: ptr::null(), address: 0 };
+    let mut info = DlInfo {
+        file: c"".as_ptr(),
+        base: 0,
+        symbol: ptr::null(),
+        address: 0,
+    };
     // SAFETY: `info` is writable, and the loader keeps the name for as long as this code exists.
     unsafe {
         dladdr(own_path as *const c_void, &mut info);

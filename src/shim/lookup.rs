@@ -90,9 +90,14 @@ unsafe fn substitute(status: Status, name: *const c_char, function: Option<&mut 
     };
     // SAFETY: the driver has just accepted the name as a C string.
     let name = unsafe { CStr::from_ptr(name) }.to_bytes();
-    let hook = ["", "_v2", "_v3", "_v4", "_ptsz"].iter().find_map(|suffix| {
-        hook_for(&CString::new([name, suffix.as_bytes()].concat()).ok()?, *function)
-    });
+    let hook = ["", "_v2", "_v3", "_v4", "_ptsz"]
+        .iter()
+        .find_map(|suffix| {
+            hook_for(
+                &CString::new([name, suffix.as_bytes()].concat()).ok()?,
+                *function,
+            )
+        });
     *function = hook.unwrap_or(*function);
     status
 }

@@ -31,12 +31,24 @@ extern "C" fn cuMemAlloc_v2(pointer: Out<u64>, bytes: usize) -> Status {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn cuMemAllocPitch_v2(pointer: Out<u64>, pitch: Out<usize>, width: usize, height: usize, element: u32) -> Status {
+extern "C" fn cuMemAllocPitch_v2(
+    pointer: Out<u64>,
+    pitch: Out<usize>,
+    width: usize,
+    height: usize,
+    element: u32,
+) -> Status {
     let (Some(pointer), Some(pitch)) = (pointer, pitch) else {
         return INVALID_VALUE;
     };
     status(runner::observe(|| {
-        checked(driver::cuMemAllocPitch_v2(Some(pointer), Some(pitch), width, height, element))?;
+        checked(driver::cuMemAllocPitch_v2(
+            Some(pointer),
+            Some(pitch),
+            width,
+            height,
+            element,
+        ))?;
         Ok(allocated(*pointer, *pitch * height))
     }))
 }
@@ -45,7 +57,9 @@ extern "C" fn cuMemAllocPitch_v2(pointer: Out<u64>, pitch: Out<usize>, width: us
 extern "C" fn cuMemAllocManaged(pointer: Out<u64>, bytes: usize, flags: u32) -> Status {
     let status = driver::cuMemAllocManaged(pointer, bytes, flags);
     if status == SUCCESS {
-        runner::tell(&Message::Notice(Notice::Managed { bytes: bytes as u64 }));
+        runner::tell(&Message::Notice(Notice::Managed {
+            bytes: bytes as u64,
+        }));
     }
     status
 }
@@ -54,6 +68,8 @@ extern "C" fn cuMemAllocManaged(pointer: Out<u64>, bytes: usize, flags: u32) -> 
 extern "C" fn cuMemFree_v2(pointer: u64) -> Status {
     status(runner::observe(|| {
         checked(driver::cuMemFree_v2(pointer))?;
-        Ok(Call::Free { blocks: vec![pointer] })
+        Ok(Call::Free {
+            blocks: vec![pointer],
+        })
     }))
 }

@@ -4,7 +4,10 @@
 use crate::{
     contexts::{self, contexts},
     devices::{folded, physical},
-    driver::{self, Handle, INVALID_CONTEXT, INVALID_VALUE, Ordinal, Out, SUCCESS, Status, answer, checked, query, status},
+    driver::{
+        self, Handle, INVALID_CONTEXT, INVALID_VALUE, Ordinal, Out, SUCCESS, Status, answer,
+        checked, query, status,
+    },
     runner,
     wire::Call,
 };
@@ -17,7 +20,11 @@ pub struct Primary {
 }
 
 fn primary(ordinal: Ordinal) -> Primary {
-    contexts().primaries.get(&ordinal).copied().unwrap_or_default()
+    contexts()
+        .primaries
+        .get(&ordinal)
+        .copied()
+        .unwrap_or_default()
 }
 
 fn update(ordinal: Ordinal, change: impl FnOnce(&mut Primary)) {
@@ -26,7 +33,11 @@ fn update(ordinal: Ordinal, change: impl FnOnce(&mut Primary)) {
 
 fn driver_state(ordinal: Ordinal) -> Result<(u32, bool), Status> {
     let (mut flags, mut active) = (0, 0);
-    checked(driver::cuDevicePrimaryCtxGetState(ordinal, Some(&mut flags), Some(&mut active)))?;
+    checked(driver::cuDevicePrimaryCtxGetState(
+        ordinal,
+        Some(&mut flags),
+        Some(&mut active),
+    ))?;
     Ok((flags, active != 0))
 }
 
@@ -82,7 +93,9 @@ fn close(ordinal: Ordinal, real: fn(Ordinal) -> Status) -> Status {
 fn release(ordinal: Ordinal, real: fn(Ordinal) -> Status) -> Status {
     runner::in_turn(|| {
         let retains = primary(ordinal).retains;
-        update(ordinal, |primary| primary.retains = retains.saturating_sub(1));
+        update(ordinal, |primary| {
+            primary.retains = retains.saturating_sub(1)
+        });
         match (retains, folded()) {
             (0, true) => INVALID_CONTEXT,
             (0 | 1, _) => close(ordinal, real),
@@ -113,8 +126,13 @@ extern "C" fn cuDevicePrimaryCtxReset_v2(ordinal: Ordinal) -> Status {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn cuDevicePrimaryCtxGetState(ordinal: Ordinal, flags: Out<u32>, mut active: Out<i32>) -> Status {
-    let status = driver::cuDevicePrimaryCtxGetState(physical(ordinal), flags, active.as_deref_mut());
+extern "C" fn cuDevicePrimaryCtxGetState(
+    ordinal: Ordinal,
+    flags: Out<u32>,
+    mut active: Out<i32>,
+) -> Status {
+    let status =
+        driver::cuDevicePrimaryCtxGetState(physical(ordinal), flags, active.as_deref_mut());
     if status == SUCCESS && folded() {
         return answer(active, Ok(primary(ordinal).context.is_some().into()));
     }

@@ -54,14 +54,21 @@ pub fn settings() -> Option<&'static Settings> {
 }
 
 fn greet(settings: &Settings) {
-    let hello = Message::Hello { origin: settings.origin, rank: local_rank() };
+    let hello = Message::Hello {
+        origin: settings.origin,
+        rank: local_rank(),
+    };
     let _ = wire::Connection::open(&settings.socket).and_then(|mut runner| runner.send(&hello));
 }
 
 /// Reads the variable without std, whose lock another thread may have held at a fork.
 pub fn local_rank() -> Option<u32> {
     // SAFETY: `getenv` takes a C string and returns one or null.
-    let text = unsafe { getenv(c"LOCAL_RANK".as_ptr()).as_ref().map(|text| CStr::from_ptr(text)) };
+    let text = unsafe {
+        getenv(c"LOCAL_RANK".as_ptr())
+            .as_ref()
+            .map(|text| CStr::from_ptr(text))
+    };
     text?.to_str().ok()?.trim().parse().ok()
 }
 

@@ -33,7 +33,9 @@ pub fn in_turn<T>(work: impl FnOnce() -> T) -> T {
         return work();
     }
     let turn = &process::state().turn;
-    let waited = turn.returned.wait_timeout_while(lock(&turn.taken), PATIENCE, |taken| *taken);
+    let waited = turn
+        .returned
+        .wait_timeout_while(lock(&turn.taken), PATIENCE, |taken| *taken);
     *waited.unwrap_or_else(PoisonError::into_inner).0 = true;
     let result = work();
     *lock(&turn.taken) = false;
@@ -72,5 +74,8 @@ pub fn report(call: Call) {
 }
 
 fn after(call: Call) -> Message {
-    Message::After { call, stack: Vec::new() }
+    Message::After {
+        call,
+        stack: Vec::new(),
+    }
 }

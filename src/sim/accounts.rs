@@ -20,11 +20,16 @@ pub struct Account {
 impl Account {
     pub fn create() -> io::Result<Self> {
         fs::create_dir_all(&MACHINE.folder)?;
-        let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
+        let now = SystemTime::now()
+            .duration_since(UNIX_EPOCH)
+            .unwrap_or_default();
         let name = format!("{}-{}", std::process::id(), now.as_nanos());
         let file = File::create_new(MACHINE.folder.join(name))?;
         file.lock()?;
-        Ok(Self { file, highest: vec![0; MACHINE.gpus()] })
+        Ok(Self {
+            file,
+            highest: vec![0; MACHINE.gpus()],
+        })
     }
 
     pub fn publish(&mut self, held: &[u64]) -> io::Result<()> {
@@ -52,17 +57,32 @@ pub fn entries(gpu: usize) -> Vec<Entry> {
         let mut file = File::open(entry.path()).ok()?;
         let mut record = Vec::new();
         file.read_to_end(&mut record).ok()?;
-        let number = |index: usize| Some(u64::from_ne_bytes(*record.get(index * 8..)?.first_chunk()?));
+        let number =
+            |index: usize| Some(u64::from_ne_bytes(*record.get(index * 8..)?.first_chunk()?));
         let (held, highest) = (number(gpu * 2)?, number(gpu * 2 + 1)?);
         let name = entry.file_name().into_string().ok()?;
         let pid = name.split_once('-')?.0.parse().ok()?;
-        let held = if file.try_lock_shared().is_ok() { 0 } else { held };
-        (highest > 0).then_some(Entry { name, pid, held, highest })
+        let held = if file.try_lock_shared().is_ok() {
+            0
+        } else {
+            held
+        };
+        (highest > 0).then_some(Entry {
+            name,
+            pid,
+            held,
+            highest,
+        })
     };
-    let files = fs::read_dir(&MACHINE.folder).into_iter().flatten().flatten();
+    let files = fs::read_dir(&MACHINE.folder)
+        .into_iter()
+        .flatten()
+        .flatten();
     files.filter_map(read).collect()
 }
 
 pub fn free(gpu: usize) -> u64 {
-    MACHINE.memory.saturating_sub(entries(gpu).iter().map(|entry| entry.held).sum())
+    MACHINE
+        .memory
+        .saturating_sub(entries(gpu).iter().map(|entry| entry.held).sum())
 }

@@ -11,7 +11,11 @@ pub struct Contents {
 
 impl Contents {
     pub fn new(length: usize) -> Self {
-        Self { length, fill: 0, bytes: None }
+        Self {
+            length,
+            fill: 0,
+            bytes: None,
+        }
     }
 
     pub fn length(&self) -> usize {
@@ -32,7 +36,8 @@ impl Contents {
     }
 
     pub fn bytes_mut(&mut self) -> &mut [u8] {
-        self.bytes.get_or_insert_with(|| vec![self.fill; self.length])
+        self.bytes
+            .get_or_insert_with(|| vec![self.fill; self.length])
     }
 
     pub fn read(&self, range: Range<usize>, into: &mut [u8]) {

@@ -45,7 +45,10 @@ pub static MACHINE: LazyLock<Machine> = LazyLock::new(|| {
     let library = Path::new(OsStr::from_bytes(loader::own_path().to_bytes()));
     let folder = library.parent().unwrap_or(library);
     let text = fs::read_to_string(folder.join("machine.conf")).unwrap_or_default();
-    let setting = |key: &str| text.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(' '));
+    let setting = |key: &str| {
+        text.lines()
+            .find_map(|line| line.strip_prefix(key)?.strip_prefix(' '))
+    };
     let number = |key, default| setting(key).and_then(|n| n.parse().ok()).unwrap_or(default);
     Machine {
         folder: folder.join("accounts"),
@@ -81,7 +84,14 @@ impl Machine {
 
     pub fn uuid_text(&self, gpu: usize) -> String {
         let hex = format!("{:032x}", self.uuid(gpu));
-        format!("GPU-{}-{}-{}-{}-{}", &hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..])
+        format!(
+            "GPU-{}-{}-{}-{}-{}",
+            &hex[..8],
+            &hex[8..12],
+            &hex[12..16],
+            &hex[16..20],
+            &hex[20..]
+        )
     }
 
     /// The GPUs that CUDA shows under a value of `CUDA_VISIBLE_DEVICES`.

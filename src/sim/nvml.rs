@@ -34,7 +34,11 @@ struct ProcessInfo {
 
 #[unsafe(no_mangle)]
 extern "C" fn nvmlInit_v2() -> Status {
-    if MACHINE.fault == Some(Fault::Broken) { LIBRARY_VERSION_MISMATCH } else { SUCCESS }
+    if MACHINE.fault == Some(Fault::Broken) {
+        LIBRARY_VERSION_MISMATCH
+    } else {
+        SUCCESS
+    }
 }
 
 #[unsafe(no_mangle)]
@@ -64,7 +68,11 @@ extern "C" fn nvmlDeviceGetCount_v2(count: &mut u32) -> Status {
 #[unsafe(no_mangle)]
 extern "C" fn nvmlDeviceGetHandleByIndex_v2(index: u32, device: &mut usize) -> Status {
     *device = index as usize + 1;
-    if *device <= MACHINE.gpus() { SUCCESS } else { INVALID_ARGUMENT }
+    if *device <= MACHINE.gpus() {
+        SUCCESS
+    } else {
+        INVALID_ARGUMENT
+    }
 }
 
 #[unsafe(no_mangle)]
@@ -95,7 +103,11 @@ extern "C" fn nvmlDeviceGetMemoryInfo_v2(device: usize, memory: &mut Memory) -> 
 static LISTED: Mutex<BTreeSet<(usize, String)>> = Mutex::new(BTreeSet::new());
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn nvmlDeviceGetComputeRunningProcesses_v3(device: usize, count: &mut u32, list: *mut ProcessInfo) -> Status {
+unsafe extern "C" fn nvmlDeviceGetComputeRunningProcesses_v3(
+    device: usize,
+    count: &mut u32,
+    list: *mut ProcessInfo,
+) -> Status {
     let mut listed = LISTED.lock().unwrap_or_else(PoisonError::into_inner);
     let mut entries = accounts::entries(device - 1);
     entries.retain(|entry| entry.held > 0 || !listed.contains(&(device, entry.name.clone())));
@@ -104,14 +116,24 @@ unsafe extern "C" fn nvmlDeviceGetComputeRunningProcesses_v3(device: usize, coun
         return INSUFFICIENT_SIZE;
     }
     for (index, entry) in entries.into_iter().enumerate() {
-        let bytes = if entry.held > 0 { entry.held } else { entry.highest };
+        let bytes = if entry.held > 0 {
+            entry.held
+        } else {
+            entry.highest
+        };
         let (pid, bytes) = match MACHINE.fault {
             Some(Fault::HostPids) => (entry.pid + (1 << 24), bytes),
             Some(Fault::NoBytes) => (entry.pid, u64::MAX),
             _ => (entry.pid, bytes),
         };
         // SAFETY: the caller's list has room for `capacity` entries.
-        unsafe { list.add(index).write(ProcessInfo { pid, bytes, instances: [u32::MAX; 2] }) };
+        unsafe {
+            list.add(index).write(ProcessInfo {
+                pid,
+                bytes,
+                instances: [u32::MAX; 2],
+            })
+        };
         listed.insert((device, entry.name));
     }
     SUCCESS

@@ -142,16 +142,34 @@ impl Process {
         };
         for gpu in visible {
             let (primary, pool) = (process.handle(), process.create_pool(gpu));
-            process.devices.push(Device { gpu, primary, retains: 0, default_pool: pool, pool });
+            process.devices.push(Device {
+                gpu,
+                primary,
+                retains: 0,
+                default_pool: pool,
+                pool,
+            });
         }
         Ok(process)
     }
 
     /// NVML lists a process only on GPUs where it has a context.
     fn held(&self, gpu: usize) -> u64 {
-        let contexts = self.contexts.values().filter(|c| c.gpu == gpu).map(Context::bytes);
-        let pools = self.pools.values().filter(|p| p.gpu == gpu).map(|p| p.reserved);
-        let physical = self.physical.values().filter(|p| p.gpu == gpu).map(|p| p.bytes);
+        let contexts = self
+            .contexts
+            .values()
+            .filter(|c| c.gpu == gpu)
+            .map(Context::bytes);
+        let pools = self
+            .pools
+            .values()
+            .filter(|p| p.gpu == gpu)
+            .map(|p| p.reserved);
+        let physical = self
+            .physical
+            .values()
+            .filter(|p| p.gpu == gpu)
+            .map(|p| p.bytes);
         match contexts.sum::<u64>() {
             0 => 0,
             contexts => contexts + pools.chain(physical).sum::<u64>(),
@@ -161,7 +179,9 @@ impl Process {
     fn publish(&mut self) -> Result<(), Error> {
         let held: Vec<u64> = (0..MACHINE.gpus()).map(|gpu| self.held(gpu)).collect();
         if held != self.published {
-            self.account.publish(&held).map_err(|_| Error::OperatingSystem)?;
+            self.account
+                .publish(&held)
+                .map_err(|_| Error::OperatingSystem)?;
             self.published = held;
         }
         Ok(())
@@ -183,20 +203,28 @@ impl Process {
     }
 
     pub fn device(&mut self, ordinal: i32) -> Result<&mut Device, Error> {
-        self.devices.get_mut(ordinal as usize).ok_or(Error::InvalidDevice)
+        self.devices
+            .get_mut(ordinal as usize)
+            .ok_or(Error::InvalidDevice)
     }
 
     pub fn open(&mut self, handle: Handle, ordinal: i32) -> Result<(), Error> {
         let gpu = self.device(ordinal)?.gpu;
         ensure_room(gpu, MACHINE.context_cost)?;
-        let context = Context { ordinal, gpu, heap: Heap::default(), stack_limit: DEFAULT_STACK };
+        let context = Context {
+            ordinal,
+            gpu,
+            heap: Heap::default(),
+            stack_limit: DEFAULT_STACK,
+        };
         self.contexts.insert(handle, context);
         Ok(())
     }
 
     pub fn close(&mut self, handle: Handle) {
         self.contexts.remove(&handle);
-        self.blocks.retain(|_, block| block.owner != Owner::Context(handle));
+        self.blocks
+            .retain(|_, block| block.owner != Owner::Context(handle));
     }
 
     pub fn context(&mut self, handle: Handle) -> Result<&mut Context, Error> {
@@ -218,7 +246,13 @@ impl Process {
 
     pub fn create_pool(&mut self, gpu: usize) -> Handle {
         let handle = self.handle();
-        self.pools.insert(handle, Pool { gpu, ..Pool::default() });
+        self.pools.insert(
+            handle,
+            Pool {
+                gpu,
+                ..Pool::default()
+            },
+        );
         handle
     }
 
@@ -228,30 +262,52 @@ impl Process {
 
     /// Pools return what they no longer need whenever the program waits for the GPU.
     pub fn synchronize(&mut self) -> Result<(), Error> {
-        self.pools.values_mut().for_each(|pool| pool.trim(pool.release_threshold));
+        self.pools
+            .values_mut()
+            .for_each(|pool| pool.trim(pool.release_threshold));
         Ok(())
     }
 
     pub fn add_block(&mut self, owner: Owner, bytes: u64) -> u64 {
         let address = self.address(bytes);
-        self.blocks.insert(address, Block { owner, contents: Contents::new(bytes as usize) });
+        self.blocks.insert(
+            address,
+            Block {
+                owner,
+                contents: Contents::new(bytes as usize),
+            },
+        );
         address
     }
 
     /// The block that holds `length` bytes from `address` on, and where in it they are.
-    pub fn locate(&mut self, address: u64, length: usize) -> Result<(&mut Contents, Range<usize>), Error> {
+    pub fn locate(
+        &mut self,
+        address: u64,
+        length: usize,
+    ) -> Result<(&mut Contents, Range<usize>), Error> {
         let found = self.blocks.range_mut(..=address).next_back();
         let (start, block) = found.ok_or(Error::InvalidValue)?;
         let offset = (address - start) as usize;
-        let end = offset.checked_add(length).filter(|&end| end <= block.contents.length());
+        let end = offset
+            .checked_add(length)
+            .filter(|&end| end <= block.contents.length());
         Ok((&mut block.contents, offset..end.ok_or(Error::InvalidValue)?))
     }
 }
 
 pub fn current_handle() -> Handle {
-    CONTEXT_STACK.try_with(|stack| stack.borrow().last().copied()).ok().flatten().unwrap_or(0)
+    CONTEXT_STACK
+        .try_with(|stack| stack.borrow().last().copied())
+        .ok()
+        .flatten()
+        .unwrap_or(0)
 }
 
 pub fn ensure_room(gpu: usize, bytes: u64) -> Result<(), Error> {
-    if bytes > 0 && bytes > accounts::free(gpu) { Err(Error::OutOfMemory) } else { Ok(()) }
+    if bytes > 0 && bytes > accounts::free(gpu) {
+        Err(Error::OutOfMemory)
+    } else {
+        Ok(())
+    }
 }

@@ -11,7 +11,10 @@ fn push(context: Handle) {
 }
 
 fn pop() -> Option<Handle> {
-    CONTEXT_STACK.try_with(|stack| stack.borrow_mut().pop()).ok().flatten()
+    CONTEXT_STACK
+        .try_with(|stack| stack.borrow_mut().pop())
+        .ok()
+        .flatten()
 }
 
 fn create(process: &mut Process, out: Out<Handle>, ordinal: i32) -> Result<(), Error> {
@@ -42,7 +45,11 @@ fn retain(process: &mut Process, out: Out<Handle>, ordinal: i32) -> Result<(), E
 fn release(process: &mut Process, ordinal: i32) -> Result<(), Error> {
     let device = process.device(ordinal)?;
     device.retains = device.retains.checked_sub(1).ok_or(Error::InvalidContext)?;
-    if device.retains == 0 { reset(process, ordinal) } else { Ok(()) }
+    if device.retains == 0 {
+        reset(process, ordinal)
+    } else {
+        Ok(())
+    }
 }
 
 fn reset(process: &mut Process, ordinal: i32) -> Result<(), Error> {

@@ -31,11 +31,23 @@ const ERRORS: [(Status, &CStr, &CStr); 10] = [
     (1, c"CUDA_ERROR_INVALID_VALUE", c"invalid argument"),
     (2, c"CUDA_ERROR_OUT_OF_MEMORY", c"out of memory"),
     (3, c"CUDA_ERROR_NOT_INITIALIZED", c"initialization error"),
-    (100, c"CUDA_ERROR_NO_DEVICE", c"no CUDA-capable device is detected"),
+    (
+        100,
+        c"CUDA_ERROR_NO_DEVICE",
+        c"no CUDA-capable device is detected",
+    ),
     (101, c"CUDA_ERROR_INVALID_DEVICE", c"invalid device ordinal"),
-    (201, c"CUDA_ERROR_INVALID_CONTEXT", c"invalid device context"),
+    (
+        201,
+        c"CUDA_ERROR_INVALID_CONTEXT",
+        c"invalid device context",
+    ),
     (304, c"CUDA_ERROR_OPERATING_SYSTEM", c"OS call failed"),
-    (400, c"CUDA_ERROR_INVALID_HANDLE", c"invalid resource handle"),
+    (
+        400,
+        c"CUDA_ERROR_INVALID_HANDLE",
+        c"invalid resource handle",
+    ),
     (801, c"CUDA_ERROR_NOT_SUPPORTED", c"operation not supported"),
 ];
 
@@ -45,7 +57,9 @@ fn put<T>(out: Out<T>, value: T) -> Result<(), Error> {
 
 /// For the few functions that work before `cuInit`.
 fn answer<T>(out: Out<T>, value: Option<T>) -> Status {
-    let result = value.ok_or(Error::InvalidValue).and_then(|value| put(out, value));
+    let result = value
+        .ok_or(Error::InvalidValue)
+        .and_then(|value| put(out, value));
     result.map_or_else(|error| error as Status, |()| 0)
 }
 
@@ -76,12 +90,24 @@ extern "C" fn cuDriverGetVersion(version: Out<i32>) -> Status {
 
 #[unsafe(no_mangle)]
 extern "C" fn cuGetErrorName(status: Status, name: Out<*const c_char>) -> Status {
-    answer(name, ERRORS.iter().find(|error| error.0 == status).map(|error| error.1.as_ptr()))
+    answer(
+        name,
+        ERRORS
+            .iter()
+            .find(|error| error.0 == status)
+            .map(|error| error.1.as_ptr()),
+    )
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn cuGetErrorString(status: Status, text: Out<*const c_char>) -> Status {
-    answer(text, ERRORS.iter().find(|error| error.0 == status).map(|error| error.2.as_ptr()))
+    answer(
+        text,
+        ERRORS
+            .iter()
+            .find(|error| error.0 == status)
+            .map(|error| error.2.as_ptr()),
+    )
 }
 
 /// The door to the driver's private tables, which the CUDA runtime cannot do without.
@@ -95,10 +121,16 @@ fn find(name: &[u8], version: i32, flags: u64) -> Option<usize> {
     let versions: &[&str] = match (name, version) {
         (b"cuCtxCreate", 12_050..) => &["_v4"],
         (b"cuCtxCreate", 11_040..) => &["_v3"],
-        (b"cuCtxGetDevice" | b"cuCtxSynchronize", ..13_000) | (b"cuGetProcAddress", ..12_000) => &[""],
+        (b"cuCtxGetDevice" | b"cuCtxSynchronize", ..13_000) | (b"cuGetProcAddress", ..12_000) => {
+            &[""]
+        }
         _ => &["_v2", ""],
     };
-    let streams: &[&str] = if flags == PER_THREAD_STREAM { &["_ptsz", ""] } else { &[""] };
+    let streams: &[&str] = if flags == PER_THREAD_STREAM {
+        &["_ptsz", ""]
+    } else {
+        &[""]
+    };
     versions.iter().find_map(|version| {
         streams.iter().find_map(|stream| {
             let symbol = [name, version.as_bytes(), stream.as_bytes()].concat();
@@ -108,7 +140,13 @@ fn find(name: &[u8], version: i32, flags: u64) -> Option<usize> {
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn cuGetProcAddress_v2(name: *const c_char, function: Out<usize>, version: i32, flags: u64, missing: Out<i32>) -> Status {
+unsafe extern "C" fn cuGetProcAddress_v2(
+    name: *const c_char,
+    function: Out<usize>,
+    version: i32,
+    flags: u64,
+    missing: Out<i32>,
+) -> Status {
     // SAFETY: the driver's callers pass a C string.
     let found = find(unsafe { CStr::from_ptr(name) }.to_bytes(), version, flags);
     let _ = put(missing, found.is_none().into());
@@ -116,7 +154,12 @@ unsafe extern "C" fn cuGetProcAddress_v2(name: *const c_char, function: Out<usiz
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn cuGetProcAddress(name: *const c_char, function: Out<usize>, version: i32, flags: u64) -> Status {
+unsafe extern "C" fn cuGetProcAddress(
+    name: *const c_char,
+    function: Out<usize>,
+    version: i32,
+    flags: u64,
+) -> Status {
     // SAFETY: the arguments are the caller's own.
     unsafe { cuGetProcAddress_v2(name, function, version, flags, None) }
 }

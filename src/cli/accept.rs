@@ -1,0 +1,64 @@
+//! `vramgate accept`.
+
+use std::path::PathBuf;
+
+use super::{Abort, Exit, say, unreadable};
+use crate::{
+    options::{self, RootFlag, Usage},
+    snapshot::{self, SNAPSHOTS},
+    text,
+};
+
+pub(super) fn accept(
+    filters: &[String],
+    from: Option<PathBuf>,
+    root: RootFlag,
+) -> Result<Exit, Abort> {
+    let root = root.resolve()?;
+    let folder = match from {
+        None => root.join(SNAPSHOTS),
+        // An artifact holds either the folder or what was in it.
+        Some(from) if from.join(SNAPSHOTS).is_dir() => from.join(SNAPSHOTS),
+        Some(from) if from.is_dir() => from,
+        Some(from) => {
+            return Err(Usage::new(
+                format!("`{}` is not a folder", from.display()),
+                "unpack the artifact, and name its folder",
+            )
+            .into());
+        }
+    };
+    let mut pending = snapshot::stored(&folder).map_err(|error| unreadable(&folder, &error))?;
+    pending.retain(|snapshot| snapshot.is_pending && options::matches(filters, &snapshot.name));
+    // All or none: a damaged file must not replace a good one.
+    for snapshot in &pending {
+        let located = |error: snapshot::Unreadable| {
+            format!(
+                "{}:{}: {}",
+                snapshot.path.display(),
+                error.line,
+                error.message
+            )
+        };
+        snapshot.validate().map_err(|error| {
+            Usage::new(
+                located(error),
+                "nothing was accepted; delete this file and run its scenario again",
+            )
+        })?;
+    }
+    for snapshot in &pending {
+        let file = format!("{SNAPSHOTS}/{}", snapshot.name);
+        snapshot::accept(snapshot, &root).map_err(|error| {
+            Usage::new(
+                format!("cannot write {file}: {error}"),
+                "make the folder writable",
+            )
+        })?;
+        say(format!("accepted {}\n", text::inert(&file)));
+    }
+    if pending.is_empty() {
+        say("no pending snapshots\n");
+    }
+    Ok(Exit::Passed)
+}

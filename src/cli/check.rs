@@ -1,0 +1,47 @@
+//! `vramgate check`.
+
+use super::{Abort, Exit, complain, load, say, unreadable};
+use crate::{
+    options::{RootFlag, Usage},
+    snapshot::{self, SNAPSHOTS},
+    text,
+};
+
+pub(super) fn check(root: RootFlag) -> Result<Exit, Abort> {
+    let root = root.resolve()?;
+    let scenarios = load(&root)?;
+    let folder = root.join(SNAPSHOTS);
+    let mut stored = snapshot::stored(&folder).map_err(|error| unreadable(&folder, &error))?;
+    stored.retain(|snapshot| !snapshot.is_pending);
+    let mut exit = Exit::Passed;
+    for snapshot in &stored {
+        let file = format!("{SNAPSHOTS}/{}", snapshot.name);
+        let problem = if scenarios
+            .iter()
+            .all(|scenario| scenario.name != snapshot.scenario())
+        {
+            let message = format!(
+                "{file} belongs to `{}`, which is no longer a scenario",
+                snapshot.scenario()
+            );
+            Usage::new(message, "delete it, or rename it along with its case")
+        } else if let Err(error) = snapshot.validate() {
+            Usage::new(
+                format!("{file}:{}: {}", error.line, error.message),
+                error.help,
+            )
+        } else {
+            continue;
+        };
+        complain(format!("{problem}\n"));
+        exit = Exit::Failed;
+    }
+    if exit == Exit::Passed {
+        say(format!(
+            "valid: {}, {}\n",
+            text::count(scenarios.len() as u64, "scenario"),
+            text::count(stored.len() as u64, "snapshot")
+        ));
+    }
+    Ok(exit)
+}

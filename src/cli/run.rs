@@ -1,0 +1,80 @@
+//! `vramgate run`.
+
+use super::{Abort, Exit, load, say};
+use crate::{
+    interrupt,
+    options::{self, RunFlags, Usage},
+    outcome::{Outcome, Verdict},
+    report::{json, progress::Progress, terminal},
+    suite::{Plan, Suite},
+    text,
+};
+
+pub(super) fn run(filters: &[String], verbose: bool, flags: RunFlags) -> Result<Exit, Abort> {
+    let suite = Suite::new(flags.resolve()?);
+    let all = load(&suite.options.root)?;
+    // Finds a bad path now, and leaves no report of an earlier run to be taken for this one's.
+    let write_json = |outcomes: &[Outcome]| {
+        suite
+            .options
+            .json
+            .as_ref()
+            .map_or(Ok(()), |path| json::write(path, outcomes))
+    };
+    if suite
+        .options
+        .json
+        .as_ref()
+        .is_some_and(|path| path.is_file() || path.is_dir() || !path.exists())
+    {
+        write_json(&[])?;
+    }
+    let chosen: Vec<_> = all
+        .iter()
+        .filter(|s| options::matches(filters, &s.name) && !suite.options.skips(&s.name))
+        .collect();
+    if chosen.is_empty() {
+        let names: Vec<&str> = all.iter().map(|scenario| scenario.name.as_str()).collect();
+        let help = filters.first().map_or("skip fewer".to_owned(), |filter| {
+            text::clipped(&text::suggest(filter, &names), 300)
+        });
+        return Err(Abort::With(
+            Exit::NotMeasured,
+            Usage::new("no scenario is left after the filters", help).to_string(),
+        ));
+    }
+
+    interrupt::catch();
+    let plans = chosen
+        .iter()
+        .map(|scenario| suite.plan(scenario))
+        .collect::<Result<Vec<_>, _>>()?;
+    let rigs: Vec<_> = plans.iter().filter_map(Plan::rig).cloned().collect();
+    say(terminal::banner(&rigs, suite.reason_for_simulating()));
+    let mut outcomes: Vec<Outcome> = Vec::new();
+    for (scenario, plan) in chosen.iter().zip(plans) {
+        let progress = Progress::start(&scenario.name, outcomes.len() + 1, chosen.len());
+        let outcome = suite.execute(scenario, plan, &|activity| progress.show(activity))?;
+        drop(progress);
+        let brief = match outcome.verdict() {
+            Verdict::Passed => !verbose,
+            Verdict::Skipped => true,
+            // The lack of a rig is explained once.
+            Verdict::Inconclusive => outcome.rig.is_none() && !outcomes.is_empty(),
+            Verdict::Failed => false,
+        };
+        say(if brief {
+            terminal::in_brief(&outcome)
+        } else {
+            format!("\n{}\n", terminal::in_full(&outcome))
+        });
+        outcomes.push(outcome);
+    }
+    say(format!(
+        "\n{}{}\n",
+        terminal::caveat(&outcomes),
+        terminal::summary(&outcomes)
+    ));
+    write_json(&outcomes)?;
+    Ok(Exit::of(&outcomes))
+}

@@ -1,0 +1,322 @@
+//! The checks over devices' figures.
+
+use std::cmp::Reverse;
+
+use super::{
+    Finding,
+    blame::{self, Against},
+    home,
+};
+use crate::{
+    ledger::{Measurement, Standing},
+    scenario::{Check, Figure, Home, PEAK, Scenario},
+    text,
+};
+
+/// Why a check can be neither passed nor failed.
+pub enum Unknown {
+    Hidden,
+    Because { message: String, help: String },
+}
+
+/// The violation, if there is one.
+pub fn apply(
+    check: &Check,
+    scenario: &Scenario,
+    measurement: &Measurement,
+) -> Result<Option<Finding>, Unknown> {
+    let figures = match check {
+        Check::StayHome { .. } => vec![Figure::Contexts],
+        Check::Max { limits, .. } => limits.iter().map(|(figure, _)| *figure).collect(),
+        Check::Balance { of, .. } | Check::Growth { of, .. } => vec![*of],
+        Check::Overhead { .. } => vec![Figure::Used],
+    };
+    if !figures.into_iter().all(|figure| measurement.knows(figure)) {
+        return Err(Unknown::Hidden);
+    }
+    if !measurement.saw_a_context() && !expects_no_context(check, scenario) {
+        return Err(Unknown::Because {
+            message: "no process opened a context, so there was nothing to check".to_owned(),
+            help: "make sure that the GPU is used; to require that it is not, write `max: {contexts: 0}`".to_owned(),
+        });
+    }
+    let view = |point, devices| View::new(measurement, point, devices);
+    Ok(match check {
+        Check::StayHome { group } => home::stay_home(scenario, *group, measurement),
+        Check::Max {
+            limits,
+            devices,
+            at,
+        } => {
+            let view = view(at, devices)?;
+            limits
+                .iter()
+                .find_map(|&(figure, limit)| view.max(figure, limit))
+        }
+        Check::Balance {
+            ratio,
+            spread,
+            of,
+            devices,
+            at,
+        } => view(at, devices)?.balance(*of, *ratio, *spread),
+        Check::Overhead { share, devices, at } => view(at, devices)?.overhead(*share),
+        Check::Growth {
+            from,
+            to,
+            max,
+            of,
+            devices,
+        } => view(to, devices)?.growth(&view(from, devices)?, *of, *max),
+    })
+}
+
+fn expects_no_context(check: &Check, scenario: &Scenario) -> bool {
+    match check {
+        Check::StayHome { group } => scenario.groups[*group].home == Home::None,
+        Check::Max { limits, .. } => limits
+            .iter()
+            .any(|&(figure, limit)| figure != Figure::Allocated && limit == 0),
+        _ => false,
+    }
+}
+
+pub fn amount(figure: Figure, value: u64) -> String {
+    match figure {
+        Figure::Contexts => text::count(value, "context"),
+        _ => text::size(value),
+    }
+}
+
+/// `600 MiB allocated`, `2 contexts`.
+fn holding(figure: Figure, value: u64) -> String {
+    match figure {
+        Figure::Contexts => amount(figure, value),
+        Figure::Context => format!("{} in contexts", text::size(value)),
+        Figure::Other => format!("{} of other memory", text::size(value)),
+        Figure::Used | Figure::Allocated => format!("{} {}", text::size(value), figure.name()),
+    }
+}
+
+pub fn at(point: &str) -> String {
+    if point == PEAK {
+        "at peak".to_owned()
+    } else {
+        format!("at `{point}`")
+    }
+}
+
+/// Some devices at one point.
+struct View<'a> {
+    measurement: &'a Measurement,
+    point: &'a str,
+    devices: &'a [usize],
+    standings: &'a [Standing],
+}
+
+impl<'a> View<'a> {
+    fn new(
+        measurement: &'a Measurement,
+        point: &'a str,
+        devices: &'a [usize],
+    ) -> Result<Self, Unknown> {
+        let standings = measurement.at(point).ok_or_else(|| {
+            let sent: Vec<&str> = measurement
+                .points
+                .iter()
+                .map(|(name, _)| name.as_str())
+                .collect();
+            Unknown::Because {
+                message: format!("mark `{point}` was never sent"),
+                help: format!(
+                    "send it with `vramgate mark {point}`, or {}",
+                    text::suggest(point, &sent)
+                ),
+            }
+        })?;
+        Ok(Self {
+            measurement,
+            point,
+            devices,
+            standings,
+        })
+    }
+
+    fn value(&self, device: usize, figure: Figure) -> u64 {
+        self.standings[device].figures.get(figure)
+    }
+
+    /// The worst of the offending devices, and words for the rest.
+    fn worst(&self, excess: impl Fn(usize) -> Option<u64>) -> Option<(usize, String)> {
+        let offenders = || {
+            self.devices
+                .iter()
+                .filter_map(|&device| Some((device, excess(device)?)))
+        };
+        let (worst, _) = offenders().min_by_key(|&(device, excess)| (Reverse(excess), device))?;
+        let rest: Vec<u64> = offenders()
+            .map(|(device, _)| device as u64)
+            .filter(|&d| d != worst as u64)
+            .collect();
+        let also = match rest.len() {
+            0 => String::new(),
+            1 => format!(" (device {} too)", rest[0]),
+            _ => format!(" (devices {} too)", text::ranges(rest)),
+        };
+        Some((worst, also))
+    }
+
+    fn blamed(&self, finding: Finding, device: usize, figure: Figure, against: Against) -> Finding {
+        finding.caused_by(blame::causes(
+            self.measurement,
+            &self.standings[device],
+            figure,
+            against,
+        ))
+    }
+
+    fn max(&self, figure: Figure, limit: u64) -> Option<Finding> {
+        let (device, also) = self.worst(|device| {
+            self.value(device, figure)
+                .checked_sub(limit)
+                .filter(|&over| over > 0)
+        })?;
+        let (value, point) = (self.value(device, figure), at(self.point));
+        let held = holding(figure, value);
+        if figure == Figure::Contexts {
+            let cost = text::size(self.value(device, Figure::Context));
+            let cost = if self.measurement.knows(Figure::Context) {
+                format!(" ({cost})")
+            } else {
+                String::new()
+            };
+            let message =
+                format!("device {device} has {held}{cost} {point}; the limit is {limit}{also}");
+            let help = match limit {
+                0 => "keep this code off the GPU, or make it initialise only when it is needed",
+                _ => {
+                    "open fewer contexts: select the device first, and keep helper processes off the GPU"
+                }
+            };
+            let causes = home::openers(self.measurement, |_, opening| {
+                opening.device == device
+                    && (self.point == PEAK
+                        || self.standings[device].contexts.contains_key(&opening.site))
+            });
+            return Some(Finding::violation("max", message, help).caused_by(causes));
+        }
+        let (over, limit) = (text::size(value - limit), text::size(limit));
+        let message =
+            format!("device {device} has {held} {point}, {over} above the limit of {limit}{also}");
+        let finding = Finding::violation(
+            "max",
+            message,
+            "shrink the largest of these, free it sooner, or raise the limit",
+        );
+        Some(self.blamed(finding, device, figure, Against::Nothing))
+    }
+
+    fn balance(&self, figure: Figure, ratio: Option<f64>, spread: Option<u64>) -> Option<Finding> {
+        let (fullest, _) = self.worst(|device| Some(self.value(device, figure)))?;
+        let (emptiest, _) = self.worst(|device| Some(u64::MAX - self.value(device, figure)))?;
+        let (most, least) = (self.value(fullest, figure), self.value(emptiest, figure));
+        // A quotient of whole numbers rounds as the written ratio does, so equality holds exactly.
+        let found = most as f64 / least as f64;
+        let limit = match (
+            ratio.filter(|&ratio| found > ratio),
+            spread.filter(|&spread| most - least > spread),
+        ) {
+            (Some(ratio), _) if least == 0 => format!("the ratio may be {ratio}"),
+            (Some(ratio), _) => format!(
+                "the ratio is {}, and may be {ratio}",
+                decimals_above(found, ratio, 2)
+            ),
+            (_, Some(spread)) => format!("the spread may be {}", amount(figure, spread)),
+            (None, None) => return None,
+        };
+        let (held, more) = (holding(figure, most), amount(figure, most - least));
+        let message = format!(
+            "device {fullest} has {held} {}, {more} more than device {emptiest}; {limit}",
+            at(self.point)
+        );
+        let help = if least == 0 {
+            format!("give device {emptiest} its share of the work, or leave it out with `devices`")
+        } else if self.value(fullest, Figure::Contexts) > self.value(emptiest, Figure::Contexts) {
+            format!(
+                "device {fullest} has more contexts than the others; have each process open only its own device"
+            )
+        } else {
+            format!(
+                "spread what only device {fullest} holds, or reduce it on each device before gathering"
+            )
+        };
+        let against = Against::Standing(&self.standings[emptiest]);
+        Some(self.blamed(
+            Finding::violation("balance", message, help),
+            fullest,
+            figure,
+            against,
+        ))
+    }
+
+    fn overhead(&self, limit: f64) -> Option<Finding> {
+        let share = |device| {
+            self.value(device, Figure::Context) as f64 / self.value(device, Figure::Used) as f64
+        };
+        let (device, also) = self.worst(|device| {
+            (share(device) > limit + f64::EPSILON).then(|| share(device).to_bits())
+        })?;
+        let limit = (limit * 1e8).round() / 1e6;
+        let message = format!(
+            "contexts are {}% of device {device} {}, {} of {}; the limit is {limit}%{also}",
+            decimals_above(share(device) * 100.0, limit, 0),
+            at(self.point),
+            text::size(self.value(device, Figure::Context)),
+            text::size(self.value(device, Figure::Used)),
+        );
+        let help = "a context is a fixed cost, paid again on every device: splitting the model cannot shrink it";
+        Some(self.blamed(
+            Finding::violation("overhead", message, help),
+            device,
+            Figure::Context,
+            Against::Nothing,
+        ))
+    }
+
+    fn growth(&self, from: &Self, figure: Figure, limit: u64) -> Option<Finding> {
+        let grown = |device| {
+            self.value(device, figure)
+                .saturating_sub(from.value(device, figure))
+        };
+        let (device, also) =
+            self.worst(|device| Some(grown(device)).filter(|&grown| grown > limit))?;
+        let message = format!(
+            "device {device} grew by {} from `{}` to `{}`, to {}; the limit is {}{also}",
+            amount(figure, grown(device)),
+            from.point,
+            self.point,
+            holding(figure, self.value(device, figure)),
+            amount(figure, limit),
+        );
+        let finding = Finding::violation(
+            "growth",
+            message,
+            "free what each round allocates, or move it to the host",
+        );
+        Some(self.blamed(
+            finding,
+            device,
+            figure,
+            Against::Standing(&from.standings[device]),
+        ))
+    }
+}
+
+/// A value with enough decimals to show that it is above its limit.
+fn decimals_above(value: f64, limit: f64, fewest: usize) -> String {
+    let rounded = (fewest..9).map(|decimals| format!("{value:.decimals$}"));
+    rounded
+        .into_iter()
+        .find(|text| text.parse().is_ok_and(|shown: f64| shown > limit))
+        .unwrap_or_else(|| value.to_string())
+}

@@ -1,0 +1,160 @@
+//! Stray contexts, and who opened them.
+
+use std::{cmp::Reverse, collections::BTreeMap};
+
+use super::{Cause, Finding};
+use crate::{
+    ledger::{Holder, Measurement, Opening},
+    recording::Site,
+    scenario::{Figure, Home, Scenario},
+    text,
+};
+
+const SITES_SHOWN: usize = 3;
+
+fn home_of(holder: &Holder, scenario: &Scenario) -> Option<usize> {
+    match (scenario.groups[holder.group].home, holder.rank) {
+        // It may use any one device: the one that it used most, or else the one that it chose last.
+        (Home::ByRank, None) => {
+            let devices = holder.openings.iter().map(|opening| opening.device);
+            devices.max_by_key(|&device| holder.peak[device].figures.used)
+        }
+        (home, rank) => home.of_rank(rank.unwrap_or(0), scenario.devices),
+    }
+}
+
+pub fn stay_home(scenario: &Scenario, group: usize, measurement: &Measurement) -> Option<Finding> {
+    let is_stray = |holder: &Holder, device| {
+        holder.group == group && home_of(holder, scenario) != Some(device)
+    };
+    let (mut strays, mut devices, mut bytes) = (0, Vec::new(), 0);
+    for holder in &measurement.holders {
+        let away = (0..scenario.devices)
+            .filter(|&d| holder.peak[d].figures.contexts > 0 && is_stray(holder, d));
+        let away: Vec<usize> = away.collect();
+        strays += usize::from(!away.is_empty());
+        bytes += away
+            .iter()
+            .map(|&device| holder.peak[device].figures.context)
+            .sum::<u64>();
+        devices.extend(away.into_iter().map(|device| device as u64));
+    }
+    let first = *devices.first()?;
+    let holders = measurement
+        .holders
+        .iter()
+        .filter(|holder| holder.group == group)
+        .count();
+    let members = holders.max(
+        measurement
+            .started
+            .iter()
+            .filter(|(of, _)| *of == group)
+            .count(),
+    );
+    let name = &scenario.groups[group].name;
+    let who = match members {
+        1 => format!("the `{name}` process"),
+        _ => format!("{strays} of {members} `{name}` processes"),
+    };
+    let what = if devices.iter().all(|&device| device == first) {
+        "a context on device"
+    } else {
+        "contexts on devices"
+    };
+    let cost = if measurement.knows(Figure::Context) {
+        format!(": {}", text::size(bytes))
+    } else {
+        String::new()
+    };
+    let message = format!(
+        "{who} opened {what} {}, away from home{cost}",
+        text::ranges(devices)
+    );
+    let causes = openers(measurement, |holder, opening| {
+        is_stray(holder, opening.device)
+    });
+    let help = match (
+        scenario.groups[group].home,
+        causes.first().and_then(|cause| cause.site.as_ref()),
+    ) {
+        (Home::None, _) => "this group has `home: none`: keep it off the GPU",
+        (_, Some(Site::Step(step))) if step.label == "init_runtime" => {
+            "select the device before the library initialises"
+        }
+        (_, Some(Site::Step(_))) => {
+            "use `home` as the device here; a thread starts on device 0 until it selects another"
+        }
+        _ => "select the device before the first CUDA call, in every thread",
+    };
+    Some(Finding::violation("stay_home", message, help).caused_by(causes))
+}
+
+/// The sites of some contexts. Processes that share a site are folded into one entry.
+pub fn openers(
+    measurement: &Measurement,
+    wanted: impl Fn(&Holder, &Opening) -> bool,
+) -> Vec<Cause> {
+    let mut by_site = BTreeMap::<_, Vec<&Holder>>::new();
+    for holder in &measurement.holders {
+        for opening in holder
+            .openings
+            .iter()
+            .filter(|opening| wanted(holder, opening))
+        {
+            by_site.entry(opening.site).or_default().push(holder);
+        }
+    }
+    let mut sites: Vec<_> = by_site.into_iter().collect();
+    sites
+        .iter_mut()
+        .for_each(|(_, holders)| holders.dedup_by_key(|holder| holder.id));
+    sites.sort_by_key(|(site, holders)| (Reverse(holders.len()), *site));
+    let hidden = sites.len().saturating_sub(SITES_SHOWN) as u64;
+    let mut causes = Vec::new();
+    for (site, holders) in sites.iter().take(SITES_SHOWN) {
+        let site = measurement.site(*site);
+        let note = match site {
+            Some(Site::Step(_)) if sites.len() == 1 => String::new(),
+            Some(Site::Step(_)) => ranks(holders).unwrap_or_default(),
+            _ => processes(holders),
+        };
+        causes.push(Cause { site, note });
+    }
+    if hidden > 0 {
+        causes.push(Cause {
+            site: None,
+            note: format!("and {}", text::count(hidden, "more place")),
+        });
+    }
+    causes
+}
+
+fn ranks(holders: &[&Holder]) -> Option<String> {
+    let ranks: Vec<u64> = holders
+        .iter()
+        .filter_map(|holder| holder.rank)
+        .map(u64::from)
+        .collect();
+    let noun = if ranks.iter().all(|rank| *rank == ranks[0]) {
+        "rank"
+    } else {
+        "ranks"
+    };
+    (!ranks.is_empty()).then(|| format!("{noun} {}", text::ranges(ranks)))
+}
+
+/// `ranks 1-3, pid 41 and 2 more: python train.py`.
+fn processes(holders: &[&Holder]) -> String {
+    let rank = ranks(holders).unwrap_or_else(|| "no rank".to_owned());
+    let more = if holders.len() > 1 {
+        format!(" and {} more", holders.len() - 1)
+    } else {
+        String::new()
+    };
+    format!(
+        "{rank}, pid {}{more}: {}",
+        holders[0].pid,
+        text::clipped(&holders[0].command, 60)
+    )
+}

@@ -1,0 +1,229 @@
+//! Says what the comparison with a scenario's snapshots means.
+
+use super::{
+    Finding, Judgement,
+    blame::{self, Against},
+    bounds::{Change, Subject},
+    checks::{amount, at},
+};
+use crate::{
+    ledger::Measurement,
+    scenario::{Figure, PEAK},
+    snapshot::{Review, Status, Written},
+    text::{self, MIB},
+};
+
+const LINES_SHOWN: usize = 6;
+
+pub fn judge_snapshots(
+    reviews: &[Review],
+    measurement: &Measurement,
+    strict: bool,
+    judgement: &mut Judgement,
+) {
+    let (mut differing, mut changes) = (Vec::new(), Vec::new());
+    for review in reviews {
+        let file = &review.file;
+        let mut fail = |message, help| {
+            judgement
+                .findings
+                .push(Finding::violation("snapshot", message, help))
+        };
+        match (&review.status, &review.written) {
+            (_, Written::Failed(error)) => fail(
+                format!("could not write {error}"),
+                "make `snapshots` writable, or set INSTA_UPDATE=no".into(),
+            ),
+            (_, Written::InPlace) => {
+                judgement.notes.push(format!("recorded {file}"));
+                continue;
+            }
+            _ => {}
+        }
+        match &review.status {
+            Status::Matches => {}
+            Status::OtherTolerance => {
+                judgement.notes.push(format!(
+                    "{file} shows the bounds of another tolerance; {}",
+                    remedy(&[review])
+                ));
+            }
+            Status::Missing if review.for_testbed && !strict => {
+                judgement.notes.push(format!(
+                    "{file} does not exist, so this GPU's figures have no bounds; {}",
+                    remedy(&[review])
+                ));
+            }
+            Status::Missing => fail(format!("{file} does not exist"), remedy(&[review])),
+            Status::Unreadable(error) => fail(
+                format!("{file}:{}: {}", error.line, error.message),
+                error.help.to_owned(),
+            ),
+            Status::Differs(found) => {
+                differing.push(review);
+                changes.extend(found);
+            }
+        }
+    }
+    if !differing.is_empty() {
+        let mut finding = describe(changes, measurement);
+        finding.details.extend(
+            differing
+                .iter()
+                .filter_map(|review| review.other_driver.clone()),
+        );
+        finding.help = format!("if the change is intended, {}", remedy(&differing));
+        // One explanation is enough where a check has already given it.
+        let told = |site: &_| {
+            judgement
+                .findings
+                .iter()
+                .flat_map(|finding| &finding.causes)
+                .any(|cause| cause.site == *site)
+        };
+        if finding
+            .causes
+            .first()
+            .is_some_and(|cause| told(&cause.site))
+        {
+            finding.causes.truncate(1);
+        }
+        judgement.findings.push(finding);
+    }
+}
+
+fn remedy(reviews: &[&Review]) -> String {
+    let pending: Vec<String> = reviews
+        .iter()
+        .filter(|review| review.written == Written::Pending)
+        .map(|review| format!("{}.new", review.file))
+        .collect();
+    match &pending[..] {
+        [] => "record it with `--update` or VRAMGATE_UPDATE=1".to_owned(),
+        [file] => format!("review {file} and run `vramgate accept`"),
+        [file, ..] => format!("review {file} and its testbed's twin, then run `vramgate accept`"),
+    }
+}
+
+/// The change in contexts or bytes, where there was a figure both times.
+fn difference(change: &Change) -> Option<i64> {
+    let unit = if change.key.figure == Figure::Contexts {
+        1
+    } else {
+        MIB as i64
+    };
+    Some(
+        (change.measured? as i64)
+            .saturating_sub(change.recorded.as_ref()?.0 as i64)
+            .saturating_mul(unit),
+    )
+}
+
+fn describe(mut changes: Vec<&Change>, measurement: &Measurement) -> Finding {
+    // Most telling first: the peak, a device, and the figure that is nearest to a cause.
+    let nearness = [
+        Figure::Contexts,
+        Figure::Allocated,
+        Figure::Context,
+        Figure::Other,
+        Figure::Used,
+    ];
+    changes.sort_by_key(|change| {
+        let (key, difference) = (&change.key, difference(change));
+        let figure = nearness.iter().position(|figure| *figure == key.figure);
+        (
+            difference.is_none(),
+            key.point != PEAK,
+            key.subject == Subject::Spread,
+            figure,
+            difference.map(i64::saturating_neg),
+        )
+    });
+    let lead = changes[0];
+    let figure = lead.key.figure;
+    let mut finding = Finding::violation(
+        "snapshot",
+        "the marks or devices are not the recorded ones",
+        "",
+    );
+    if let Some(difference) = difference(lead) {
+        let direction = match (difference > 0, figure) {
+            (true, _) => "more",
+            (false, Figure::Contexts) => "fewer",
+            (false, _) => "less",
+        };
+        let what = match figure {
+            Figure::Contexts => {
+                text::count(difference.unsigned_abs(), &format!("{direction} context"))
+            }
+            _ => format!(
+                "{} {direction} `{}`",
+                amount(figure, difference.unsigned_abs()),
+                figure.name()
+            ),
+        };
+        let subject = if lead.key.subject == Subject::Spread {
+            "the spread".to_owned()
+        } else {
+            lead.key.subject.to_string()
+        };
+        finding.message = format!("{subject} has {what} {} than recorded", at(&lead.key.point));
+        if let (Subject::Device(device), Some(standings), 1..) = (
+            lead.key.subject,
+            measurement.at(&lead.key.point),
+            difference,
+        ) {
+            let standing = &standings[device];
+            let mut rise = difference as u64;
+            if figure == Figure::Contexts {
+                rise *= standing.figures.context / standing.figures.contexts;
+                finding.message += &format!(": {}", text::size(rise));
+            }
+            finding.causes = blame::causes(measurement, standing, figure, Against::Rise(rise));
+        }
+    }
+    // A mark that only repeats the peak's line adds nothing.
+    let mut shown: Vec<&Change> = Vec::new();
+    for change in &changes {
+        let story = |c: &Change| (c.key.subject, c.key.figure, c.recorded.clone(), c.measured);
+        if shown.len() < LINES_SHOWN && !shown.iter().any(|earlier| story(earlier) == story(change))
+        {
+            shown.push(change);
+        }
+    }
+    finding.details = shown.iter().map(|change| line(change)).collect();
+    if changes.len() > shown.len() {
+        finding.details.push(format!(
+            "and {}",
+            text::count((changes.len() - shown.len()) as u64, "more line")
+        ));
+    }
+    finding
+}
+
+fn line(
+    Change {
+        key,
+        recorded,
+        measured,
+    }: &Change,
+) -> String {
+    let unit = if key.figure == Figure::Contexts {
+        ""
+    } else {
+        " MiB"
+    };
+    let now = measured.map_or("gone".to_owned(), |value| {
+        format!("{}{unit}", text::grouped(value))
+    });
+    match recorded {
+        None => format!("{key}  {now}, not recorded"),
+        Some((value, _)) if key.figure == Figure::Contexts => format!("{key}  {now}, was {value}"),
+        Some((value, bounds)) => format!(
+            "{key}  {now}, was {} ({}..{})",
+            text::grouped(*value),
+            bounds.start(),
+            bounds.end()
+        ),
+    }
+}

@@ -1,0 +1,434 @@
+//! One process's memory, split by device and by kind.
+//!
+//! NVML gives one number a GPU. Its change across a call goes to what the call did, as far as the
+//! call can account for it. Every other change is `other`.
+
+use std::collections::HashMap;
+
+use super::{Figures, Layout, Opening, Standing, tally::Tally};
+use crate::{
+    recording::{Gap, SiteId},
+    text::MIB,
+    wire::Call,
+};
+
+/// No allocation is rounded up by more than this. It keeps what another thread loaded during the
+/// call out of `allocated`.
+const PAGE: u64 = 2 * MIB;
+
+#[derive(Default)]
+struct Device {
+    contexts: u64,
+    context: u64,
+    /// What allocations took, by the context that will take them with it.
+    allocated: HashMap<Option<u64>, u64>,
+    pooled: u64,
+    /// Negative where memory left unseen, such as by lowering the stack limit.
+    other: i64,
+    /// The highest `other` that sampling saw since the last call. It may yet turn out to be a pool
+    /// that had grown and not said so.
+    sampled_other: Option<i64>,
+    peak: Figures,
+    context_sites: Tally,
+    allocation_sites: Tally,
+}
+
+impl Device {
+    fn allocated(&self) -> u64 {
+        self.allocated.values().sum::<u64>() + self.pooled
+    }
+
+    fn figures(&self, other: i64) -> Figures {
+        let used = (self.context + self.allocated()).saturating_add_signed(other);
+        let allocated = self.allocated().min(used);
+        let context = self.context.min(used - allocated);
+        Figures {
+            contexts: self.contexts,
+            used,
+            context,
+            allocated,
+            other: used - allocated - context,
+        }
+    }
+
+    fn note_peak(&mut self) {
+        let other = self
+            .sampled_other
+            .take()
+            .unwrap_or(self.other)
+            .max(self.other);
+        self.peak.raise_to(self.figures(other));
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Item {
+    device: usize,
+    site: Option<SiteId>,
+    bytes: u64,
+}
+
+pub struct Account {
+    layout: Layout,
+    devices: Vec<Device>,
+    /// The last reading, by GPU.
+    last: Vec<u64>,
+    /// The folded device that the process is working on.
+    focus: Option<usize>,
+    contexts: HashMap<u64, Item>,
+    blocks: HashMap<u64, (Option<u64>, Item)>,
+    /// Each time that a pool grew, oldest first.
+    pools: HashMap<u64, Vec<Item>>,
+    openings: Vec<Opening>,
+}
+
+impl Account {
+    pub fn new(layout: Layout) -> Self {
+        Self {
+            layout,
+            devices: (0..layout.devices).map(|_| Device::default()).collect(),
+            last: vec![0; if layout.folded { 1 } else { layout.devices }],
+            focus: None,
+            contexts: HashMap::new(),
+            blocks: HashMap::new(),
+            pools: HashMap::new(),
+            openings: Vec::new(),
+        }
+    }
+
+    pub fn has_context(&self) -> bool {
+        !self.contexts.is_empty()
+    }
+
+    fn gpu(&self, device: usize) -> usize {
+        if self.layout.folded { 0 } else { device }
+    }
+
+    fn neighbours(&mut self, device: usize) -> &mut [Device] {
+        if self.layout.folded {
+            &mut self.devices
+        } else {
+            &mut self.devices[device..=device]
+        }
+    }
+
+    /// The change on a device's GPU that nothing has accounted for yet.
+    fn unexplained(&self, device: usize, reading: &[u64]) -> i64 {
+        let gpu = self.gpu(device);
+        reading[gpu].wrapping_sub(self.last[gpu]) as i64
+    }
+
+    fn explain(&mut self, device: usize, change: i64) {
+        let gpu = self.gpu(device);
+        self.last[gpu] = self.last[gpu].wrapping_add_signed(change);
+    }
+
+    /// Books what is left as `other`. Among folded devices, `suspect` gets it.
+    fn absorb(&mut self, reading: &[u64], suspect: Option<usize>) {
+        for gpu in 0..self.last.len() {
+            let device = if self.layout.folded {
+                suspect.or(self.focus).unwrap_or(0)
+            } else {
+                gpu
+            };
+            self.devices[device].other += self.unexplained(device, reading);
+            self.last[gpu] = reading[gpu];
+        }
+    }
+
+    fn note_peaks(&mut self) {
+        self.devices.iter_mut().for_each(Device::note_peak);
+    }
+
+    pub fn read(&mut self, reading: &[u64]) {
+        self.absorb(reading, None);
+        self.note_peaks();
+    }
+
+    pub fn sample(&mut self, reading: &[u64]) {
+        self.absorb(reading, None);
+        for device in &mut self.devices {
+            device.sampled_other = device.sampled_other.max(Some(device.other));
+        }
+    }
+
+    pub fn called(&mut self, call: Call, site: Option<SiteId>, reading: &[u64]) -> Result<(), Gap> {
+        if !matches!(call, Call::Pool { .. }) {
+            self.note_peaks();
+        }
+        let mut result = Ok(());
+        let mut suspect = None;
+        match call {
+            Call::Open {
+                context, device, ..
+            } => {
+                suspect = Some(device);
+                result = self.open(context, device, site, reading);
+            }
+            Call::Close { context } => suspect = self.close(context),
+            Call::Alloc {
+                block,
+                context,
+                device,
+                bytes,
+            } => {
+                suspect = Some(device);
+                self.allocate(
+                    block,
+                    context,
+                    Item {
+                        device,
+                        site,
+                        bytes,
+                    },
+                    reading,
+                );
+            }
+            Call::Free { blocks } => {
+                for block in blocks {
+                    suspect = self.free(block, reading).or(suspect);
+                }
+            }
+            Call::Pool {
+                pool,
+                device,
+                reserved,
+            } => self.resize_pool(
+                pool,
+                Item {
+                    device,
+                    site,
+                    bytes: reserved,
+                },
+                reading,
+            ),
+            Call::Switch { device } => suspect = self.focus.replace(device),
+            Call::Nothing => {}
+        }
+        self.absorb(reading, suspect);
+        self.note_peaks();
+        result
+    }
+
+    fn is_listed(&mut self, device: usize) -> bool {
+        self.neighbours(device)
+            .iter()
+            .any(|device| device.contexts > 0)
+    }
+
+    fn open(
+        &mut self,
+        context: u64,
+        device: usize,
+        site: Option<SiteId>,
+        reading: &[u64],
+    ) -> Result<(), Gap> {
+        self.close(context);
+        if !self.is_listed(device) {
+            // NVML shows nothing without a context, though pools and virtual memory live on.
+            let gpu = self.gpu(device);
+            self.neighbours(device)
+                .iter_mut()
+                .for_each(|device| device.other = 0);
+            self.last[gpu] = self.neighbours(device).iter().map(Device::allocated).sum();
+        }
+        let cost = self.unexplained(device, reading).max(0);
+        self.explain(device, cost);
+        let bytes = cost as u64;
+        self.contexts.insert(
+            context,
+            Item {
+                device,
+                site,
+                bytes,
+            },
+        );
+        self.focus.get_or_insert(device);
+        let account = &mut self.devices[device];
+        account.contexts += 1;
+        account.context += bytes;
+        account.context_sites.add(site, bytes);
+        if !self.openings.contains(&Opening { device, site }) {
+            self.openings.push(Opening { device, site });
+        }
+        if cost > 0 {
+            Ok(())
+        } else {
+            Err(Gap::NoReading)
+        }
+    }
+
+    fn close(&mut self, context: u64) -> Option<usize> {
+        let Item {
+            device,
+            site,
+            bytes,
+        } = self.contexts.remove(&context)?;
+        let account = &mut self.devices[device];
+        account.contexts -= 1;
+        account.context -= bytes;
+        account.context_sites.remove(site, bytes);
+        let allocated = account.allocated.remove(&Some(context)).unwrap_or(0);
+        for (_, (_, block)) in self
+            .blocks
+            .extract_if(|_, (owner, _)| *owner == Some(context))
+        {
+            self.devices[block.device]
+                .allocation_sites
+                .remove(block.site, block.bytes);
+        }
+        self.explain(device, -((bytes + allocated) as i64));
+        Some(device)
+    }
+
+    fn allocate(&mut self, block: u64, context: Option<u64>, item: Item, reading: &[u64]) {
+        let most = item.bytes.next_multiple_of(PAGE) as i64;
+        let taken = if self.is_listed(item.device) {
+            self.unexplained(item.device, reading).clamp(0, most)
+        } else {
+            most
+        };
+        self.explain(item.device, taken);
+        // The address is in use again, so its last block left in a way that no hook saw.
+        if let Some((owner, old)) = self.blocks.insert(block, (context, item)) {
+            let account = &mut self.devices[old.device];
+            let charged = account.allocated.entry(owner).or_default();
+            let gone = (old.bytes / PAGE * PAGE)
+                .min(*charged)
+                .min((-account.other).max(0) as u64);
+            *charged -= gone;
+            account.other += gone as i64;
+            account.allocation_sites.remove(old.site, old.bytes);
+        }
+        let account = &mut self.devices[item.device];
+        *account.allocated.entry(context).or_default() += taken as u64;
+        account.allocation_sites.add(item.site, item.bytes);
+    }
+
+    fn free(&mut self, block: u64, reading: &[u64]) -> Option<usize> {
+        let (
+            context,
+            Item {
+                device,
+                site,
+                bytes,
+            },
+        ) = self.blocks.remove(&block)?;
+        let drop = if self.is_listed(device) {
+            (-self.unexplained(device, reading)).max(0) as u64
+        } else {
+            u64::MAX
+        };
+        let account = &mut self.devices[device];
+        let charged = account.allocated.entry(context).or_default();
+        let returned = drop.min(bytes.next_multiple_of(PAGE)).min(*charged);
+        *charged -= returned;
+        account.allocation_sites.remove(site, bytes);
+        self.explain(device, -(returned as i64));
+        Some(device)
+    }
+
+    /// A pool reports after the fact, so that the calls which leave it alone cost nothing.
+    fn resize_pool(&mut self, pool: u64, now: Item, reading: &[u64]) {
+        let before: u64 = self
+            .pools
+            .get(&pool)
+            .into_iter()
+            .flatten()
+            .map(|growth| growth.bytes)
+            .sum();
+        let change = now.bytes as i64 - before as i64;
+        // Book the reading as it must have been just before the pool changed.
+        let mut earlier = reading.to_vec();
+        let gpu = self.gpu(now.device);
+        earlier[gpu] = earlier[gpu].saturating_add_signed(-change);
+        let sampled_on = if self.layout.folded {
+            self.focus.unwrap_or(0)
+        } else {
+            now.device
+        };
+        let account = &mut self.devices[sampled_on];
+        if let Some(sampled) = account.sampled_other.filter(|_| change > 0) {
+            if sampled_on == now.device {
+                account.peak.used = account.peak.used.max(account.figures(sampled).used);
+            }
+            account.sampled_other = Some(sampled - change);
+        }
+        self.read(&earlier);
+
+        self.explain(now.device, change);
+        let account = &mut self.devices[now.device];
+        account.pooled = account.pooled.saturating_add_signed(change);
+        let growths = self.pools.entry(pool).or_default();
+        let (mut total, mut site) = (before, now.site);
+        while total > now.bytes
+            && let Some(growth) = growths.pop()
+        {
+            account.allocation_sites.remove(growth.site, growth.bytes);
+            (total, site) = (total - growth.bytes, growth.site);
+        }
+        if total < now.bytes {
+            growths.push(Item {
+                site,
+                bytes: now.bytes - total,
+                ..now
+            });
+            account.allocation_sites.add(site, now.bytes - total);
+        }
+    }
+
+    /// The process replaced its program: everything is gone but the peaks.
+    pub fn empty(&mut self) {
+        self.note_peaks();
+        for (_, item) in self.contexts.drain() {
+            self.devices[item.device]
+                .context_sites
+                .remove(item.site, item.bytes);
+        }
+        let blocks = self.blocks.drain().map(|(_, (_, item))| item);
+        for item in blocks.chain(self.pools.drain().flat_map(|(_, growths)| growths)) {
+            self.devices[item.device]
+                .allocation_sites
+                .remove(item.site, item.bytes);
+        }
+        for device in &mut self.devices {
+            let Device {
+                peak,
+                context_sites,
+                allocation_sites,
+                ..
+            } = std::mem::take(device);
+            *device = Device {
+                peak,
+                context_sites,
+                allocation_sites,
+                ..Device::default()
+            };
+        }
+        self.last.fill(0);
+        self.focus = None;
+    }
+
+    pub fn standings(&self) -> Vec<Standing> {
+        let standing = |device: &Device| Standing {
+            figures: device.figures(device.other),
+            contexts: device.context_sites.now().clone(),
+            allocations: device.allocation_sites.now().clone(),
+        };
+        self.devices.iter().map(standing).collect()
+    }
+
+    /// The peak of each device, and where contexts were opened.
+    pub fn settle(&mut self) -> (Vec<Standing>, Vec<Opening>) {
+        self.note_peaks();
+        let peak = |device: &Device| Standing {
+            figures: device.peak,
+            contexts: device.context_sites.at_peak().clone(),
+            allocations: device.allocation_sites.at_peak().clone(),
+        };
+        (
+            self.devices.iter().map(peak).collect(),
+            self.openings.clone(),
+        )
+    }
+}

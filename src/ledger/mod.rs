@@ -1,0 +1,300 @@
+//! From events to figures. Pure, and it keeps totals and not history, so a long run costs no memory.
+
+mod account;
+mod measurement;
+mod ranks;
+mod tally;
+
+use std::collections::BTreeMap;
+
+use account::Account;
+pub use measurement::{Figures, Holder, Measurement, Opening, Standing};
+pub use tally::Holdings;
+
+use crate::{
+    recording::{Event, Gap, Incident, ProcessId, Site},
+    scenario::{Figure, PEAK},
+    wire::Call,
+};
+
+/// More reasons of the same kind would tell nobody anything.
+const MAX_GAPS: usize = 16;
+
+#[derive(Debug, Clone, Copy)]
+pub struct Layout {
+    pub devices: usize,
+    /// All devices are on one GPU. Otherwise device and GPU have the same number.
+    pub folded: bool,
+}
+
+struct Process {
+    pid: u32,
+    group: usize,
+    parent: Option<ProcessId>,
+    command: String,
+    ranks: ranks::Seen,
+    /// Counted in events. The runner's own processes all begin at 0, and so count as together.
+    began: u64,
+    gone: u64,
+    /// `None` until it touches a GPU.
+    account: Option<Box<Account>>,
+}
+
+impl Process {
+    fn overlaps(&self, other: &Self) -> bool {
+        self.began < other.gone && other.began < self.gone
+    }
+
+    fn standings(&self) -> Vec<Standing> {
+        self.account
+            .as_ref()
+            .map(|account| account.standings())
+            .unwrap_or_default()
+    }
+}
+
+#[derive(Default)]
+struct Mark {
+    /// Where the processes that sent it stood when they last did.
+    senders: BTreeMap<ProcessId, Vec<Standing>>,
+    /// Where everyone stood when it was last sent.
+    bystanders: BTreeMap<ProcessId, Vec<Standing>>,
+}
+
+pub struct Ledger {
+    layout: Layout,
+    clock: u64,
+    processes: Vec<Process>,
+    marks: BTreeMap<String, Mark>,
+    sites: Vec<Site>,
+    incidents: Vec<Incident>,
+    gaps: Vec<Gap>,
+    cut_short: bool,
+}
+
+impl Ledger {
+    pub fn new(layout: Layout) -> Self {
+        let (processes, marks, sites, incidents, gaps) = Default::default();
+        Self {
+            layout,
+            clock: 0,
+            processes,
+            marks,
+            sites,
+            incidents,
+            gaps,
+            cut_short: false,
+        }
+    }
+
+    pub fn apply(&mut self, event: Event) {
+        self.clock += 1;
+        match event {
+            Event::Site(site) => self.sites.push(site),
+            Event::Began {
+                pid,
+                group,
+                parent,
+                rank,
+                command,
+            } => self.processes.push(Process {
+                pid,
+                group,
+                parent,
+                command,
+                ranks: ranks::Seen::at_start(rank),
+                began: parent.map_or(0, |_| self.clock),
+                gone: u64::MAX,
+                account: None,
+            }),
+            Event::Loaded {
+                process,
+                rank,
+                command,
+            } => {
+                let process = &mut self.processes[process];
+                process.ranks.loaded = rank;
+                if let Some(account) = &mut process.account {
+                    account.empty();
+                }
+                process.command = command;
+            }
+            Event::Read { process, reading } => self.read(process, &reading, Account::read),
+            Event::Sampled { process, reading } => self.read(process, &reading, Account::sample),
+            Event::Called {
+                process,
+                call,
+                site,
+                reading,
+            } => {
+                if let Call::Open {
+                    rank: rank @ Some(_),
+                    ..
+                } = call
+                {
+                    self.processes[process].ranks.opening = rank;
+                }
+                if let Err(gap) = self.account(process).called(call, site, &reading) {
+                    self.gap(gap);
+                }
+            }
+            Event::Marked { process, name } => self.mark(process, name),
+            Event::Gone { process } => self.processes[process].gone = self.clock,
+            Event::Incident(incident) => self.incidents.push(incident),
+            Event::Gap(gap) => self.gap(gap),
+            Event::CutShort => self.cut_short = true,
+        }
+    }
+
+    fn account(&mut self, process: ProcessId) -> &mut Account {
+        self.processes[process]
+            .account
+            .get_or_insert_with(|| Box::new(Account::new(self.layout)))
+    }
+
+    fn read(&mut self, process: ProcessId, reading: &[u64], enter: fn(&mut Account, &[u64])) {
+        let charged = reading.iter().any(|&bytes| bytes > 0);
+        let Process {
+            pid,
+            command,
+            account,
+            ..
+        } = &mut self.processes[process];
+        if let Some(account) = account {
+            enter(account, reading);
+        }
+        if charged
+            && !account
+                .as_ref()
+                .is_some_and(|account| account.has_context())
+        {
+            let gap = Gap::Unobserved {
+                pid: *pid,
+                command: command.clone(),
+            };
+            self.gap(gap);
+        }
+    }
+
+    fn gap(&mut self, gap: Gap) {
+        let same_kind =
+            |other: &&Gap| std::mem::discriminant(*other) == std::mem::discriminant(&gap);
+        if !self.gaps.contains(&gap) && self.gaps.iter().filter(same_kind).count() < MAX_GAPS {
+            self.gaps.push(gap);
+        }
+    }
+
+    fn mark(&mut self, sender: Option<ProcessId>, name: String) {
+        let mark = self.marks.entry(name).or_default();
+        let alive = self
+            .processes
+            .iter()
+            .enumerate()
+            .filter(|(_, p)| p.gone == u64::MAX && p.account.is_some());
+        mark.bystanders = alive
+            .map(|(id, process)| (id, process.standings()))
+            .collect();
+        // A helper such as `vramgate mark` speaks for the GPU process that ran it.
+        let mut next = sender;
+        while let Some(id) = next {
+            let process = &self.processes[id];
+            if process.gone == u64::MAX {
+                mark.senders.insert(id, process.standings());
+            }
+            next = process.parent.filter(|_| process.account.is_none());
+        }
+        // An ended helper's empty entry says nothing that its absence does not.
+        mark.senders.retain(|&id, _| {
+            self.processes[id].gone == u64::MAX || self.processes[id].account.is_some()
+        });
+    }
+
+    pub fn finish(mut self) -> Measurement {
+        let mut holders = Vec::new();
+        for id in 0..self.processes.len() {
+            let Some(account) = &mut self.processes[id].account else {
+                continue;
+            };
+            let (peak, openings) = account.settle();
+            let Process {
+                pid,
+                group,
+                command,
+                ..
+            } = &self.processes[id];
+            let rank = ranks::own_rank(&self.processes, id);
+            holders.push(Holder {
+                id,
+                pid: *pid,
+                group: *group,
+                rank,
+                command: command.clone(),
+                peak,
+                openings,
+            });
+        }
+        let mut points = vec![(PEAK.to_owned(), self.peak(&holders))];
+        for (name, mut mark) in std::mem::take(&mut self.marks) {
+            mark.bystanders.append(&mut mark.senders);
+            points.push((name, self.sum(mark.bystanders.values())));
+        }
+        let started = self
+            .processes
+            .iter()
+            .take_while(|process| process.parent.is_none());
+        Measurement {
+            devices: self.layout.devices,
+            points,
+            holders,
+            started: started
+                .map(|process| (process.group, process.ranks.start))
+                .collect(),
+            sites: self.sites,
+            incidents: self.incidents,
+            gaps: self.gaps,
+            cut_short: self.cut_short,
+        }
+    }
+
+    fn sum<'a>(&self, processes: impl Iterator<Item = &'a Vec<Standing>>) -> Vec<Standing> {
+        let mut totals = vec![Standing::default(); self.layout.devices];
+        for standings in processes {
+            totals
+                .iter_mut()
+                .zip(standings)
+                .for_each(|(total, standing)| total.add(standing));
+        }
+        totals
+    }
+
+    /// Every largest set of processes alive together is alive when one of them begins.
+    fn peak(&self, holders: &[Holder]) -> Vec<Standing> {
+        let mut moments: Vec<u64> = holders
+            .iter()
+            .map(|holder| self.processes[holder.id].began)
+            .collect();
+        moments.dedup();
+        let mut peak = vec![Standing::default(); self.layout.devices];
+        for moment in moments {
+            let alive = |holder: &&Holder| {
+                let process = &self.processes[holder.id];
+                (process.began..process.gone).contains(&moment)
+            };
+            let together = self.sum(holders.iter().filter(alive).map(|holder| &holder.peak));
+            for (peak, together) in peak.iter_mut().zip(together) {
+                let exceeds = |figure| together.figures.get(figure) > peak.figures.get(figure);
+                if exceeds(Figure::Contexts) {
+                    peak.contexts = together.contexts;
+                }
+                if exceeds(Figure::Allocated) {
+                    peak.allocations = together.allocations;
+                }
+                peak.figures.raise_to(together.figures);
+            }
+        }
+        peak
+    }
+}
+
+#[cfg(test)]
+pub mod tests;

@@ -1,0 +1,146 @@
+//! The JSON report. Sizes are bytes, and what was not measured is `null`. Fields may be added.
+
+use std::{collections::BTreeMap, fs, path::Path};
+
+use serde::Serialize;
+
+use super::cause;
+use crate::{
+    judge::{Finding, Kind},
+    ledger::Measurement,
+    options::Usage,
+    outcome::{Outcome, Verdict},
+    rig::RigKind,
+    scenario::{Figure, PEAK},
+};
+
+const SCHEMA: u32 = 1;
+
+#[derive(Serialize)]
+struct Report<'a> {
+    schema: u32,
+    scenarios: Vec<ScenarioEntry<'a>>,
+}
+
+#[derive(Serialize)]
+struct ScenarioEntry<'a> {
+    name: &'a str,
+    file: &'a str,
+    rig: Option<RigKind>,
+    gpu: Option<&'a str>,
+    driver: Option<&'a str>,
+    verdict: Verdict,
+    skipped: Option<&'a str>,
+    seconds: f64,
+    findings: Vec<FindingEntry<'a>>,
+    notes: &'a [String],
+    devices: Vec<DeviceEntry<'a>>,
+}
+
+#[derive(Serialize)]
+struct FindingEntry<'a> {
+    check: &'a str,
+    expected: bool,
+    message: &'a str,
+    details: &'a [String],
+    causes: Vec<CauseEntry<'a>>,
+    output: &'a str,
+    help: &'a str,
+}
+
+#[derive(Serialize)]
+struct CauseEntry<'a> {
+    /// The place to blame first, then its context.
+    places: Vec<String>,
+    note: &'a str,
+}
+
+type Figures = BTreeMap<&'static str, Option<u64>>;
+
+#[derive(Serialize)]
+struct DeviceEntry<'a> {
+    index: usize,
+    peak: Figures,
+    marks: BTreeMap<&'a str, Figures>,
+}
+
+fn figures(measurement: Option<&Measurement>, point: &str, device: usize) -> Figures {
+    let value = |figure| {
+        let measurement = measurement
+            .filter(|measurement| !measurement.cut_short && measurement.knows(figure))?;
+        Some(measurement.at(point)?[device].figures.get(figure))
+    };
+    Figure::ALL
+        .into_iter()
+        .map(|figure| (figure.name(), value(figure)))
+        .collect()
+}
+
+fn finding(finding: &Finding) -> FindingEntry<'_> {
+    let causes = finding.causes.iter().map(|cause| CauseEntry {
+        places: cause.site.iter().flat_map(cause::places).collect(),
+        note: &cause.note,
+    });
+    FindingEntry {
+        check: finding.check,
+        expected: finding.kind == Kind::Known,
+        message: &finding.message,
+        details: &finding.details,
+        causes: causes.collect(),
+        output: &finding.output,
+        help: &finding.help,
+    }
+}
+
+fn scenario(outcome: &Outcome) -> ScenarioEntry<'_> {
+    let measurement = outcome.measurement.as_ref();
+    let sent = || {
+        measurement
+            .iter()
+            .flat_map(|measurement| &measurement.points[1..])
+            .map(|(name, _)| name)
+    };
+    let device = |index| DeviceEntry {
+        index,
+        peak: figures(measurement, PEAK, index),
+        marks: outcome
+            .scenario
+            .marks
+            .iter()
+            .chain(sent())
+            .map(|mark| (mark.as_str(), figures(measurement, mark, index)))
+            .collect(),
+    };
+    ScenarioEntry {
+        name: &outcome.scenario.name,
+        file: &outcome.scenario.file,
+        rig: outcome.rig.as_ref().map(|rig| rig.kind),
+        gpu: outcome.rig.as_ref().map(|rig| rig.gpu.as_str()),
+        driver: outcome.rig.as_ref().map(|rig| rig.driver.as_str()),
+        verdict: outcome.verdict(),
+        skipped: outcome.skipped.as_deref(),
+        seconds: outcome.elapsed.as_secs_f64(),
+        findings: outcome.findings.iter().map(finding).collect(),
+        notes: &outcome.notes,
+        devices: (0..outcome.scenario.devices).map(device).collect(),
+    }
+}
+
+pub fn write(path: &Path, outcomes: &[Outcome]) -> Result<(), Usage> {
+    let report = Report {
+        schema: SCHEMA,
+        scenarios: outcomes.iter().map(scenario).collect(),
+    };
+    let text = serde_json::to_string_pretty(&report).expect("every key is a string") + "\n";
+    // In place, so that /dev/stdout works.
+    let written = path
+        .parent()
+        .map_or(Ok(()), fs::create_dir_all)
+        .and_then(|()| fs::write(path, text));
+    written.map_err(|error| {
+        Usage::new(
+            format!("cannot write {}: {error}", path.display()),
+            "give `--json` a writable file",
+        )
+    })
+}

@@ -1,0 +1,280 @@
+//! The report for people: the devices side by side, then the cause, then the remedy.
+//!
+//! Text comes out with colour codes, which the caller's stream strips where they are unwelcome.
+
+use std::{collections::BTreeMap, path::Path};
+
+use anstyle::{AnsiColor, Style};
+
+use super::{cause, table};
+use crate::{
+    judge::{Cause, Finding, Kind},
+    options::Usage,
+    outcome::{Outcome, Verdict},
+    rig::{RigInfo, RigKind},
+    scenario::{CASES, Invalid},
+    text::{self, inert},
+};
+
+const PLAIN: Style = Style::new();
+const GOOD: Style = AnsiColor::Green.on_default().bold();
+const BAD: Style = AnsiColor::Red.on_default().bold();
+const DOUBTFUL: Style = AnsiColor::Yellow.on_default().bold();
+const HINT: Style = AnsiColor::Cyan.on_default();
+
+/// Every line passes through here, so nobody's text reaches the terminal as anything but text.
+#[derive(Default)]
+pub(super) struct Page(pub String);
+
+impl Page {
+    fn styled(&mut self, style: Style, label: &str, rest: &str) {
+        self.0 += &format!("{style}{label}{style:#}{}\n", inert(rest));
+    }
+
+    pub fn line(&mut self, text: &str) {
+        self.styled(PLAIN, "", text);
+    }
+
+    /// An indented paragraph.
+    pub fn block(&mut self, lines: &[String]) {
+        if !lines.is_empty() {
+            self.line("");
+            lines
+                .iter()
+                .for_each(|line| self.line(&format!("  {line}")));
+        }
+    }
+
+    pub fn headline(&mut self, outcome: &Outcome, suffix: &str) {
+        let (style, word) = match outcome.verdict() {
+            Verdict::Passed => (GOOD, "PASS"),
+            Verdict::Failed => (BAD, "FAIL"),
+            Verdict::Skipped => (DOUBTFUL, "SKIP"),
+            Verdict::Inconclusive => (DOUBTFUL, "INCONCLUSIVE"),
+        };
+        let rig = outcome
+            .rig
+            .as_ref()
+            .map_or("no rig".to_owned(), describe_rig);
+        self.styled(
+            style,
+            word,
+            &format!(" {}  ({rig}){suffix}", outcome.scenario.name),
+        );
+    }
+
+    pub fn finding(&mut self, finding: &Finding) {
+        let (style, aside) = match finding.kind {
+            Kind::Violation => (BAD, ""),
+            Kind::Known => (HINT, " (expected)"),
+            Kind::Unmeasured => (DOUBTFUL, ""),
+        };
+        self.line("");
+        self.styled(
+            style,
+            &format!("{}{aside}:", finding.check),
+            &format!(" {}", finding.message),
+        );
+        finding
+            .details
+            .iter()
+            .for_each(|detail| self.line(&format!("    {detail}")));
+        finding.causes.iter().for_each(|cause| self.cause(cause));
+        finding
+            .output
+            .lines()
+            .for_each(|line| self.styled(HINT, "  |", &format!(" {line}")));
+        self.styled(HINT, "  help:", &format!(" {}", finding.help));
+    }
+
+    fn cause(&mut self, Cause { site, note }: &Cause) {
+        let places = site.as_ref().map(cause::places).unwrap_or_default();
+        let Some((first, rest)) = places.split_first() else {
+            return self.styled(HINT, "  -->", &format!(" {note}"));
+        };
+        let note = if note.is_empty() {
+            String::new()
+        } else {
+            format!("  ({note})")
+        };
+        self.styled(HINT, "  -->", &format!(" {first}{note}"));
+        rest.iter()
+            .for_each(|place| self.line(&format!("      {place}")));
+    }
+
+    pub fn notes(&mut self, outcome: &Outcome) {
+        for note in outcome.skipped.iter().chain(&outcome.notes) {
+            self.styled(HINT, "  note:", &format!(" {note}"));
+        }
+    }
+}
+
+pub(super) fn describe_rig(rig: &RigInfo) -> String {
+    let devices = text::count(rig.devices as u64, "device");
+    match rig.kind {
+        RigKind::Real => format!("{devices}, real, on {}", rig.gpu),
+        RigKind::Folded => format!("{devices} folded on {}", rig.gpu),
+        RigKind::Sim => format!("{devices} simulated by `sim`"),
+    }
+}
+
+pub fn in_full(outcome: &Outcome) -> String {
+    let mut page = Page::default();
+    page.headline(outcome, "");
+    if let Some(measurement) = &outcome.measurement {
+        for prose in outcome
+            .scenario
+            .description
+            .iter()
+            .chain(&outcome.scenario.source)
+        {
+            page.line(&format!(
+                "  {}",
+                text::clipped(&text::join(prose.split_whitespace(), " "), 200)
+            ));
+        }
+        if !measurement.cut_short {
+            page.block(&table::devices(measurement));
+        } else if measurement.saw_a_context() {
+            let rows = table::devices(measurement);
+            page.block(
+                &rows
+                    .iter()
+                    .cloned()
+                    .chain(
+                        rows.first()
+                            .map(|_| "(up to where the run was stopped)".to_owned()),
+                    )
+                    .collect::<Vec<_>>(),
+            );
+        }
+    }
+    outcome
+        .findings
+        .iter()
+        .for_each(|finding| page.finding(finding));
+    if !outcome.notes.is_empty() {
+        page.line("");
+    }
+    page.notes(outcome);
+    page.0
+}
+
+/// A line, and what a reader should know even though all is well.
+pub fn in_brief(outcome: &Outcome) -> String {
+    let mut page = Page::default();
+    let time = outcome
+        .measurement
+        .as_ref()
+        .map(|_| format!("  {:.2} s", outcome.elapsed.as_secs_f64()));
+    page.headline(outcome, &time.unwrap_or_default());
+    for finding in outcome
+        .findings
+        .iter()
+        .filter(|finding| finding.kind == Kind::Known)
+    {
+        page.styled(
+            HINT,
+            &format!("  {} (expected):", finding.check),
+            &format!(" {}", finding.message),
+        );
+        page.line(&format!("    {}", finding.help));
+    }
+    page.notes(outcome);
+    page.0
+}
+
+/// What libtest's `ok` and `ignored` leave unsaid.
+pub fn asides(outcome: &Outcome) -> String {
+    if outcome.skipped.is_none() && outcome.notes.is_empty() {
+        return String::new();
+    }
+    let mut page = Page::default();
+    page.headline(outcome, "");
+    page.notes(outcome);
+    page.0
+}
+
+/// Names the rigs ahead of a run.
+pub fn banner(rigs: &[RigInfo], reason_for_simulating: Option<&str>) -> String {
+    let mut counts = BTreeMap::<_, u64>::new();
+    rigs.iter()
+        .for_each(|rig| *counts.entry((rig.kind, rig.hardware())).or_default() += 1);
+    let mut page = Page::default();
+    for ((kind, hardware), count) in counts {
+        let scenarios = text::count(count, "scenario");
+        match (kind, reason_for_simulating) {
+            (RigKind::Sim, Some(reason)) => page.styled(
+                DOUBTFUL,
+                "vramgate:",
+                &format!(" {scenarios} on rig `sim`, the SIMULATOR, because {reason}"),
+            ),
+            (RigKind::Sim, None) => page.styled(
+                DOUBTFUL,
+                "vramgate:",
+                &format!(" {scenarios} on rig `sim`, the SIMULATOR"),
+            ),
+            _ => page.styled(
+                HINT,
+                "vramgate:",
+                &format!(" {scenarios} on rig `{kind}`: {hardware}"),
+            ),
+        }
+    }
+    page.0
+}
+
+/// The last word, where a green result could be taken for more than it is.
+pub fn caveat(outcomes: &[Outcome]) -> String {
+    let mut rigs = outcomes
+        .iter()
+        .filter(|outcome| outcome.measurement.is_some())
+        .filter_map(|outcome| outcome.rig.as_ref())
+        .peekable();
+    let mut page = Page::default();
+    if rigs.peek().is_none() && !outcomes.is_empty() {
+        page.styled(DOUBTFUL, "vramgate:", " nothing was measured");
+    } else if rigs.any(|rig| rig.kind == RigKind::Sim) {
+        page.styled(
+            DOUBTFUL,
+            "vramgate:",
+            " these results are simulated; no GPU was measured",
+        );
+    }
+    page.0
+}
+
+pub fn summary(outcomes: &[Outcome]) -> String {
+    let count = |verdict| {
+        outcomes
+            .iter()
+            .filter(|outcome| outcome.verdict() == verdict)
+            .count()
+    };
+    let mut line = format!(
+        "{} passed, {} failed",
+        count(Verdict::Passed),
+        count(Verdict::Failed)
+    );
+    for (verdict, word) in [
+        (Verdict::Skipped, "skipped"),
+        (Verdict::Inconclusive, "inconclusive"),
+    ] {
+        if count(verdict) > 0 {
+            line += &format!(", {} {word}", count(verdict));
+        }
+    }
+    line
+}
+
+pub fn invalid(faults: &[Invalid]) -> String {
+    text::join(faults, "\n")
+}
+
+pub fn no_scenarios(root: &Path) -> Usage {
+    let help = "add a YAML file there, or name another root with `--root` or VRAMGATE_ROOT";
+    Usage::new(
+        format!("there are no scenarios in {}", root.join(CASES).display()),
+        help,
+    )
+}

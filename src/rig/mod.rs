@@ -1,0 +1,360 @@
+//! Rigs: what supplies a scenario's devices.
+
+mod host;
+mod lock;
+mod meter;
+mod stage;
+
+use std::{
+    env,
+    ffi::{OsStr, OsString},
+    fmt,
+    process::Command,
+    sync::Arc,
+};
+
+pub use host::Host;
+use host::{Gpu, Machine};
+pub use lock::{GpuLock, is_busy};
+pub use meter::{Listing, Meter};
+use serde::{Deserialize, Serialize};
+pub use stage::Stage;
+
+use crate::{ledger::Layout, text, wire};
+
+const USE_SIM: &str = "to run on the simulator, pass `--rig sim` or set VRAMGATE_RIG=sim";
+
+#[derive(Debug, Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum Choice {
+    /// `real` if there are enough GPUs, else `folded`, else `sim`
+    Auto,
+    /// One physical GPU for each device
+    Real,
+    /// Separate real contexts on one physical GPU
+    Folded,
+    /// A stand-in driver that needs no GPU
+    Sim,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum RigKind {
+    Real,
+    Folded,
+    Sim,
+}
+
+impl fmt::Display for RigKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Real => "real",
+            Self::Folded => "folded",
+            Self::Sim => "sim",
+        })
+    }
+}
+
+/// Why nothing can be measured.
+#[derive(Debug, Clone, thiserror::Error)]
+#[error("{message}")]
+pub struct Unavailable {
+    pub message: String,
+    pub help: String,
+}
+
+impl Unavailable {
+    pub fn new(message: impl Into<String>, help: impl Into<String>) -> Self {
+        Self {
+            message: message.into(),
+            help: help.into(),
+        }
+    }
+}
+
+/// A rig as reports and recordings name it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct RigInfo {
+    pub kind: RigKind,
+    pub devices: usize,
+    pub gpu: String,
+    pub driver: String,
+    pub cuda: String,
+}
+
+impl RigInfo {
+    pub fn layout(&self) -> Layout {
+        Layout {
+            devices: self.devices,
+            folded: self.kind == RigKind::Folded && self.devices > 1,
+        }
+    }
+
+    pub fn hardware(&self) -> String {
+        format!("{}, driver {}, CUDA {}", self.gpu, self.driver, self.cuda)
+    }
+
+    /// The whole model name, since the variants of a chip differ in what a context costs.
+    pub fn testbed(&self) -> String {
+        let name = self.gpu.to_lowercase();
+        let words = name.split(|c: char| !c.is_ascii_alphanumeric());
+        let model = words.filter(|word| !["", "nvidia", "tesla", "geforce"].contains(word));
+        text::join(
+            model.chain((self.kind == RigKind::Folded).then_some("folded")),
+            "-",
+        )
+    }
+}
+
+/// A rig that has been chosen but not yet set up.
+#[derive(Clone)]
+pub enum Selection {
+    Gpus {
+        kind: RigKind,
+        machine: Arc<Machine>,
+        gpus: Vec<Gpu>,
+    },
+    Sim,
+}
+
+pub enum Refusal {
+    /// The machine works, but has too few GPUs for `real`.
+    TooFew(String),
+    Unavailable(Unavailable),
+}
+
+impl Selection {
+    /// `host` is called only if it matters, so that `sim` never loads the real NVML.
+    pub fn choose<'a>(
+        choice: Choice,
+        devices: usize,
+        strict: bool,
+        host: impl FnOnce() -> &'a Host,
+    ) -> Result<Self, Refusal> {
+        if choice == Choice::Sim {
+            return Ok(Self::Sim);
+        }
+        let refuse = |message, help: &str| {
+            Err(Refusal::Unavailable(Unavailable::new(
+                message,
+                format!("{help}; {USE_SIM}"),
+            )))
+        };
+        let machine = match host() {
+            Host::Ready(machine) => machine,
+            Host::Absent(_) if choice == Choice::Auto && !strict => return Ok(Self::Sim),
+            Host::Absent(reason) if choice == Choice::Auto => {
+                return refuse(
+                    format!("{reason}, and under CI or `--strict` the simulator is never assumed"),
+                    "use a machine with a GPU",
+                );
+            }
+            Host::Absent(reason) => return refuse(reason.clone(), "use a machine with a GPU"),
+            Host::Broken(reason) => {
+                return refuse(reason.clone(), "see whether `nvidia-smi` works");
+            }
+        };
+        let (kind, needed) = match (choice, machine.visible.len() >= devices) {
+            (Choice::Folded, _) | (Choice::Auto, false) => (RigKind::Folded, 1),
+            (_, true) => (RigKind::Real, devices),
+            (_, false) => {
+                let visible = machine.visible.len();
+                return Err(Refusal::TooFew(format!(
+                    "needs {devices} GPUs on the `real` rig, and {visible} can be used"
+                )));
+            }
+        };
+        Ok(Self::Gpus {
+            kind,
+            machine: machine.clone(),
+            gpus: machine.visible[..needed].to_vec(),
+        })
+    }
+
+    pub fn kind(&self) -> RigKind {
+        match self {
+            Self::Gpus { kind, .. } => *kind,
+            Self::Sim => RigKind::Sim,
+        }
+    }
+}
+
+pub struct Rig {
+    pub info: RigInfo,
+    pub stage: Stage,
+    machine: Arc<Machine>,
+    /// One for each device, or one for all when folded.
+    gpus: Vec<Gpu>,
+}
+
+impl Rig {
+    pub fn open(selection: &Selection, devices: usize) -> Result<Self, Unavailable> {
+        let stage = Stage::create()?;
+        let (machine, gpus) = match selection {
+            Selection::Gpus { machine, gpus, .. } => (machine.clone(), gpus.clone()),
+            Selection::Sim => {
+                let machine = Machine::simulated(&stage.add_simulator(devices)?)?;
+                let gpus = machine.visible.clone();
+                (Arc::new(machine), gpus)
+            }
+        };
+        let mut models: Vec<&str> = gpus.iter().map(|gpu| gpu.name.as_str()).collect();
+        models.dedup();
+        let (driver, cuda) = (machine.driver.clone(), machine.cuda.clone());
+        let info = RigInfo {
+            kind: selection.kind(),
+            devices,
+            gpu: models.join(" + "),
+            driver,
+            cuda,
+        };
+        Ok(Self {
+            info,
+            stage,
+            machine,
+            gpus,
+        })
+    }
+
+    /// Why the GPUs cannot give each device this many bytes, if they cannot. With `eventually`,
+    /// memory that another vramgate run holds counts as free.
+    pub fn lacks(&self, per_device: u64, eventually: bool) -> Result<Option<String>, Unavailable> {
+        let needed = per_device * (self.info.devices / self.gpus.len()) as u64;
+        for gpu in &self.gpus {
+            let memory = self.machine.memory(gpu)?;
+            let free = if eventually && is_busy(&gpu.uuid) {
+                memory.total
+            } else {
+                memory.free
+            };
+            if free < needed {
+                return Ok(Some(format!(
+                    "needs {} free on GPU {}, which has {}",
+                    text::size(needed),
+                    gpu.index,
+                    text::size(free)
+                )));
+            }
+        }
+        Ok(None)
+    }
+
+    /// `None` while another run has one of the GPUs.
+    pub fn try_lock(&self) -> Result<Option<GpuLock>, Unavailable> {
+        let shared = self.gpus.iter().filter(|_| self.info.kind != RigKind::Sim);
+        GpuLock::try_take(shared.map(|gpu| gpu.uuid.as_str()))
+    }
+
+    pub fn meter(&self) -> Result<Meter<'_>, Unavailable> {
+        Meter::new(&self.machine, &self.gpus)
+    }
+
+    /// Puts a command under the shim and on this rig's devices. `own` is the group's `env`.
+    pub fn equip(&self, command: &mut Command, own: &[(String, String)]) {
+        let inherited = |name: &str| {
+            let own = own
+                .iter()
+                .find(|(key, _)| key == name)
+                .map(|(_, value)| OsString::from(value));
+            own.or_else(|| env::var_os(name))
+                .filter(|value| !value.is_empty())
+        };
+        let list = |parts: [Option<OsString>; 2]| {
+            parts
+                .into_iter()
+                .flatten()
+                .collect::<Vec<_>>()
+                .join(OsStr::new(":"))
+        };
+        let folded = self.info.layout().folded;
+        let uuids = match folded {
+            true => (0..self.info.devices)
+                .map(|device| folded_uuid(&self.gpus[0].uuid, device))
+                .collect(),
+            false => self
+                .gpus
+                .iter()
+                .map(|gpu| gpu.uuid.clone())
+                .collect::<Vec<_>>(),
+        };
+        // The shim reads either form. Many programs expect numbers, but those that pass them on to
+        // NVML would reach the wrong GPU unless ours are its first.
+        let in_order = folded
+            || self
+                .gpus
+                .iter()
+                .zip(0..)
+                .all(|(gpu, index)| gpu.index == index);
+        let visible = if in_order {
+            text::join(0..self.info.devices, ",")
+        } else {
+            uuids.join(",")
+        };
+        command
+            .env("CUDA_VISIBLE_DEVICES", visible)
+            .envs(own.iter().cloned());
+        // The user's libraries go first: sanitizers insist on it.
+        command.env(
+            "LD_PRELOAD",
+            list([inherited("LD_PRELOAD"), Some(self.stage.shim().into())]),
+        );
+        command
+            .env(wire::SOCKET_VAR, self.stage.socket())
+            .env(wire::DEVICES_VAR, uuids.join(","));
+        match folded {
+            true => command.env(wire::FOLD_VAR, &self.gpus[0].uuid),
+            false => command.env_remove(wire::FOLD_VAR),
+        };
+        if self.info.kind == RigKind::Sim {
+            command.env(
+                "LD_LIBRARY_PATH",
+                list([
+                    Some(self.stage.simulator().into()),
+                    inherited("LD_LIBRARY_PATH"),
+                ]),
+            );
+        }
+    }
+}
+
+/// Folded devices differ in their UUID's first byte. Device 0 keeps the true one.
+fn folded_uuid(uuid: &str, device: usize) -> String {
+    let first = uuid
+        .get(4..6)
+        .and_then(|digits| u8::from_str_radix(digits, 16).ok());
+    first.map_or_else(
+        || uuid.to_owned(),
+        |first| format!("GPU-{:02x}{}", first ^ device as u8, &uuid[6..]),
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_testbed_is_the_model_without_its_maker() {
+        for (gpu, kind, testbed) in [
+            ("NVIDIA H200", RigKind::Real, "h200"),
+            (
+                "NVIDIA H100 80GB HBM3",
+                RigKind::Folded,
+                "h100-80gb-hbm3-folded",
+            ),
+            ("Tesla T4", RigKind::Real, "t4"),
+            (
+                "NVIDIA GeForce RTX 4090 + NVIDIA A100-SXM4-40GB",
+                RigKind::Real,
+                "rtx-4090-a100-sxm4-40gb",
+            ),
+        ] {
+            let info = RigInfo {
+                kind,
+                devices: 2,
+                gpu: gpu.into(),
+                driver: String::new(),
+                cuda: String::new(),
+            };
+            assert_eq!(info.testbed(), testbed);
+        }
+    }
+}

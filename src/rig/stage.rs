@@ -1,0 +1,96 @@
+//! A private folder for one run: the embedded libraries, the sockets and the workers' plans.
+
+use std::{
+    env, fs, io,
+    os::unix::fs::{PermissionsExt, symlink},
+    path::{Path, PathBuf},
+};
+
+use rustix::fs::{StatVfsMountFlags, statvfs};
+use tempfile::TempDir;
+
+use super::Unavailable;
+
+const SHIM: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/shim.so"));
+const SIMULATOR: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/sim.so"));
+/// A socket's whole path may have 107 bytes.
+const LONGEST_PARENT: usize = 75;
+
+pub struct Stage(TempDir);
+
+/// The loader splits `LD_PRELOAD` at spaces and colons, and expands `$`.
+fn can_host_libraries(folder: &Path) -> bool {
+    let name = folder.as_os_str().as_encoded_bytes();
+    folder.is_absolute()
+        && name.len() <= LONGEST_PARENT
+        && !name.iter().any(|byte| b" :;$".contains(byte))
+        && statvfs(folder).is_ok_and(|volume| !volume.f_flag.contains(StatVfsMountFlags::NOEXEC))
+}
+
+fn unwritable(error: io::Error) -> Unavailable {
+    let help = "set TMPDIR to a short path without spaces, where files can be written and executed";
+    Unavailable::new(format!("cannot set up a temporary folder: {error}"), help)
+}
+
+impl Stage {
+    pub fn create() -> Result<Self, Unavailable> {
+        let mut result = Err(io::Error::other("none allows executables"));
+        for parent in [
+            env::temp_dir(),
+            "/tmp".into(),
+            "/var/tmp".into(),
+            "/dev/shm".into(),
+        ] {
+            if result.is_err() && can_host_libraries(&parent) {
+                let private = fs::Permissions::from_mode(0o700);
+                let folder = tempfile::Builder::new()
+                    .prefix("vramgate-")
+                    .permissions(private)
+                    .tempdir_in(parent);
+                result = folder
+                    .map(Self)
+                    .and_then(|stage| fs::write(stage.shim(), SHIM).map(|()| stage));
+            }
+        }
+        result.map_err(unwritable)
+    }
+
+    /// Returns the path of its NVML.
+    pub(super) fn add_simulator(&self, gpus: usize) -> Result<PathBuf, Unavailable> {
+        let folder = self.simulator();
+        let install = || {
+            fs::create_dir(&folder)?;
+            fs::write(folder.join("machine.conf"), format!("gpus {gpus}\n"))?;
+            fs::write(folder.join("libcuda.so.1"), SIMULATOR)?;
+            ["libcuda.so", "libnvidia-ml.so.1"]
+                .iter()
+                .try_for_each(|name| symlink("libcuda.so.1", folder.join(name)))
+        };
+        install()
+            .map(|()| folder.join("libnvidia-ml.so.1"))
+            .map_err(unwritable)
+    }
+
+    pub fn write(&self, name: &str, contents: &[u8]) -> Result<PathBuf, Unavailable> {
+        let path = self.0.path().join(name);
+        fs::write(&path, contents)
+            .map(|()| path)
+            .map_err(unwritable)
+    }
+
+    pub(super) fn shim(&self) -> PathBuf {
+        self.0.path().join("libvramgate_shim.so")
+    }
+
+    pub(super) fn simulator(&self) -> PathBuf {
+        self.0.path().join("sim")
+    }
+
+    pub fn socket(&self) -> PathBuf {
+        self.0.path().join("wire")
+    }
+
+    pub fn mark_socket(&self) -> PathBuf {
+        self.0.path().join("mark")
+    }
+}

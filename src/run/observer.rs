@@ -1,0 +1,370 @@
+//! Turns the processes' messages and NVML's readings into events.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use super::{
+    Job,
+    channel::ConnectionId,
+    family::{Family, Identity, command_line},
+    launch::Launched,
+    recorder::Recorder,
+};
+use crate::{
+    recording::{Event, Gap, Incident, ProcessId, Reading, Site, SiteId},
+    rig::{Listing, Meter, RigKind, Unavailable},
+    scenario::END,
+    wire::{Call, Frame, Message, Notice},
+};
+
+/// A living process that has shaken hands.
+struct Known {
+    id: ProcessId,
+    identity: Identity,
+    origin: usize,
+    has_called: bool,
+    last: Option<Reading>,
+}
+
+/// A process that the runner started, with all its descendants.
+#[derive(Default)]
+pub struct Origin {
+    group: usize,
+    pub greeted: bool,
+    step: Option<usize>,
+    pub at_end: bool,
+    pub missing_function: Option<String>,
+}
+
+pub struct Observer<'a> {
+    job: &'a Job<'a>,
+    meter: Meter<'a>,
+    pub recorder: Recorder,
+    pub origins: Vec<Origin>,
+    known: BTreeMap<u32, Known>,
+    /// The pid behind each connection that is between `Before` and `After`.
+    in_call: HashMap<ConnectionId, u32>,
+    /// Holders that have ended. A forked child can keep their memory alive.
+    departed: HashSet<u32>,
+    /// Listed pids that have been looked into, for as long as they stay listed.
+    examined: HashSet<u32>,
+    contexts: u64,
+    managed: u64,
+    /// Nothing that follows could be measured.
+    pub hopeless: bool,
+}
+
+impl<'a> Observer<'a> {
+    pub fn new(job: &'a Job<'a>) -> Result<Self, Unavailable> {
+        let (origins, known, in_call, departed, examined) = Default::default();
+        let (meter, recorder) = (job.rig.meter()?, Recorder::new(job));
+        Ok(Self {
+            job,
+            meter,
+            recorder,
+            origins,
+            known,
+            in_call,
+            departed,
+            examined,
+            contexts: 0,
+            managed: 0,
+            hopeless: false,
+        })
+    }
+
+    /// The runner's processes are the first to begin, so an origin is also a process id.
+    pub fn launched(&mut self, launched: &Launched) {
+        let (pid, origin) = (launched.child.id(), self.origins.len());
+        self.origins.push(Origin {
+            group: launched.group,
+            ..Origin::default()
+        });
+        self.begin(pid, origin, None, launched.rank);
+    }
+
+    fn begin(&mut self, pid: u32, origin: usize, parent: Option<ProcessId>, rank: Option<u32>) {
+        let id = self.recorder.next_process();
+        let group = self.origins[origin].group;
+        self.recorder.record(Event::Began {
+            pid,
+            group,
+            parent,
+            rank,
+            command: command_line(pid),
+        });
+        if let Some((identity, _)) = Identity::of(pid) {
+            self.known.insert(
+                pid,
+                Known {
+                    id,
+                    identity,
+                    origin,
+                    has_called: false,
+                    last: None,
+                },
+            );
+        }
+    }
+
+    fn hello(&mut self, pid: u32, origin: usize, rank: Option<u32>) {
+        // Whoever has ended by now was never alive together with this process.
+        self.notice_departures(|_| true);
+        if let Some(known) = self.known.get_mut(&pid) {
+            known.last = None;
+            let process = known.id;
+            self.recorder.record(Event::Loaded {
+                process,
+                rank,
+                command: command_line(pid),
+            });
+            if let Some(origin) = self.origins.get_mut(process) {
+                origin.greeted = true;
+            }
+        } else if origin < self.origins.len() {
+            let parent = Identity::of(pid).and_then(|(_, parent)| self.known.get(&parent));
+            self.begin(
+                pid,
+                origin,
+                Some(parent.map_or(origin, |parent| parent.id)),
+                rank,
+            );
+        }
+    }
+
+    fn notice_departures(&mut self, among: fn(&Known) -> bool) {
+        for (pid, known) in self
+            .known
+            .extract_if(.., |_, known| among(known) && !known.identity.is_alive())
+        {
+            self.recorder.record(Event::Gone { process: known.id });
+            if known.has_called {
+                self.departed.insert(pid);
+            }
+        }
+    }
+
+    pub fn listing(&mut self) -> Listing {
+        self.meter.read().unwrap_or_else(|error| {
+            self.gap(Gap::Nvml {
+                error: error.to_string(),
+            });
+            self.meter.empty()
+        })
+    }
+
+    pub fn gap(&mut self, gap: Gap) {
+        self.recorder.record(Event::Gap(gap));
+    }
+
+    pub fn incident(&mut self, incident: Incident) {
+        self.recorder.record(Event::Incident(incident));
+    }
+
+    /// `listing` is shared by all the messages that arrived together, and read when first needed.
+    pub fn handle(
+        &mut self,
+        connection: ConnectionId,
+        pid: u32,
+        message: Message,
+        listing: &mut Option<Listing>,
+    ) {
+        if let Message::Hello { origin, rank } = message {
+            return self.hello(pid, origin, rank);
+        }
+        // Without a handshake it stays unknown, and is caught when NVML lists it.
+        let Some(&Known {
+            id: process,
+            origin,
+            ..
+        }) = self.known.get(&pid)
+        else {
+            return;
+        };
+        let mut read = |observer: &mut Self| {
+            let reading = listing
+                .get_or_insert_with(|| observer.listing())
+                .reading(pid);
+            observer
+                .known
+                .entry(pid)
+                .and_modify(|known| known.last = Some(reading.clone()));
+            reading
+        };
+        match message {
+            Message::Before => {
+                let reading = read(self);
+                // With another of its calls under way, the change is that call's to explain.
+                if !self.is_in_call(pid) {
+                    self.recorder.record(Event::Read { process, reading });
+                }
+                self.in_call.insert(connection, pid);
+            }
+            Message::After { call, stack } => {
+                self.in_call.remove(&connection);
+                self.known
+                    .entry(pid)
+                    .and_modify(|known| known.has_called = true);
+                let (reading, site) = (read(self), self.site_of(&call, origin, stack));
+                if matches!(call, Call::Open { .. }) {
+                    self.contexts += 1;
+                    (self.job.progress)(self.contexts);
+                }
+                self.recorder.record(Event::Called {
+                    process,
+                    call,
+                    site,
+                    reading,
+                });
+            }
+            Message::Leaving | Message::Mark(_) if !self.is_in_call(pid) => {
+                let reading = read(self);
+                self.recorder.record(Event::Read { process, reading });
+            }
+            Message::Step(step) => self.origins[origin].step = Some(step),
+            Message::Notice(notice) => self.notice(notice, origin),
+            Message::Hello { .. } | Message::Leaving | Message::Mark(_) => {}
+        }
+    }
+
+    fn notice(&mut self, notice: Notice, origin: usize) {
+        let simulated = self.job.rig.info.kind == RigKind::Sim;
+        match notice {
+            Notice::Managed { bytes } => self.managed = self.managed.saturating_add(bytes),
+            Notice::ForeignDevice => self.gap(Gap::ForeignDevice),
+            Notice::Runtime if simulated || self.job.rig.info.layout().folded => {
+                self.gap(Gap::Runtime);
+                self.hopeless = true;
+            }
+            Notice::MissingFunction(name) if simulated => {
+                self.origins[origin].missing_function = Some(name)
+            }
+            Notice::Runtime | Notice::MissingFunction(_) => {}
+        }
+    }
+
+    pub fn closed(&mut self, connection: ConnectionId) {
+        self.in_call.remove(&connection);
+    }
+
+    fn is_in_call(&self, pid: u32) -> bool {
+        self.in_call.values().any(|&caller| caller == pid)
+    }
+
+    fn site_of(&mut self, call: &Call, origin: usize, stack: Vec<Frame>) -> Option<SiteId> {
+        match call {
+            Call::Open { .. } | Call::Alloc { .. } | Call::Pool { .. } if stack.is_empty() => {
+                self.current_step(origin)
+            }
+            Call::Open { .. } | Call::Alloc { .. } | Call::Pool { .. } => {
+                self.recorder.site(Site::Stack(stack))
+            }
+            _ => None,
+        }
+    }
+
+    pub fn current_step(&mut self, origin: usize) -> Option<SiteId> {
+        let source = self
+            .job
+            .scenario
+            .step_sources
+            .get(self.origins[origin].step?)?;
+        self.recorder.site(Site::Step(source.clone()))
+    }
+
+    pub fn mark(&mut self, pid: u32, name: String) {
+        let sender = self.known.get(&pid);
+        if let Some(sender) = sender {
+            self.origins[sender.origin].at_end = name == END;
+        }
+        self.recorder.record(Event::Marked {
+            process: sender.map(|known| known.id),
+            name,
+        });
+    }
+
+    /// Reads every process, to catch what no hook sees: kernels, stacks, and unobserved children.
+    pub fn sample(&mut self, family: &Family) -> Listing {
+        self.notice_departures(|known| known.has_called);
+        let listing = self.listing();
+        let elsewhere = self.meter.elsewhere();
+        let listed: HashSet<u32> = listing.pids().chain(elsewhere.iter().copied()).collect();
+        if listed
+            .iter()
+            .any(|pid| self.known.get(pid).is_some_and(|known| !known.has_called))
+        {
+            // Its pid may have gone to somebody else's process.
+            self.notice_departures(|_| true);
+        }
+        let mut events = Vec::new();
+        for (&pid, known) in &mut self.known {
+            let reading = listing.reading(pid);
+            let worth_reading = known.has_called || listed.contains(&pid);
+            if worth_reading
+                && known.last.as_ref() != Some(&reading)
+                && !self.in_call.values().any(|&caller| caller == pid)
+            {
+                known.last = Some(reading.clone());
+                events.push(Event::Sampled {
+                    process: known.id,
+                    reading,
+                });
+            }
+        }
+        events
+            .into_iter()
+            .for_each(|event| self.recorder.record(event));
+        for &pid in &listed {
+            if self.known.contains_key(&pid) {
+                if elsewhere.contains(&pid) && self.examined.insert(pid) {
+                    self.gap(Gap::ForeignDevice);
+                }
+            } else if self.examined.insert(pid) && self.is_unobserved(pid, family) {
+                self.gap(Gap::Unobserved {
+                    pid,
+                    command: command_line(pid),
+                });
+            }
+        }
+        self.examined.retain(|pid| listed.contains(pid));
+        listing
+    }
+
+    fn is_unobserved(&self, pid: u32, family: &Family) -> bool {
+        // Only the scenario's processes can reach its simulator, even if they are gone by now.
+        let private = self.job.rig.info.kind == RigKind::Sim;
+        !self.departed.contains(&pid) && (private || family.contains(pid))
+    }
+
+    /// Reports the processes that still hold the GPU. Says whether there were any.
+    pub fn report_lingering(&mut self, family: &Family) -> bool {
+        let listing = self.sample(family);
+        let mut pids: Vec<u32> = listing
+            .pids()
+            .filter(|pid| family.contains(*pid) || self.departed.contains(pid))
+            .collect();
+        pids.sort_unstable();
+        for &pid in &pids {
+            let bytes = Some(listing.reading(pid).iter().sum()).filter(|&bytes| bytes > 0);
+            let command = if family.contains(pid) {
+                command_line(pid)
+            } else {
+                "gone, but a forked child kept its memory".to_owned()
+            };
+            self.incident(Incident::Lingered {
+                pid,
+                command,
+                bytes,
+            });
+        }
+        !pids.is_empty()
+    }
+
+    pub fn finish(mut self) -> Recorder {
+        if self.managed > 0 {
+            self.incident(Incident::Managed {
+                bytes: self.managed,
+            });
+        }
+        self.recorder
+    }
+}

@@ -1,0 +1,175 @@
+//! Reads `expect` and `expect_failure`. A check that could never fail is refused.
+
+use super::{
+    Check, Expectation, Figure, PEAK, Scenario,
+    error::{Parsed, Source},
+    node::{Fields, Node},
+    units,
+};
+
+const CHECKS: &[&str] = &["stay_home", "max", "balance", "overhead", "growth"];
+const ALWAYS_ON: [&str; 3] = ["released", "snapshot", "exit"];
+
+pub fn expectations(
+    list: &Node,
+    must_fail: bool,
+    scenario: &Scenario,
+    source: &Source,
+) -> Parsed<Vec<Expectation>> {
+    let reader = CheckReader { scenario };
+    let read = |node: &Node| {
+        Ok(Expectation {
+            check: reader.check(node)?,
+            must_fail,
+            location: source.locate(node.offset),
+        })
+    };
+    list.list()?.iter().map(read).collect()
+}
+
+struct CheckReader<'a> {
+    scenario: &'a Scenario,
+}
+
+impl CheckReader<'_> {
+    fn check(&self, node: &Node) -> Parsed<Check> {
+        if let Ok((name, _)) = node.tagged("check", &ALWAYS_ON) {
+            return Err(node.fault(
+                format!("`{name}` is always on and never excused"),
+                "remove this line",
+            ));
+        }
+        let (kind, argument) = node.tagged("check", CHECKS)?;
+        match kind {
+            "stay_home" => {
+                let names: Vec<&str> = self
+                    .scenario
+                    .groups
+                    .iter()
+                    .map(|group| group.name.as_str())
+                    .collect();
+                Ok(Check::StayHome {
+                    group: argument.choice("group", &names)?,
+                })
+            }
+            "max" => self.max(&argument),
+            "balance" => self.balance(&argument),
+            "overhead" => {
+                let fields = argument.fields("overhead", &["max", "devices", "at"])?;
+                let share = units::share(fields.required("max")?)?;
+                Ok(Check::Overhead {
+                    share,
+                    devices: self.devices(&fields)?,
+                    at: self.at(&fields)?,
+                })
+            }
+            _ => self.growth(&argument),
+        }
+    }
+
+    fn max(&self, node: &Node) -> Parsed<Check> {
+        let fields = node.fields("max", &["used", "allocated", "contexts", "devices", "at"])?;
+        let mut limits = Vec::new();
+        for figure in [Figure::Contexts, Figure::Used, Figure::Allocated] {
+            limits.extend(
+                fields.optional(figure.name(), |node| Ok((figure, amount(node, figure)?)))?,
+            );
+        }
+        if limits.is_empty() {
+            return Err(fields.missing("`used`, `allocated` or `contexts`"));
+        }
+        Ok(Check::Max {
+            limits,
+            devices: self.devices(&fields)?,
+            at: self.at(&fields)?,
+        })
+    }
+
+    fn balance(&self, node: &Node) -> Parsed<Check> {
+        let fields = node.fields("balance", &["ratio", "spread", "of", "devices", "at"])?;
+        let of = figure(&fields)?;
+        let ratio = fields.optional("ratio", units::ratio)?;
+        let spread = fields.optional("spread", |node| amount(node, of))?;
+        if ratio.is_none() && spread.is_none() {
+            return Err(fields.missing("`ratio` or `spread`"));
+        }
+        let devices = self.devices(&fields)?;
+        if devices.len() < 2 {
+            return Err(node.fault(
+                "one device is always in balance",
+                "compare two or more: see `devices`",
+            ));
+        }
+        Ok(Check::Balance {
+            ratio,
+            spread,
+            of,
+            devices,
+            at: self.at(&fields)?,
+        })
+    }
+
+    fn growth(&self, node: &Node) -> Parsed<Check> {
+        let fields = node.fields("growth", &["from", "to", "max", "of", "devices"])?;
+        let (from, to) = (
+            self.mark(fields.required("from")?)?,
+            self.mark(fields.required("to")?)?,
+        );
+        if from == to || from == PEAK {
+            let message = format!("nothing can grow from `{from}` to `{to}`");
+            return Err(fields
+                .required("from")?
+                .fault(message, "start from an earlier mark"));
+        }
+        let of = figure(&fields)?;
+        let max = fields
+            .optional("max", |node| amount(node, of))?
+            .unwrap_or(0);
+        Ok(Check::Growth {
+            from,
+            to,
+            max,
+            of,
+            devices: self.devices(&fields)?,
+        })
+    }
+
+    fn devices(&self, fields: &Fields) -> Parsed<Vec<usize>> {
+        let all = self.scenario.devices;
+        let listed = fields.optional("devices", |list| {
+            units::distinct(list, |node| units::device(node, all))
+        })?;
+        Ok(listed.unwrap_or_else(|| (0..all).collect()))
+    }
+
+    fn at(&self, fields: &Fields) -> Parsed<String> {
+        Ok(fields
+            .optional("at", |node| self.mark(node))?
+            .unwrap_or_else(|| PEAK.to_owned()))
+    }
+
+    fn mark(&self, node: &Node) -> Parsed<String> {
+        let known: Vec<&str> = self
+            .scenario
+            .marks
+            .iter()
+            .map(String::as_str)
+            .chain([PEAK])
+            .collect();
+        Ok(known[node.choice("mark", &known)?].to_owned())
+    }
+}
+
+fn figure(fields: &Fields) -> Parsed<Figure> {
+    let index = fields.optional("of", |node| {
+        node.choice("figure", &Figure::ALL.map(Figure::name))
+    })?;
+    Ok(index.map_or(Figure::Used, |index| Figure::ALL[index]))
+}
+
+fn amount(node: &Node, figure: Figure) -> Parsed<u64> {
+    match figure {
+        Figure::Contexts => node.number(0..=u64::MAX),
+        _ => units::size(node),
+    }
+}

@@ -1,0 +1,119 @@
+//! What is wrong with a scenario, where, and what to do about it.
+
+use std::fmt;
+
+use annotate_snippets::{AnnotationKind, Group, Level, Origin, Renderer, Snippet};
+
+use super::Location;
+use crate::text::{clipped, inert};
+
+/// A fault at a byte offset of a text that the finder need not have at hand.
+#[derive(Debug, Clone)]
+pub struct Fault {
+    pub offset: usize,
+    pub message: String,
+    pub help: String,
+}
+
+pub type Parsed<T> = Result<T, Fault>;
+
+pub struct Source<'a> {
+    pub file: &'a str,
+    pub text: &'a str,
+    line_starts: Vec<usize>,
+}
+
+impl<'a> Source<'a> {
+    pub fn new(file: &'a str, text: &'a str) -> Self {
+        let breaks = text.match_indices('\n').map(|(offset, _)| offset + 1);
+        Self {
+            file,
+            text,
+            line_starts: [0].into_iter().chain(breaks).collect(),
+        }
+    }
+
+    pub fn locate(&self, offset: usize) -> Location {
+        let offset = self.text.floor_char_boundary(offset);
+        let line = self.line_starts.partition_point(|&start| start <= offset);
+        let column = self.text[self.line_starts[line - 1]..offset]
+            .chars()
+            .count()
+            + 1;
+        Location {
+            file: self.file.to_owned(),
+            line,
+            column,
+        }
+    }
+
+    pub fn explain(&self, fault: Fault) -> Invalid {
+        let location = self.locate(fault.offset);
+        let line = self.text.lines().nth(location.line - 1).unwrap_or_default();
+        Invalid {
+            line: Some(line.to_owned()),
+            location,
+            message: fault.message,
+            help: fault.help,
+        }
+    }
+}
+
+#[derive(Debug, Clone)]
+pub struct Invalid {
+    pub location: Location,
+    /// The text of that line. `None` where the file as a whole is at fault.
+    line: Option<String>,
+    pub message: String,
+    pub help: String,
+}
+
+impl Invalid {
+    pub fn file(file: &str, message: impl Into<String>, help: impl Into<String>) -> Self {
+        Self {
+            location: Location {
+                file: file.to_owned(),
+                line: 1,
+                column: 1,
+            },
+            line: None,
+            message: message.into(),
+            help: help.into(),
+        }
+    }
+}
+
+/// The word that starts at a column.
+fn word_at(line: &str, column: usize) -> std::ops::Range<usize> {
+    let start = line
+        .char_indices()
+        .nth(column - 1)
+        .map_or(line.len(), |(start, _)| start);
+    let rest = &line[start..];
+    start
+        ..start
+            + rest[..rest.find([':', ',', '}', ']', '#']).unwrap_or(rest.len())]
+                .trim_end()
+                .len()
+}
+
+impl fmt::Display for Invalid {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let file = inert(&self.location.file);
+        let group =
+            Group::with_title(Level::ERROR.primary_title(inert(&clipped(&self.message, 300))));
+        let group = match &self.line {
+            Some(line) => group.element(
+                Snippet::source(line)
+                    .line_start(self.location.line)
+                    .path(file)
+                    .annotation(AnnotationKind::Primary.span(word_at(line, self.location.column))),
+            ),
+            None => group.element(Origin::path(file)),
+        };
+        let group = group.element(Level::HELP.message(inert(&clipped(&self.help, 300))));
+        let text = Renderer::plain().render(&[group]);
+        text.lines()
+            .try_for_each(|line| writeln!(f, "{}", inert(line)))
+    }
+}

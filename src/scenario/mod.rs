@@ -1,0 +1,253 @@
+//! Scenarios: from YAML files to validated types. Nothing after this module meets bad input.
+
+mod checks;
+mod discover;
+mod error;
+mod matrix;
+mod node;
+mod parse;
+mod steps;
+mod units;
+mod yaml;
+
+use std::{fmt, time::Duration};
+
+pub use discover::{CASES, load_all};
+pub use error::Invalid;
+use serde::{Deserialize, Serialize};
+
+use crate::text::MIB;
+
+/// The highest value of each figure. It may stand wherever a mark may.
+pub const PEAK: &str = "peak";
+/// The implicit last mark of steps.
+pub const END: &str = "end";
+pub const MAX_DEVICES: usize = 64;
+pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);
+
+#[derive(Debug, Clone)]
+pub struct Scenario {
+    pub name: String,
+    /// From the root, as reports print it.
+    pub file: String,
+    pub description: Option<String>,
+    pub source: Option<String>,
+    pub devices: usize,
+    pub requires: Requires,
+    pub timeout: Duration,
+    pub tolerance: Tolerance,
+    pub groups: Vec<Group>,
+    /// Where each step was written, by [`Step::id`].
+    pub step_sources: Vec<StepSource>,
+    /// The marks that steps reach, in order.
+    pub marks: Vec<String>,
+    pub expectations: Vec<Expectation>,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Requires {
+    /// Bytes on each device.
+    pub free: Option<u64>,
+    pub gpu: bool,
+    pub command: Option<Vec<String>>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Tolerance {
+    pub absolute: u64,
+    pub relative: f64,
+}
+
+impl Default for Tolerance {
+    fn default() -> Self {
+        Self {
+            absolute: 4 * MIB,
+            relative: 0.005,
+        }
+    }
+}
+
+#[derive(Debug, Clone)]
+pub struct Group {
+    pub name: String,
+    pub location: Location,
+    /// `None` where `count` was not written.
+    pub count: Option<u32>,
+    pub home: Home,
+    pub env: Vec<(String, String)>,
+    pub work: Work,
+}
+
+#[derive(Debug, Clone)]
+pub enum Work {
+    Steps(Vec<Step>),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Home {
+    ByRank,
+    Device(usize),
+    /// The process is meant to use no device at all.
+    None,
+}
+
+impl Home {
+    pub fn of_rank(self, rank: u32, devices: usize) -> Option<usize> {
+        match self {
+            Self::ByRank => Some(rank as usize % devices),
+            Self::Device(device) => Some(device),
+            Self::None => None,
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Step {
+    pub id: usize,
+    pub action: Action,
+}
+
+/// What the step language comes down to.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Action {
+    SetDevice(Target),
+    CreateContext(Target),
+    InitRuntime,
+    Alloc {
+        name: Option<String>,
+        blocks: Vec<(Target, u64)>,
+    },
+    Free(String),
+    Gather {
+        name: Option<String>,
+        from: String,
+        to: Target,
+    },
+    Repeat {
+        times: u64,
+        steps: Vec<Step>,
+    },
+    Thread(Vec<Step>),
+    Mark(String),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum Target {
+    Device(usize),
+    Home,
+    /// The device of the thread that runs the step.
+    Current,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct StepSource {
+    pub location: Location,
+    /// Such as `alloc batch`.
+    pub label: String,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Location {
+    pub file: String,
+    pub line: usize,
+    pub column: usize,
+}
+
+impl fmt::Display for Location {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}:{}", self.file, self.line, self.column)
+    }
+}
+
+#[derive(Debug, Clone)]
+pub struct Expectation {
+    pub check: Check,
+    /// Written under `expect_failure`.
+    pub must_fail: bool,
+    pub location: Location,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Check {
+    StayHome {
+        group: usize,
+    },
+    Max {
+        limits: Vec<(Figure, u64)>,
+        devices: Vec<usize>,
+        at: String,
+    },
+    Balance {
+        ratio: Option<f64>,
+        spread: Option<u64>,
+        of: Figure,
+        devices: Vec<usize>,
+        at: String,
+    },
+    Overhead {
+        share: f64,
+        devices: Vec<usize>,
+        at: String,
+    },
+    Growth {
+        from: String,
+        to: String,
+        max: u64,
+        of: Figure,
+        devices: Vec<usize>,
+    },
+}
+
+impl Check {
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::StayHome { .. } => "stay_home",
+            Self::Max { .. } => "max",
+            Self::Balance { .. } => "balance",
+            Self::Overhead { .. } => "overhead",
+            Self::Growth { .. } => "growth",
+        }
+    }
+}
+
+/// What is measured on a device. `Contexts` is a count; the others are bytes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Figure {
+    Contexts,
+    Used,
+    Context,
+    Allocated,
+    Other,
+}
+
+impl Figure {
+    pub const ALL: [Self; 5] = [
+        Self::Contexts,
+        Self::Used,
+        Self::Context,
+        Self::Allocated,
+        Self::Other,
+    ];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Contexts => "contexts",
+            Self::Used => "used",
+            Self::Context => "context",
+            Self::Allocated => "allocated",
+            Self::Other => "other",
+        }
+    }
+
+    pub fn named(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|figure| figure.name() == name)
+    }
+}
+
+#[cfg(test)]
+pub fn from_text(text: &str) -> Result<Vec<Scenario>, Invalid> {
+    parse::scenarios("case", "cases/case.yaml", text.as_bytes())
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,189 @@
+//! Reads one file into its scenarios: the top level and the groups.
+
+use super::{
+    DEFAULT_TIMEOUT, END, Group, Home, Invalid, MAX_DEVICES, Requires, Scenario, Tolerance, Work,
+    checks,
+    error::{Fault, Parsed, Source},
+    matrix,
+    node::{Fields, Node},
+    steps::StepReader,
+    units, yaml,
+};
+
+const KEYS: &[&str] = &[
+    "description",
+    "source",
+    "devices",
+    "matrix",
+    "requires",
+    "timeout",
+    "tolerance",
+    "processes",
+    "expect",
+    "expect_failure",
+];
+const GROUP_KEYS: &[&str] = &["count", "steps", "env", "home"];
+const MAX_COUNT: u64 = 256;
+
+pub fn scenarios(name: &str, file: &str, bytes: &[u8]) -> Result<Vec<Scenario>, Invalid> {
+    let text = yaml::decode(bytes).map_err(|readable| {
+        Source::new(file, &readable).explain(Fault {
+            offset: readable.len(),
+            message: "the text is neither UTF-8 nor UTF-16".to_owned(),
+            help: "save the file as UTF-8".to_owned(),
+        })
+    })?;
+    let source = Source::new(file, &text);
+    let read = || {
+        let tree = yaml::parse(source.text)?;
+        let variants = matrix::expand(&tree, tree.fields("scenario", KEYS)?.get("matrix"))?;
+        variants
+            .map(|variant| scenario(format!("{name}{}", variant.suffix), &variant.tree, &source))
+            .collect::<Parsed<_>>()
+    };
+    read().map_err(|fault| source.explain(fault))
+}
+
+fn scenario(name: String, tree: &Node, source: &Source) -> Parsed<Scenario> {
+    let fields = tree.fields("scenario", KEYS)?;
+    let prose = |key| {
+        fields
+            .get(key)
+            .filter(|node| !node.is_null())
+            .map(|node| node.text().map(String::from))
+            .transpose()
+    };
+    let mut scenario = Scenario {
+        name,
+        file: source.file.to_owned(),
+        description: prose("description")?,
+        source: prose("source")?,
+        devices: fields
+            .optional("devices", |node| node.number(1..=MAX_DEVICES as u64))?
+            .unwrap_or(1) as usize,
+        requires: fields.optional("requires", requires)?.unwrap_or_default(),
+        timeout: fields
+            .optional("timeout", units::duration)?
+            .unwrap_or(DEFAULT_TIMEOUT),
+        tolerance: fields.optional("tolerance", tolerance)?.unwrap_or_default(),
+        groups: Vec::new(),
+        step_sources: Vec::new(),
+        marks: Vec::new(),
+        expectations: Vec::new(),
+    };
+    groups(fields.required("processes")?, &mut scenario, source)?;
+    for (key, must_fail) in [("expect", false), ("expect_failure", true)] {
+        let listed = fields.optional(key, |list| {
+            checks::expectations(list, must_fail, &scenario, source)
+        })?;
+        scenario.expectations.extend(listed.unwrap_or_default());
+    }
+    Ok(scenario)
+}
+
+fn requires(node: &Node) -> Parsed<Requires> {
+    let fields = node.fields("requires", &["free", "gpu", "command"])?;
+    Ok(Requires {
+        free: fields.optional("free", units::size)?,
+        gpu: fields.optional("gpu", Node::boolean)?.unwrap_or(false),
+        command: fields.optional("command", Node::command)?,
+    })
+}
+
+fn tolerance(node: &Node) -> Parsed<Tolerance> {
+    let fields = node.fields("tolerance", &["absolute", "relative"])?;
+    let default = Tolerance::default();
+    Ok(Tolerance {
+        absolute: fields
+            .optional("absolute", units::size)?
+            .unwrap_or(default.absolute),
+        relative: fields
+            .optional("relative", units::share)?
+            .unwrap_or(default.relative),
+    })
+}
+
+fn groups(processes: &Node, scenario: &mut Scenario, source: &Source) -> Parsed<()> {
+    let mut marks_by_group = Vec::new();
+    for (key, node) in processes.entries()? {
+        let fields = node.fields("group", GROUP_KEYS)?;
+        let home = home(&fields, scenario.devices)?;
+        let mut reader =
+            StepReader::new(source, &mut scenario.step_sources, scenario.devices, home);
+        let work = Work::Steps(reader.steps(fields.required("steps")?)?);
+        marks_by_group.push((key.text()?, reader.marks));
+        scenario.groups.push(Group {
+            name: key.text()?.to_owned(),
+            location: source.locate(key.offset),
+            count: fields
+                .optional("count", |node| node.number(1..=MAX_COUNT))?
+                .map(|count| count as u32),
+            home,
+            env: fields.optional("env", environment)?.unwrap_or_default(),
+            work,
+        });
+    }
+    if scenario.groups.is_empty() {
+        return Err(processes.fault(
+            "there are no processes",
+            "add a group, such as `worker: {steps: [init_runtime]}`",
+        ));
+    }
+    scenario.marks = shared_marks(&marks_by_group)?;
+    Ok(())
+}
+
+/// A mark sums every worker's reading, so each group of steps must reach it.
+fn shared_marks(marks_by_group: &[(&str, Vec<Node>)]) -> Parsed<Vec<String>> {
+    for mark in marks_by_group.iter().flat_map(|(_, marks)| marks) {
+        let name = mark.text()?;
+        if let Some((group, _)) = marks_by_group
+            .iter()
+            .find(|(_, marks)| !marks.iter().any(|m| m.is(name)))
+        {
+            let message = format!("group `{group}` never reaches mark `{name}`");
+            return Err(mark.fault(message, format!("add `- mark: {name}` to its steps")));
+        }
+    }
+    let Some((_, marks)) = marks_by_group.first() else {
+        return Ok(Vec::new());
+    };
+    marks
+        .iter()
+        .map(Node::text)
+        .chain([Ok(END)])
+        .map(|name| name.map(String::from))
+        .collect()
+}
+
+fn home(fields: &Fields, devices: usize) -> Parsed<Home> {
+    match fields.get("home") {
+        None => Ok(Home::ByRank),
+        Some(node) if node.is("none") => Ok(Home::None),
+        Some(node)
+            if node
+                .text()
+                .is_ok_and(|text| text.starts_with(char::is_alphabetic)) =>
+        {
+            Err(node.expected("a device", "write its number, counting from 0, or `none`"))
+        }
+        Some(node) => units::device(node, devices).map(Home::Device),
+    }
+}
+
+fn environment(node: &Node) -> Parsed<Vec<(String, String)>> {
+    let variable = |(key, value): &(Node, Node)| {
+        let name = key.text()?;
+        if name.is_empty() || name.contains('=') {
+            return Err(key.fault(
+                format!("`{name}` cannot name a variable"),
+                "write `NAME: value`",
+            ));
+        }
+        let value = value.text().map_err(|_| {
+            value.expected("a single value", "write text, or `\"\"` for an empty value")
+        })?;
+        Ok((name.to_owned(), value.to_owned()))
+    };
+    node.entries()?.iter().map(variable).collect()
+}

@@ -1,0 +1,344 @@
+//! Reads a group's steps and lowers them to the worker's few actions.
+
+use super::{
+    Action, END, Home, PEAK, Step, StepSource, Target,
+    error::{Parsed, Source},
+    node::{Fields, Node},
+    units::{self, LARGEST_SIZE},
+};
+use crate::text::suggest;
+
+const STEPS: &[&str] = &[
+    "set_device",
+    "create_context",
+    "init_runtime",
+    "alloc",
+    "free",
+    "linear",
+    "scatter",
+    "gather",
+    "repeat",
+    "thread",
+    "mark",
+];
+
+const DTYPES: [(&str, u64); 25] = [
+    ("f64", 8),
+    ("f32", 4),
+    ("f16", 2),
+    ("bf16", 2),
+    ("f8", 1),
+    ("i64", 8),
+    ("i32", 4),
+    ("i16", 2),
+    ("i8", 1),
+    ("u64", 8),
+    ("u32", 4),
+    ("u16", 2),
+    ("u8", 1),
+    ("bool", 1),
+    ("float64", 8),
+    ("float32", 4),
+    ("float16", 2),
+    ("bfloat16", 2),
+    ("int64", 8),
+    ("int32", 4),
+    ("int16", 2),
+    ("int8", 1),
+    ("uint32", 4),
+    ("uint16", 2),
+    ("uint8", 1),
+];
+const F32: u64 = 4;
+
+/// Why a name cannot be a mark's. Snapshots have it as one word.
+pub fn mark_name_problem(name: &str) -> Option<&'static str> {
+    if name == PEAK || name == END {
+        Some("`peak` and `end` are taken; choose another name")
+    } else if name.is_empty()
+        || name.len() > 64
+        || !name
+            .chars()
+            .all(|c| c.is_alphanumeric() || "_-.:=/".contains(c))
+    {
+        Some("name a mark with up to 64 letters, digits and `_-.:=/`")
+    } else {
+        None
+    }
+}
+
+pub struct StepReader<'a> {
+    source: &'a Source<'a>,
+    sources: &'a mut Vec<StepSource>,
+    devices: usize,
+    home: Home,
+    /// The named buffers that exist at this point.
+    buffers: Vec<String>,
+    freed: Vec<String>,
+    in_repeat: bool,
+    pub marks: Vec<Node>,
+}
+
+impl<'a> StepReader<'a> {
+    pub fn new(
+        source: &'a Source<'a>,
+        sources: &'a mut Vec<StepSource>,
+        devices: usize,
+        home: Home,
+    ) -> Self {
+        let (buffers, freed, marks) = Default::default();
+        Self {
+            source,
+            sources,
+            devices,
+            home,
+            buffers,
+            freed,
+            in_repeat: false,
+            marks,
+        }
+    }
+
+    pub fn steps(&mut self, list: &Node) -> Parsed<Vec<Step>> {
+        if list.list()?.is_empty() {
+            return Err(list.fault("there are no steps", "add one, such as `- init_runtime`"));
+        }
+        list.list()?.iter().map(|node| self.step(node)).collect()
+    }
+
+    fn step(&mut self, node: &Node) -> Parsed<Step> {
+        let (kind, argument) = node.tagged("step", STEPS)?;
+        let action = match kind {
+            "set_device" => Action::SetDevice(self.target(&argument)?),
+            "create_context" => Action::CreateContext(self.target(&argument)?),
+            "init_runtime" if argument.entries().is_ok_and(<[_]>::is_empty) => Action::InitRuntime,
+            "init_runtime" => {
+                let help = "it opens the thread's device; choose that with `set_device` before it";
+                return Err(argument.fault("`init_runtime` takes no value", help));
+            }
+            "alloc" => self.alloc(&argument)?,
+            "free" => self.free(&argument)?,
+            "linear" => self.linear(&argument)?,
+            "scatter" => self.scatter(&argument)?,
+            "gather" => self.gather(&argument)?,
+            "repeat" => self.repeat(&argument)?,
+            "thread" => Action::Thread(self.steps(&argument)?),
+            _ => self.mark(argument)?,
+        };
+        let label = match &action {
+            Action::Alloc {
+                name: Some(name), ..
+            }
+            | Action::Gather {
+                name: Some(name), ..
+            }
+            | Action::Free(name) => {
+                format!("{kind} {name}")
+            }
+            _ => kind.to_owned(),
+        };
+        self.sources.push(StepSource {
+            location: self.source.locate(node.offset),
+            label,
+        });
+        Ok(Step {
+            id: self.sources.len() - 1,
+            action,
+        })
+    }
+
+    fn target(&self, node: &Node) -> Parsed<Target> {
+        match (node.is("home"), self.home) {
+            (true, Home::None) => {
+                Err(node.fault("this group has `home: none`", "name a device by its number"))
+            }
+            (true, _) => Ok(Target::Home),
+            (false, _) => units::device(node, self.devices)
+                .map(Target::Device)
+                .map_err(|mut fault| {
+                    if node
+                        .text()
+                        .is_ok_and(|text| text.starts_with(char::is_alphabetic))
+                    {
+                        fault.help = "write its number, counting from 0, or `home`".to_owned();
+                    }
+                    fault
+                }),
+        }
+    }
+
+    fn device(&self, fields: &Fields) -> Parsed<Target> {
+        Ok(fields
+            .optional("device", |node| self.target(node))?
+            .unwrap_or(Target::Current))
+    }
+
+    fn declare(&mut self, fields: &Fields) -> Parsed<Option<String>> {
+        fields.optional("name", |node| {
+            let name = node.text()?.to_owned();
+            if self.buffers.contains(&name) {
+                let help = "`free` it first, choose another name, or leave the name out";
+                return Err(node.fault(format!("buffer `{name}` already exists"), help));
+            }
+            self.buffers.push(name.clone());
+            Ok(name)
+        })
+    }
+
+    fn existing(&self, node: &Node) -> Parsed<String> {
+        let name = node.text()?.to_owned();
+        let help = match &self.buffers[..] {
+            buffers if buffers.contains(&name) => return Ok(name),
+            _ if self.freed.contains(&name) => {
+                "it has already been freed; allocate it again first".to_owned()
+            }
+            [] => format!("give an earlier step of this group `name: {name}`"),
+            buffers => suggest(&name, buffers),
+        };
+        Err(node.fault(format!("unknown buffer `{name}`"), help))
+    }
+
+    fn alloc(&mut self, node: &Node) -> Parsed<Action> {
+        let fields = node.fields("alloc", &["name", "size", "shape", "dtype", "device"])?;
+        let bytes = match (fields.get("size"), fields.get("shape"), fields.get("dtype")) {
+            (Some(size), None, None) => product(size, &[units::size(size)?])?,
+            (None, Some(shape), Some(dtype)) => {
+                let mut factors =
+                    vec![DTYPES[dtype.choice("dtype", &DTYPES.map(|dtype| dtype.0))?].1];
+                for extent in shape.list()? {
+                    factors.push(extent.number(1..=u64::MAX)?);
+                }
+                product(shape, &factors)?
+            }
+            (Some(size), ..) => {
+                return Err(size.fault(
+                    "the size is given twice",
+                    "keep either `size`, or `shape` and `dtype`",
+                ));
+            }
+            (None, Some(_), None) => return Err(fields.missing("`dtype`")),
+            (None, None, _) => return Err(fields.missing("`size`, or `shape` and `dtype`")),
+        };
+        Ok(Action::Alloc {
+            name: self.declare(&fields)?,
+            blocks: vec![(self.device(&fields)?, bytes)],
+        })
+    }
+
+    fn free(&mut self, node: &Node) -> Parsed<Action> {
+        let name = self.existing(node)?;
+        self.buffers.retain(|buffer| *buffer != name);
+        self.freed.push(name.clone());
+        Ok(Action::Free(name))
+    }
+
+    fn linear(&mut self, node: &Node) -> Parsed<Action> {
+        let fields = node.fields("linear", &["name", "in", "out", "device"])?;
+        let inputs = fields.required("in")?.number(1..=u64::MAX)?;
+        let outputs = fields.required("out")?.number(1..=u64::MAX)?;
+        let device = self.device(&fields)?;
+        let weight = product(node, &[inputs, outputs, F32])?;
+        Ok(Action::Alloc {
+            name: self.declare(&fields)?,
+            blocks: vec![(device, weight), (device, outputs * F32)],
+        })
+    }
+
+    fn scatter(&mut self, node: &Node) -> Parsed<Action> {
+        let fields = node.fields("scatter", &["name", "batch", "per_sample", "over"])?;
+        let over = fields.optional("over", |over| {
+            units::distinct(over, |node| self.target(node))
+        })?;
+        let over = over.unwrap_or_else(|| (0..self.devices).map(Target::Device).collect());
+        let shards = over.len() as u64;
+        let batch = fields.required("batch")?.number(shards..=u64::MAX)?;
+        let per_sample = fields.required("per_sample")?;
+        let sample_bytes = units::size(per_sample)?;
+        product(per_sample, &[batch, sample_bytes])?;
+        // The first devices take what does not divide evenly.
+        let samples = |shard| batch / shards + u64::from(shard < batch % shards);
+        let blocks = over
+            .into_iter()
+            .zip(0..)
+            .map(|(device, shard)| (device, samples(shard) * sample_bytes));
+        Ok(Action::Alloc {
+            name: self.declare(&fields)?,
+            blocks: blocks.collect(),
+        })
+    }
+
+    fn gather(&mut self, node: &Node) -> Parsed<Action> {
+        let fields = node.fields("gather", &["name", "from", "to"])?;
+        let from = self.existing(fields.required("from")?)?;
+        let to = self.target(fields.required("to")?)?;
+        Ok(Action::Gather {
+            name: self.declare(&fields)?,
+            from,
+            to,
+        })
+    }
+
+    fn repeat(&mut self, node: &Node) -> Parsed<Action> {
+        let fields = node.fields("repeat", &["times", "steps"])?;
+        let times = fields.required("times")?.number(1..=u64::MAX)?;
+        let before = self.buffers.clone();
+        let outer = std::mem::replace(&mut self.in_repeat, true);
+        let steps = self.steps(fields.required("steps")?)?;
+        self.in_repeat = outer;
+        // Every round must find the buffers that the first one found.
+        let lost = before.iter().find(|name| !self.buffers.contains(name));
+        let kept = self.buffers.iter().find(|name| !before.contains(name));
+        match (lost, kept) {
+            _ if times == 1 => {}
+            (Some(name), _) => {
+                let message = format!("buffer `{name}` is gone in the second round");
+                return Err(node.fault(message, "free it after the loop, or allocate it inside"));
+            }
+            (_, Some(name)) => {
+                let message = format!("buffer `{name}` already exists in the second round");
+                return Err(node.fault(
+                    message,
+                    "free it inside the loop, or leave the name out to let it leak",
+                ));
+            }
+            (None, None) => {}
+        }
+        Ok(Action::Repeat { times, steps })
+    }
+
+    fn mark(&mut self, node: Node) -> Parsed<Action> {
+        let name = node.text()?.to_owned();
+        if let Some(help) = mark_name_problem(&name) {
+            return Err(node.fault(format!("`{name}` cannot name a mark"), help));
+        }
+        if self.in_repeat {
+            return Err(node.fault(
+                "a mark cannot be inside `repeat`",
+                "move it before or after the loop",
+            ));
+        }
+        if self.marks.iter().any(|mark| mark.is(&name)) {
+            return Err(node.fault(
+                format!("mark `{name}` is reached twice"),
+                "give each mark its own name",
+            ));
+        }
+        self.marks.push(node);
+        Ok(Action::Mark(name))
+    }
+}
+
+/// The bytes of one allocation.
+fn product(node: &Node, factors: &[u64]) -> Parsed<u64> {
+    match factors
+        .iter()
+        .fold(1_u64, |product, factor| product.saturating_mul(*factor))
+    {
+        0 => Err(node.fault(
+            "nothing can be allocated in 0 bytes",
+            "write a size above 0",
+        )),
+        bytes @ ..=LARGEST_SIZE => Ok(bytes),
+        _ => Err(node.fault("no GPU is that large", "make the allocation smaller")),
+    }
+}

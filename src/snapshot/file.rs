@@ -1,0 +1,161 @@
+//! The snapshot format: insta's header, then one fact a line.
+
+use std::{collections::HashSet, fs, ops::RangeInclusive, path::Path};
+
+use crate::{
+    judge::bounds::{self, Fact, Key, Subject},
+    scenario::{Figure, Tolerance},
+    text::clipped,
+};
+
+const FORMAT: u32 = 1;
+const EXPRESSION: &str = "vramgate bounds format ";
+
+pub struct Recorded {
+    /// The GPU and driver that a testbed's figures came from.
+    pub hardware: Option<String>,
+    pub facts: Vec<Fact>,
+    /// As printed. They are for readers: a run is judged by the figure and the tolerance.
+    pub bounds: Vec<RangeInclusive<u64>>,
+}
+
+#[derive(Debug)]
+pub struct Unreadable {
+    pub line: usize,
+    pub message: String,
+    pub help: &'static str,
+    /// A later release wrote it, so it must not be replaced.
+    pub is_newer: bool,
+}
+
+fn damaged(line: usize, message: impl ToString) -> Unreadable {
+    let help = "restore the file from version control, or record it again with `--update`";
+    Unreadable {
+        line,
+        message: message.to_string(),
+        help,
+        is_newer: false,
+    }
+}
+
+pub fn read(path: &Path) -> Result<Recorded, Unreadable> {
+    let text = fs::read_to_string(path).map_err(|error| damaged(1, error))?;
+    // Without the header insta would guess at an old format, and print to our terminal.
+    let mut fences = text
+        .lines()
+        .zip(1..)
+        .filter(|(line, _)| line.trim_end() == "---")
+        .map(|(_, number)| number);
+    let (Some(1), Some(header_end)) = (fences.next(), fences.next()) else {
+        return Err(damaged(1, "the header between two `---` lines is missing"));
+    };
+    let snapshot = insta::Snapshot::from_file(path).map_err(|error| damaged(2, error))?;
+    let metadata = snapshot.metadata();
+    match metadata
+        .expression()
+        .and_then(|text| text.strip_prefix(EXPRESSION)?.parse::<u32>().ok())
+    {
+        Some(FORMAT) => {}
+        Some(format) if format > FORMAT => {
+            let message =
+                format!("format {format} is newer than this vramgate, which reads format {FORMAT}");
+            return Err(Unreadable {
+                line: 2,
+                message,
+                help: "upgrade vramgate",
+                is_newer: true,
+            });
+        }
+        _ => return Err(damaged(2, "this is not a vramgate snapshot")),
+    }
+    let mut recorded = Recorded {
+        hardware: metadata.description().map(String::from),
+        facts: Vec::new(),
+        bounds: Vec::new(),
+    };
+    let mut seen = HashSet::new();
+    for (line, number) in text
+        .lines()
+        .zip(1..)
+        .skip(header_end)
+        .filter(|(line, _)| !line.trim().is_empty())
+    {
+        let (fact, bounds) = parse_line(line)
+            .ok_or_else(|| damaged(number, format!("`{}` is not a figure", clipped(line, 60))))?;
+        if !seen.insert(fact.key.clone()) {
+            return Err(damaged(number, "this figure is recorded twice"));
+        }
+        recorded.facts.push(fact);
+        recorded.bounds.push(bounds);
+    }
+    Ok(recorded)
+}
+
+fn parse_line(line: &str) -> Option<(Fact, RangeInclusive<u64>)> {
+    let words: Vec<&str> = line.split_whitespace().collect();
+    let (point, subject, rest) = match &words[..] {
+        [point, "device", device, rest @ ..] => {
+            (point, Subject::Device(device.parse().ok()?), rest)
+        }
+        [point, "spread", rest @ ..] => (point, Subject::Spread, rest),
+        _ => return None,
+    };
+    let figure = Figure::named(rest.first()?)?;
+    let value = rest.get(1)?.parse::<u32>().ok()?.into();
+    let bounds = match (figure, &rest[2..]) {
+        (Figure::Contexts, []) => value..=value,
+        (Figure::Contexts, _) => return None,
+        (_, ["MiB", bounds]) => {
+            let (low, high) = bounds
+                .strip_prefix('(')?
+                .strip_suffix(')')?
+                .split_once("..")?;
+            low.parse().ok()?..=high.parse().ok()?
+        }
+        _ => return None,
+    };
+    Some((
+        Fact {
+            key: Key {
+                point: point.to_string(),
+                subject,
+                figure,
+            },
+            value,
+        },
+        bounds,
+    ))
+}
+
+/// Quoted where insta would quote, so that `cargo insta accept` changes no byte.
+fn scalar(text: &str) -> String {
+    let plain = text.starts_with(|c: char| c.is_alphabetic())
+        && !text.contains(|c| ":{}[],#`\"'\\".contains(c));
+    if plain {
+        text.to_owned()
+    } else {
+        serde_json::Value::from(text).to_string()
+    }
+}
+
+pub fn render(
+    source: &str,
+    hardware: Option<&str>,
+    facts: &[Fact],
+    tolerance: Tolerance,
+) -> String {
+    let mut text = format!("---\nsource: {}\n", scalar(source));
+    text.extend(hardware.map(|hardware| format!("description: {}\n", scalar(hardware))));
+    text += &format!("expression: {EXPRESSION}{FORMAT}\n---\n");
+    for (Fact { key, value }, bounds) in facts.iter().zip(bounds::bounds(facts, tolerance)) {
+        text += &match key.figure {
+            Figure::Contexts => format!("{key}  {value}\n"),
+            _ => format!(
+                "{key}  {value} MiB ({}..{})\n",
+                bounds.start(),
+                bounds.end()
+            ),
+        };
+    }
+    text
+}

@@ -1,0 +1,84 @@
+//! The `snapshots` folder as a whole.
+
+use std::{
+    env, fs,
+    io::{self, Write},
+    path::{Path, PathBuf},
+};
+
+use walkdir::WalkDir;
+
+use super::{SNAPSHOTS, Unreadable, file, remove_stale, write_atomically};
+use crate::scenario::Scenario;
+
+pub struct Stored {
+    pub path: PathBuf,
+    /// The accepted file's path inside the folder, such as `a/b@h200.snap`.
+    pub name: String,
+    pub is_pending: bool,
+}
+
+impl Stored {
+    pub fn scenario(&self) -> &str {
+        let stem = self.name.strip_suffix(".snap").unwrap_or(&self.name);
+        stem.split_once('@').map_or(stem, |(scenario, _)| scenario)
+    }
+
+    pub fn validate(&self) -> Result<(), Unreadable> {
+        file::read(&self.path).map(drop)
+    }
+}
+
+/// Every snapshot in a folder, accepted or pending.
+pub fn stored(folder: &Path) -> io::Result<Vec<Stored>> {
+    let mut stored = Vec::new();
+    if !folder.exists() {
+        return Ok(stored);
+    }
+    for entry in WalkDir::new(folder).sort_by_file_name() {
+        let path = entry?.into_path();
+        let inside = path
+            .strip_prefix(folder)
+            .unwrap_or(&path)
+            .to_string_lossy()
+            .into_owned();
+        let name = inside.strip_suffix(".new").unwrap_or(&inside);
+        if name.ends_with(".snap") && path.is_file() {
+            stored.push(Stored {
+                name: name.to_owned(),
+                is_pending: name != inside,
+                path,
+            });
+        }
+    }
+    Ok(stored)
+}
+
+/// Puts a pending snapshot in its place under `root`. One from elsewhere stays where it is.
+pub fn accept(pending: &Stored, root: &Path) -> io::Result<()> {
+    let folder = root.join(SNAPSHOTS);
+    write_atomically(&folder.join(&pending.name), &fs::read(&pending.path)?)?;
+    remove_stale(&folder.join(format!("{}.new", pending.name)))
+}
+
+/// Keeps `cargo insta test --unreferenced delete` from deleting the snapshots of other testbeds.
+pub fn tell_insta(root: &Path, scenarios: &[Scenario]) -> io::Result<()> {
+    let Some(list) = env::var_os("INSTA_SNAPSHOT_REFERENCES_FILE") else {
+        return Ok(());
+    };
+    let folder = root.join(SNAPSHOTS);
+    let mut lines = String::new();
+    for snapshot in stored(&folder)? {
+        if scenarios
+            .iter()
+            .any(|scenario| scenario.name == snapshot.scenario())
+        {
+            lines += &format!("{}\n", folder.join(&snapshot.name).display());
+        }
+    }
+    fs::OpenOptions::new()
+        .append(true)
+        .create(true)
+        .open(list)?
+        .write_all(lines.as_bytes())
+}

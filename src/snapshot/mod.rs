@@ -1,0 +1,153 @@
+//! Snapshot files: which ones a scenario has, and when they are written.
+
+mod file;
+mod folder;
+
+use std::{fs, io, path::Path};
+
+pub use file::Unreadable;
+pub use folder::{accept, stored, tell_insta};
+
+use crate::{
+    judge::bounds::{self, Change},
+    ledger::Measurement,
+    rig::{RigInfo, RigKind},
+    scenario::{Figure, Scenario},
+};
+
+pub const SNAPSHOTS: &str = "snapshots";
+
+/// What to do with figures that are new or have changed.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Policy {
+    Pending,
+    InPlace,
+    Never,
+}
+
+#[derive(Debug)]
+pub enum Status {
+    Matches,
+    /// The figures hold, but the printed bounds no longer follow from the scenario's tolerance.
+    OtherTolerance,
+    Missing,
+    Unreadable(Unreadable),
+    Differs(Vec<Change>),
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Written {
+    Nothing,
+    Pending,
+    InPlace,
+    Failed(String),
+}
+
+#[derive(Debug)]
+pub struct Review {
+    /// From the root.
+    pub file: String,
+    pub for_testbed: bool,
+    pub status: Status,
+    pub written: Written,
+    /// Both drivers, where the recorded one is not the present one.
+    pub other_driver: Option<String>,
+}
+
+pub struct Reviewer<'a> {
+    pub root: &'a Path,
+    pub scenario: &'a Scenario,
+    pub measurement: &'a Measurement,
+    pub policy: Policy,
+}
+
+impl Reviewer<'_> {
+    /// Compares a complete run with each of its snapshots, and writes what the policy asks for.
+    pub fn review(&self, rig: &RigInfo, testbed: Option<&str>) -> Vec<Review> {
+        let name = &self.scenario.name;
+        let mut reviews =
+            vec![self.review_file(name, &[Figure::Contexts, Figure::Allocated], None)];
+        if rig.kind != RigKind::Sim {
+            let testbed = testbed.map_or_else(|| rig.testbed(), String::from);
+            reviews.push(self.review_file(
+                &format!("{name}@{testbed}"),
+                &[Figure::Used, Figure::Context],
+                Some(rig.hardware()),
+            ));
+        }
+        reviews
+    }
+
+    fn review_file(&self, stem: &str, figures: &[Figure], hardware: Option<String>) -> Review {
+        let name = format!("{SNAPSHOTS}/{stem}.snap");
+        let (path, pending) = (self.root.join(&name), self.root.join(format!("{name}.new")));
+        let tolerance = self.scenario.tolerance;
+        let mut facts = bounds::facts(self.scenario, self.measurement, figures);
+        let mut other_driver = None;
+        let status = match path.exists().then(|| file::read(&path)) {
+            None => Status::Missing,
+            Some(Err(error)) => Status::Unreadable(error),
+            Some(Ok(recorded)) => {
+                if let (Some(then), Some(now)) = (&recorded.hardware, &hardware) {
+                    other_driver =
+                        (then != now).then(|| format!("recorded on {then}; this is {now}"));
+                }
+                let comparison = bounds::compare(&recorded.facts, &facts, tolerance);
+                facts = comparison.merged;
+                match comparison.changes {
+                    changes if !changes.is_empty() => Status::Differs(changes),
+                    _ if recorded.bounds != bounds::bounds(&recorded.facts, tolerance) => {
+                        Status::OtherTolerance
+                    }
+                    _ => Status::Matches,
+                }
+            }
+        };
+        let text = || file::render(&self.scenario.file, hardware.as_deref(), &facts, tolerance);
+        let written = match (&status, self.policy) {
+            (_, Policy::Never) | (Status::Unreadable(Unreadable { is_newer: true, .. }), _) => {
+                Ok(Written::Nothing)
+            }
+            (Status::Matches, _) => remove_stale(&pending).map(|()| Written::Nothing),
+            (_, Policy::Pending) => {
+                write_atomically(&pending, text().as_bytes()).map(|()| Written::Pending)
+            }
+            (_, Policy::InPlace) => write_atomically(&path, text().as_bytes())
+                .and_then(|()| remove_stale(&pending))
+                .map(|()| Written::InPlace),
+        };
+        let written = written.unwrap_or_else(|error| Written::Failed(format!("{name}: {error}")));
+        Review {
+            file: name,
+            for_testbed: hardware.is_some(),
+            status,
+            written,
+            other_driver,
+        }
+    }
+}
+
+/// A pending file from an earlier run must not be accepted by mistake.
+fn remove_stale(pending: &Path) -> io::Result<()> {
+    if pending.exists() {
+        fs::remove_file(pending)
+    } else {
+        Ok(())
+    }
+}
+
+/// A reader sees the old file or the new, even if we are killed half way.
+pub fn write_atomically(path: &Path, contents: &[u8]) -> io::Result<()> {
+    use std::{io::Write, os::unix::fs::PermissionsExt};
+
+    let folder = path
+        .parent()
+        .filter(|folder| !folder.as_os_str().is_empty())
+        .unwrap_or(Path::new("."));
+    fs::create_dir_all(folder)?;
+    let mut file = tempfile::Builder::new()
+        .permissions(fs::Permissions::from_mode(0o666))
+        .tempfile_in(folder)?;
+    file.write_all(contents)?;
+    file.persist(path).map(drop).map_err(|error| error.error)
+}

@@ -1,0 +1,254 @@
+//! The one pipeline behind the harness and the command line: plan, run, judge.
+
+use std::{
+    collections::HashMap,
+    sync::{Mutex, OnceLock, PoisonError},
+    thread,
+    time::{Duration, Instant},
+};
+
+use crate::{
+    interrupt::{self, Interrupted},
+    judge::{self, Finding, MEASUREMENT},
+    options::Options,
+    outcome::Outcome,
+    rig::{Choice, GpuLock, Host, Refusal, Rig, RigInfo, RigKind, Selection, Unavailable},
+    run::{self, HelperFailure, Job, Stopped},
+    scenario::Scenario,
+    snapshot::Reviewer,
+    text,
+};
+
+const REQUIREMENT_TIMEOUT: Duration = Duration::from_secs(120);
+const LOCK_RETRY: Duration = Duration::from_millis(50);
+
+pub struct Suite {
+    pub options: Options,
+    host: OnceLock<Host>,
+    /// What each `requires: {command}` has said.
+    commands: Mutex<HashMap<Vec<String>, Option<HelperFailure>>>,
+}
+
+pub enum Plan {
+    Run(Selection, RigInfo),
+    /// The outcome is known without running.
+    Settled(Box<Outcome>),
+}
+
+impl Plan {
+    pub fn rig(&self) -> Option<&RigInfo> {
+        match self {
+            Self::Run(_, rig) => Some(rig),
+            Self::Settled(outcome) => outcome.rig.as_ref(),
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub enum Activity {
+    WaitingForGpu,
+    Running { contexts: u64 },
+}
+
+impl Suite {
+    pub fn new(options: Options) -> Self {
+        Self {
+            options,
+            host: OnceLock::new(),
+            commands: Mutex::default(),
+        }
+    }
+
+    fn host(&self) -> &Host {
+        self.host.get_or_init(Host::discover)
+    }
+
+    /// Why `auto` has no GPU to use, once it has looked.
+    pub fn reason_for_simulating(&self) -> Option<&str> {
+        match self.host.get() {
+            Some(Host::Absent(reason))
+                if !self.options.strict && self.options.rig == Choice::Auto =>
+            {
+                Some(reason)
+            }
+            _ => None,
+        }
+    }
+
+    /// Decides ahead of the run whether it can happen, because nextest must know skips by then.
+    pub fn plan(&self, scenario: &Scenario) -> Result<Plan, Interrupted> {
+        let mut outcome = Outcome::new(scenario, None);
+        match self.select(&mut outcome) {
+            Ok(Some(plan)) => return Ok(plan),
+            Ok(None) => {}
+            Err(stopped) => give_up(stopped, &mut outcome)?,
+        }
+        Ok(Plan::Settled(Box::new(outcome)))
+    }
+
+    fn select(&self, outcome: &mut Outcome) -> Result<Option<Plan>, Stopped> {
+        let devices = outcome.scenario.devices;
+        let selection =
+            match Selection::choose(self.options.rig, devices, self.options.strict, || {
+                self.host()
+            }) {
+                Ok(selection) => selection,
+                Err(Refusal::Unavailable(unavailable)) => return Err(unavailable.into()),
+                Err(Refusal::TooFew(reason)) => {
+                    self.skip(outcome, format!("{reason}; `--rig folded` needs only one"));
+                    return Ok(None);
+                }
+            };
+        let rig = Rig::open(&selection, devices)?;
+        outcome.rig = Some(rig.info.clone());
+        let requires = &outcome.scenario.requires;
+        let lacking = match requires.free {
+            _ if requires.gpu && rig.info.kind == RigKind::Sim => {
+                Some("needs a real GPU".to_owned())
+            }
+            Some(free) => rig.lacks(free, true)?,
+            None => None,
+        };
+        if let Some(reason) = lacking {
+            // Whoever asks for the simulator knows that it is no GPU.
+            match self.options.rig {
+                Choice::Sim => outcome.skipped = Some(reason),
+                _ => self.skip(outcome, reason),
+            }
+        } else if let Some(command) = &requires.command
+            && let Some(failure) = self.try_command(command)?
+        {
+            let reason = format!(
+                "needs `{}` to succeed, but it {}",
+                text::clipped(&command.join(" "), 80),
+                failure.status
+            );
+            self.skip(outcome, reason);
+        } else {
+            return Ok(Some(Plan::Run(selection, rig.info.clone())));
+        }
+        Ok(None)
+    }
+
+    fn try_command(&self, command: &[String]) -> Result<Option<HelperFailure>, Interrupted> {
+        let mut known = self.commands.lock().unwrap_or_else(PoisonError::into_inner);
+        if !known.contains_key(command) {
+            known.insert(
+                command.to_vec(),
+                run::run_helper(command, &self.options.root, Some(REQUIREMENT_TIMEOUT))?,
+            );
+        }
+        Ok(known[command].clone())
+    }
+
+    fn skip(&self, outcome: &mut Outcome, reason: String) {
+        if self.options.strict {
+            let help = "under CI or `--strict` a skip fails: provide what it needs, or leave it out with `--skip` or VRAMGATE_SKIP";
+            outcome
+                .findings
+                .push(Finding::violation("requires", reason, help));
+        } else {
+            outcome.skipped = Some(reason);
+        }
+    }
+
+    pub fn execute(
+        &self,
+        scenario: &Scenario,
+        plan: Plan,
+        progress: &dyn Fn(Activity),
+    ) -> Result<Outcome, Interrupted> {
+        interrupt::check()?;
+        let (selection, rig) = match plan {
+            Plan::Run(selection, rig) => (selection, rig),
+            Plan::Settled(outcome) => return Ok(*outcome),
+        };
+        let mut outcome = Outcome::new(scenario, Some(rig));
+        if let Err(stopped) = self.measure(scenario, &selection, &mut outcome, progress) {
+            give_up(stopped, &mut outcome)?;
+        }
+        Ok(outcome)
+    }
+
+    fn measure(
+        &self,
+        scenario: &Scenario,
+        selection: &Selection,
+        outcome: &mut Outcome,
+        progress: &dyn Fn(Activity),
+    ) -> Result<(), Stopped> {
+        let Options {
+            root,
+            record,
+            policy,
+            testbed,
+            strict,
+            ..
+        } = &self.options;
+        let rig = Rig::open(selection, scenario.devices)?;
+        let _lock = wait_for(&rig, progress)?;
+        if let Some(reason) = scenario
+            .requires
+            .free
+            .map(|free| rig.lacks(free, false))
+            .transpose()?
+            .flatten()
+        {
+            self.skip(outcome, reason);
+            return Ok(());
+        }
+        progress(Activity::Running { contexts: 0 });
+        let start = Instant::now();
+        let measurement = run::run(&Job {
+            scenario,
+            rig: &rig,
+            root,
+            recording: record
+                .as_ref()
+                .map(|folder| folder.join(format!("{}.jsonl", scenario.name))),
+            progress: &|contexts| progress(Activity::Running { contexts }),
+        })?;
+        outcome.elapsed = start.elapsed();
+
+        let mut judgement = judge::judge(scenario, &measurement);
+        if judgement.complete {
+            let reviewer = Reviewer {
+                root,
+                scenario,
+                measurement: &measurement,
+                policy: *policy,
+            };
+            let reviews = reviewer.review(&rig.info, testbed.as_deref());
+            judge::judge_snapshots(&reviews, &measurement, *strict, &mut judgement);
+        }
+        (outcome.findings, outcome.notes, outcome.measurement) =
+            (judgement.findings, judgement.notes, Some(measurement));
+        Ok(())
+    }
+}
+
+fn wait_for(rig: &Rig, progress: &dyn Fn(Activity)) -> Result<GpuLock, Stopped> {
+    let mut said_so = false;
+    loop {
+        if let Some(lock) = rig.try_lock()? {
+            return Ok(lock);
+        }
+        if !std::mem::replace(&mut said_so, true) {
+            progress(Activity::WaitingForGpu);
+        }
+        thread::sleep(LOCK_RETRY);
+        interrupt::check()?;
+    }
+}
+
+fn give_up(stopped: Stopped, outcome: &mut Outcome) -> Result<(), Interrupted> {
+    match stopped {
+        Stopped::Interrupted(interrupted) => Err(interrupted),
+        Stopped::Unavailable(Unavailable { message, help }) => {
+            outcome
+                .findings
+                .push(Finding::unmeasured(MEASUREMENT, message, help));
+            Ok(())
+        }
+    }
+}

@@ -1,0 +1,140 @@
+//! Small pieces of wording that messages share.
+
+pub const MIB: u64 = 1 << 20;
+
+/// Bytes as whole MiB, to the nearest.
+pub fn to_mib(bytes: u64) -> u64 {
+    bytes.saturating_add(MIB / 2) / MIB
+}
+
+/// `10360` as `10,360`.
+pub fn grouped(number: u64) -> String {
+    let digits = number.to_string();
+    let mut text = String::new();
+    for (index, digit) in digits.chars().enumerate() {
+        if index > 0 && (digits.len() - index).is_multiple_of(3) {
+            text.push(',');
+        }
+        text.push(digit);
+    }
+    text
+}
+
+/// A size for people: MiB, unless that would round something to nothing.
+pub fn size(bytes: u64) -> String {
+    match bytes {
+        1..MIB => format!("{} B", grouped(bytes)),
+        _ => format!("{} MiB", grouped(to_mib(bytes))),
+    }
+}
+
+/// `1 context`, `2 contexts`, `2 processes`.
+pub fn count(number: u64, noun: &str) -> String {
+    let ending = match number {
+        1 => "",
+        _ if noun.ends_with('s') => "es",
+        _ => "s",
+    };
+    format!("{} {noun}{ending}", grouped(number))
+}
+
+/// Sorted numbers with runs closed up: `0, 2-5, 9`.
+pub fn ranges(numbers: impl IntoIterator<Item = u64>) -> String {
+    let mut numbers: Vec<u64> = numbers.into_iter().collect();
+    numbers.sort_unstable();
+    numbers.dedup();
+    let runs = numbers.chunk_by(|a, b| a + 1 == *b).map(|run| match run {
+        [first, _, .., last] => format!("{first}-{last}"),
+        _ => join(run, ", "),
+    });
+    join(runs, ", ")
+}
+
+pub fn join(items: impl IntoIterator<Item = impl ToString>, separator: &str) -> String {
+    let items: Vec<String> = items.into_iter().map(|item| item.to_string()).collect();
+    items.join(separator)
+}
+
+/// One line of somebody else's text, made unable to steer a terminal or a CI log.
+pub fn inert(text: &str) -> String {
+    let mut safe = String::new();
+    for character in text.chars() {
+        match character {
+            '\t' => safe.push_str("    "),
+            '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => {
+                safe.extend(character.escape_unicode())
+            }
+            _ if character.is_control() => safe.extend(character.escape_default()),
+            _ => safe.push(character),
+        }
+    }
+    // CI runners obey `##[` anywhere in a line, and `::` at its start.
+    let safe = safe.replace("##[", "##\\[").replace("##vso[", "##vso\\[");
+    if safe.trim_start().starts_with("::") {
+        safe.replacen("::", "\\::", 1)
+    } else {
+        safe
+    }
+}
+
+/// The start of a text that may be of any length.
+pub fn clipped(text: &str, characters: usize) -> String {
+    match text.char_indices().nth(characters) {
+        Some((end, _)) => format!("{}…", &text[..end]),
+        None => text.to_owned(),
+    }
+}
+
+/// Help for a name that is none of `known`.
+pub fn suggest<S: AsRef<str>>(name: &str, known: &[S]) -> String {
+    let name = name.to_lowercase();
+    let known = || known.iter().map(AsRef::as_ref);
+    let likeness = |other: &str| {
+        let other = other.to_lowercase();
+        let shares_start = other.starts_with(&name) || name.starts_with(&other);
+        strsim::normalized_damerau_levenshtein(&name, &other) + if shares_start { 0.3 } else { 0.0 }
+    };
+    let best = known().max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
+    match best.filter(|best| likeness(best) >= 0.5) {
+        Some(best) => format!("did you mean `{best}`?"),
+        None => format!("use one of `{}`", join(known(), "`, `")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn numbers_read_well() {
+        assert_eq!(
+            [0, 999, 1000, 1_234_567].map(grouped),
+            ["0", "999", "1,000", "1,234,567"]
+        );
+        assert_eq!(
+            [0, 4000, 4_000_000].map(size),
+            ["0 MiB", "4,000 B", "4 MiB"]
+        );
+        assert_eq!(ranges([9, 2, 3, 4, 0, 10, 3]), "0, 2-4, 9, 10");
+        assert_eq!(
+            [count(1, "process"), count(2, "process")],
+            ["1 process", "2 processes"]
+        );
+    }
+
+    #[test]
+    fn foreign_text_cannot_give_orders() {
+        assert_eq!(inert("\x1b[2Ja\nb\u{202e}"), "\\u{1b}[2Ja\\nb\\u{202e}");
+        assert_eq!(inert("  ::error::x"), "  \\::error::x");
+        assert_eq!(inert("a ##[error]x std::fs"), "a ##\\[error]x std::fs");
+    }
+
+    #[test]
+    fn suggestions_name_the_near_miss_or_the_choices() {
+        assert_eq!(suggest("aloc", &["free", "alloc"]), "did you mean `alloc`?");
+        assert_eq!(
+            suggest("zzz", &["free", "alloc"]),
+            "use one of `free`, `alloc`"
+        );
+    }
+}
