@@ -5,6 +5,7 @@ use std::cmp::Reverse;
 use super::Cause;
 use crate::{
     ledger::{Holdings, Measurement, Standing},
+    recording::Site,
     scenario::Figure,
     text::{self, MIB},
 };
@@ -80,5 +81,18 @@ pub fn causes(
         Figure::Other => Vec::new(),
     };
     sites.sort_by_key(|(weight, _)| Reverse(*weight));
+    // A step of just the right size is the answer. A stack of that size may be a coincidence.
+    if matches!(
+        sites.first(),
+        Some((
+            (true, _),
+            Cause {
+                site: Some(Site::Step(_)),
+                ..
+            }
+        ))
+    ) {
+        sites.retain(|((is_the_rise, _), _)| *is_the_rise);
+    }
     sites.into_iter().map(|(_, cause)| cause).collect()
 }

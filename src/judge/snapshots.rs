@@ -100,8 +100,7 @@ fn remedy(reviews: &[&Review]) -> String {
         .collect();
     match &pending[..] {
         [] => "record it with `--update` or VRAMGATE_UPDATE=1".to_owned(),
-        [file] => format!("review {file} and run `vramgate accept`"),
-        [file, ..] => format!("review {file} and its testbed's twin, then run `vramgate accept`"),
+        files => format!("run `vramgate accept` to take {}", files.join(" and ")),
     }
 }
 

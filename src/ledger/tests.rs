@@ -1,1 +1,428 @@
+use super::*;
+use crate::{recording::Header, text::MIB};
 
+/// Hand-written events, with readings in MiB.
+pub struct Script {
+    ledger: Ledger,
+    processes: usize,
+}
+
+fn bytes(reading: &[u64]) -> Vec<u64> {
+    reading.iter().map(|mib| mib * MIB).collect()
+}
+
+pub fn open(context: u64, device: usize) -> Call {
+    Call::Open {
+        context,
+        device,
+        rank: None,
+    }
+}
+
+pub fn alloc(block: u64, context: u64, device: usize, mib: u64) -> Call {
+    Call::Alloc {
+        block,
+        context: Some(context),
+        device,
+        bytes: mib * MIB,
+    }
+}
+
+pub fn free(block: u64) -> Call {
+    Call::Free {
+        blocks: vec![block],
+    }
+}
+
+fn pool(device: usize, mib: u64) -> Call {
+    Call::Pool {
+        pool: 9 + device as u64,
+        device,
+        reserved: mib * MIB,
+    }
+}
+
+impl Script {
+    pub fn new(devices: usize, folded: bool) -> Self {
+        Self {
+            ledger: Ledger::new(Layout { devices, folded }),
+            processes: 0,
+        }
+    }
+
+    pub fn event(&mut self, event: Event) -> &mut Self {
+        self.ledger.apply(event);
+        self
+    }
+
+    pub fn begin(&mut self, parent: Option<ProcessId>, rank: Option<u32>) -> ProcessId {
+        self.event(Event::Began {
+            pid: 100,
+            group: 0,
+            parent,
+            rank,
+            command: "program".into(),
+        });
+        self.processes += 1;
+        self.processes - 1
+    }
+
+    pub fn call(&mut self, process: ProcessId, call: Call, reading: &[u64]) -> &mut Self {
+        let site = match call {
+            Call::Alloc { block, .. } => Some(block as usize),
+            _ => None,
+        };
+        self.event(Event::Called {
+            process,
+            call,
+            site,
+            reading: bytes(reading),
+        })
+    }
+
+    fn sample(&mut self, process: ProcessId, reading: &[u64]) -> &mut Self {
+        self.event(Event::Sampled {
+            process,
+            reading: bytes(reading),
+        })
+    }
+
+    pub fn mark(&mut self, process: ProcessId, name: &str) -> &mut Self {
+        self.event(Event::Marked {
+            process: Some(process),
+            name: name.into(),
+        })
+    }
+
+    fn gone(&mut self, process: ProcessId) -> &mut Self {
+        self.event(Event::Gone { process })
+    }
+
+    pub fn finish(self) -> Measurement {
+        self.ledger.finish()
+    }
+}
+
+/// Each device's `[used, context, allocated, other]` in MiB.
+fn mib(measurement: &Measurement, point: &str) -> Vec<[u64; 4]> {
+    let split = |Figures {
+                     used,
+                     context,
+                     allocated,
+                     other,
+                     ..
+                 }| [used, context, allocated, other].map(|b| b / MIB);
+    measurement
+        .at(point)
+        .unwrap()
+        .iter()
+        .map(|standing| split(standing.figures))
+        .collect()
+}
+
+fn one_process(
+    devices: usize,
+    folded: bool,
+    events: impl FnOnce(&mut Script) -> &mut Script,
+) -> Measurement {
+    let mut script = Script::new(devices, folded);
+    script.begin(None, None);
+    events(&mut script).mark(0, "last");
+    script.finish()
+}
+
+#[test]
+fn a_context_costs_what_was_measured_and_a_freed_spike_stays_in_the_peak() {
+    let m = one_process(1, false, |s| {
+        s.call(0, open(1, 0), &[300])
+            .call(0, alloc(7, 1, 0, 99), &[400])
+            .call(0, free(7), &[300])
+    });
+    assert_eq!(
+        (mib(&m, PEAK), mib(&m, "last")),
+        (vec![[400, 300, 100, 0]], vec![[300, 300, 0, 0]])
+    );
+}
+
+#[test]
+fn what_an_allocation_cannot_explain_is_other() {
+    let m = one_process(1, false, |s| {
+        s.call(0, open(1, 0), &[300])
+            .call(0, alloc(7, 1, 0, 4), &[370])
+    });
+    assert_eq!(mib(&m, "last"), [[370, 300, 4, 66]]);
+}
+
+#[test]
+fn unhooked_memory_goes_to_the_folded_device_in_use() {
+    let m = one_process(2, true, |s| {
+        s.call(0, open(1, 0), &[300])
+            .call(0, open(2, 1), &[600])
+            .call(0, Call::Switch { device: 1 }, &[610])
+            .sample(0, &[650])
+    });
+    assert_eq!(mib(&m, "last"), [[310, 300, 0, 10], [340, 300, 0, 40]]);
+}
+
+#[test]
+fn closing_a_context_takes_its_allocations_with_it() {
+    let m = one_process(1, false, |s| {
+        s.call(0, open(1, 0), &[300])
+            .call(0, open(2, 0), &[600])
+            .call(0, alloc(7, 2, 0, 64), &[664]);
+        s.call(0, Call::Close { context: 2 }, &[300])
+    });
+    assert_eq!(mib(&m, "last"), [[300, 300, 0, 0]]);
+    assert!(m.at("last").unwrap()[0].allocations.is_empty());
+    assert_eq!(m.peak()[0].figures.contexts, 2);
+}
+
+#[test]
+fn a_pool_that_sampling_saw_first_is_not_other() {
+    for folded_device in [0, 1] {
+        let m = one_process(2, true, |s| {
+            s.call(0, open(1, 0), &[300])
+                .call(0, open(2, 1), &[600])
+                .sample(0, &[664])
+                .call(0, pool(folded_device, 64), &[664])
+        });
+        assert_eq!(mib(&m, PEAK)[folded_device], [364, 300, 64, 0]);
+        assert_eq!(mib(&m, PEAK)[1 - folded_device], [300, 300, 0, 0]);
+    }
+}
+
+#[test]
+fn kernels_loaded_before_a_pool_shrank_count_beside_it() {
+    let m = one_process(1, false, |s| {
+        s.call(0, open(1, 0), &[300])
+            .call(0, pool(0, 64), &[364])
+            .call(0, pool(0, 0), &[310])
+    });
+    assert_eq!(mib(&m, PEAK), [[374, 300, 64, 10]]);
+}
+
+#[test]
+fn a_pool_that_outlives_its_contexts_is_not_part_of_the_next() {
+    let m = one_process(1, false, |s| {
+        s.call(0, open(1, 0), &[300])
+            .call(0, pool(0, 64), &[364])
+            .call(0, Call::Close { context: 1 }, &[0])
+            .mark(0, "closed");
+        s.call(0, open(1, 0), &[364])
+    });
+    assert_eq!(
+        (mib(&m, "closed"), mib(&m, "last")),
+        (vec![[0; 4]], vec![[364, 300, 64, 0]])
+    );
+}
+
+#[test]
+fn the_sites_at_the_peak_are_those_that_were_alive_then() {
+    let m = one_process(1, false, |s| {
+        s.call(0, open(1, 0), &[300])
+            .call(0, alloc(1, 1, 0, 10), &[310])
+            .call(0, free(1), &[300]);
+        s.call(0, alloc(2, 1, 0, 50), &[350])
+            .call(0, free(2), &[300])
+            .call(0, alloc(3, 1, 0, 20), &[320])
+    });
+    assert_eq!(
+        m.peak()[0].allocations.keys().collect::<Vec<_>>(),
+        [&Some(2)]
+    );
+}
+
+#[test]
+fn exec_ends_what_the_process_held() {
+    let m = one_process(1, false, |s| {
+        s.call(0, open(1, 0), &[300])
+            .event(Event::Loaded {
+                process: 0,
+                rank: None,
+                command: "next".into(),
+            })
+            .call(0, open(2, 0), &[200])
+    });
+    assert_eq!(
+        (mib(&m, PEAK), mib(&m, "last")),
+        (vec![[300, 300, 0, 0]], vec![[200, 200, 0, 0]])
+    );
+}
+
+#[test]
+fn memory_without_a_context_and_a_context_without_memory_are_gaps() {
+    let unseen = one_process(1, false, |s| s.sample(0, &[300]));
+    assert!(matches!(unseen.gaps[..], [Gap::Unobserved { .. }]) && !unseen.knows(Figure::Contexts));
+    let unread = one_process(1, false, |s| s.call(0, open(1, 0), &[0]));
+    assert!(unread.knows(Figure::Contexts) && !unread.knows(Figure::Used));
+}
+
+#[test]
+fn the_runners_own_processes_are_together_even_one_after_the_other() {
+    let mut s = Script::new(1, false);
+    let (a, b) = (s.begin(None, None), s.begin(None, None));
+    s.call(a, open(1, 0), &[300])
+        .gone(a)
+        .call(b, open(1, 0), &[300]);
+    assert_eq!(mib(&s.finish(), PEAK)[0][0], 600);
+}
+
+#[test]
+fn children_are_together_unless_one_was_gone_before_the_other_began() {
+    let mut s = Script::new(1, false);
+    let parent = s.begin(None, None);
+    let (a, b) = (s.begin(Some(parent), None), s.begin(Some(parent), None));
+    s.call(a, open(1, 0), &[100])
+        .gone(a)
+        .call(b, open(1, 0), &[200]);
+    let c = s.begin(Some(parent), None);
+    s.gone(b).call(c, open(1, 0), &[400]);
+    assert_eq!(mib(&s.finish(), PEAK)[0][0], 600);
+}
+
+#[test]
+fn a_mark_takes_senders_when_they_sent_it_and_others_when_it_was_last_sent() {
+    let mut s = Script::new(1, false);
+    let [early, late, server] = [(); 3].map(|()| s.begin(None, None));
+    s.call(early, open(1, 0), &[1])
+        .call(late, open(1, 0), &[20])
+        .call(server, open(1, 0), &[300]);
+    let helper = s.begin(Some(early), None);
+    s.mark(helper, "m")
+        .gone(helper)
+        .sample(early, &[5])
+        .gone(early)
+        .sample(server, &[400])
+        .mark(late, "m")
+        .sample(server, &[500]);
+    assert_eq!(mib(&s.finish(), "m")[0][0], 421);
+}
+
+/// Opens a context in each process with the given `LOCAL_RANK`, and returns the ranks that count.
+fn ranks(processes: &[(Option<ProcessId>, Option<u32>, Option<u32>)]) -> Vec<Option<u32>> {
+    let mut s = Script::new(1, false);
+    for &(parent, at_start, at_open) in processes {
+        let process = s.begin(parent, at_start);
+        if at_open.is_some() {
+            s.call(
+                process,
+                Call::Open {
+                    context: 1,
+                    device: 0,
+                    rank: at_open,
+                },
+                &[1],
+            );
+        }
+    }
+    s.finish()
+        .holders
+        .iter()
+        .map(|holder| holder.rank)
+        .collect()
+}
+
+#[test]
+fn a_rank_is_a_value_that_a_process_has_to_itself() {
+    let (zero, one, child) = (Some(0), Some(1), Some(0));
+    let launcher = (None, None, None);
+    assert_eq!(
+        ranks(&[launcher, (child, zero, zero), (child, one, one)]),
+        [zero, one],
+        "given by a launcher"
+    );
+    assert_eq!(
+        ranks(&[(None, one, None), (child, one, one)]),
+        [one],
+        "passed through a wrapper"
+    );
+    assert_eq!(
+        ranks(&[(None, zero, None), (child, zero, zero), (child, zero, zero)]),
+        [None, None],
+        "inherited by two"
+    );
+    assert_eq!(
+        ranks(&[launcher, (child, one, one), (Some(1), one, one)]),
+        [one, None],
+        "a rank's own worker"
+    );
+    assert_eq!(
+        ranks(&[launcher, (child, None, zero), (child, None, one)]),
+        [zero, one],
+        "set by the process itself"
+    );
+}
+
+#[test]
+fn the_parts_always_add_up_to_the_reading() {
+    let mut random = fastrand::Rng::with_seed(11);
+    for _ in 0..200 {
+        let mut s = Script::new(1, false);
+        s.begin(None, None);
+        let (mut used, mut highest, mut blocks) = (500_u64, 500, Vec::new());
+        s.call(0, open(1, 0), &[used]);
+        for block in 0..30 {
+            let size = 2 * random.u64(1..50);
+            match random.u8(..3) {
+                0 => {
+                    used += size;
+                    blocks.push((block, size));
+                    s.call(0, alloc(block, 1, 0, size), &[used]);
+                }
+                1 if !blocks.is_empty() => {
+                    let (block, size) = blocks.swap_remove(random.usize(..blocks.len()));
+                    used -= size;
+                    s.call(0, free(block), &[used]);
+                }
+                _ => {
+                    used = used + size % 10 - 4;
+                    s.sample(0, &[used]);
+                }
+            }
+            highest = highest.max(used);
+        }
+        s.mark(0, "last");
+        let m = s.finish();
+        let [total, context, allocated, other] = mib(&m, "last")[0];
+        assert_eq!(
+            (total, context + allocated + other, mib(&m, PEAK)[0][0]),
+            (used, used, highest)
+        );
+        assert_eq!(allocated, blocks.iter().map(|(_, size)| size).sum::<u64>());
+    }
+}
+
+fn replay(recording: &str) -> Measurement {
+    let mut lines = recording.lines();
+    let header: Header = serde_json::from_str(lines.next().unwrap()).unwrap();
+    let mut ledger = Ledger::new(header.rig.layout());
+    lines.for_each(|line| ledger.apply(serde_json::from_str(line).unwrap()));
+    ledger.finish()
+}
+
+#[test]
+fn recordings_from_a_real_gpu_give_the_reported_shapes() {
+    let workers = replay(include_str!(
+        "../../tests/recordings/h200/workers/library-first.jsonl"
+    ));
+    assert_eq!(
+        workers
+            .peak()
+            .iter()
+            .map(|device| device.figures.contexts)
+            .collect::<Vec<_>>(),
+        [20, 4, 4, 4]
+    );
+    assert_eq!(
+        mib(&workers, PEAK)[..2],
+        [[10_360, 10_360, 0, 0], [2072, 2072, 0, 0]]
+    );
+    let batch = replay(include_str!(
+        "../../tests/recordings/h200/batch/gather-on-first.jsonl"
+    ));
+    assert_eq!(mib(&batch, "scattered"), [[1118, 518, 600, 0]; 2]);
+    assert_eq!(
+        mib(&batch, PEAK),
+        [[2318, 518, 1800, 0], [1118, 518, 600, 0]]
+    );
+}

@@ -1,0 +1,35 @@
+name: GPU
+
+on:
+  push:
+    branches: [main]
+  pull_request:
+  workflow_dispatch:
+
+permissions:
+  contents: read
+
+jobs:
+  gate:
+    # Set the repository variable GPU_RUNNER to the label of a runner with an NVIDIA GPU.
+    # Code from forks is kept off that runner.
+    if: vars.GPU_RUNNER != '' && !github.event.pull_request.head.repo.fork
+    runs-on: ${{ vars.GPU_RUNNER }}
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v4
+      - uses: dtolnay/rust-toolchain@1.95.0
+      - uses: Swatinem/rust-cache@v2
+      - run: cargo test --locked --test gpu
+        env:
+          VRAMGATE_JSON: vramgate.json
+          # Under CI a skip fails, and this case needs 40 GiB. Set GPU_SKIP to "," on a larger card.
+          VRAMGATE_SKIP: ${{ vars.GPU_SKIP || 'batch/full-size' }}
+      # Download this and run `vramgate accept --from DIR` to take new bounds without a GPU.
+      - if: ${{ !cancelled() }}
+        uses: actions/upload-artifact@v4
+        with:
+          name: vramgate
+          path: |
+            vramgate.json
+            snapshots/**/*.snap.new

@@ -1,0 +1,98 @@
+//! What the terminal and the JSON report say.
+
+use serde_json::json;
+
+use crate::support::{MIB, Project};
+
+#[test]
+fn a_failure_shows_devices_then_cause_then_remedy() {
+    let project = Project::with_our_cases();
+    project.edit(
+        "cases/workers/library-first.yaml",
+        "expect_failure",
+        "expect",
+    );
+    project
+        .vramgate("run library-first")
+        .exits(1)
+        .says("FAIL workers/library-first  (4 devices simulated by `sim`)")
+        .says(
+            "
+  device  contexts   used MiB   █ context  ▒ allocated  ░ other
+       0        20     10,360   ████████████████████
+       1         4      2,072   ████
+       2         4      2,072   ████
+       3         4      2,072   ████
+
+stay_home: 12 of 16 `worker` processes opened a context on device 0, away from home: 6,216 MiB
+  --> cases/workers/library-first.yaml:10:9  init_runtime
+  help: select the device before the library initialises
+",
+        );
+}
+
+#[test]
+fn a_pass_still_tells_the_known_bug() {
+    Project::with_our_cases()
+        .vramgate("run split-small")
+        .exits(0)
+        .says("contexts are 99%")
+        .says("splitting the model cannot shrink it");
+}
+
+#[test]
+fn json_has_the_promised_fields() {
+    let project = Project::with_our_cases();
+    project.vramgate("run gather-on-first").exits(0);
+    assert!(
+        project
+            .read("report.json")
+            .starts_with("{\n  \"schema\": 1,")
+    );
+    let scenario = &project.report()[0];
+    let finding = &scenario["findings"][0];
+    assert_eq!(
+        json!([
+            scenario["name"],
+            scenario["rig"],
+            scenario["verdict"],
+            finding["check"],
+            finding["expected"]
+        ]),
+        json!(["batch/gather-on-first", "sim", "passed", "balance", true])
+    );
+    let figures = |mib: u64| json!({"contexts": 1, "used": (518 + mib) * MIB, "context": 518 * MIB, "allocated": mib * MIB, "other": 0});
+    let marks = json!({"scattered": figures(600), "end": figures(1800)});
+    assert_eq!(
+        scenario["devices"][0],
+        json!({"index": 0, "peak": figures(1800), "marks": marks})
+    );
+}
+
+#[test]
+fn users_text_cannot_steer_the_terminal_or_the_ci_log() {
+    let project = Project::with_case(
+        "description: \"::error::x \\e[2J\"\nprocesses: {\"w\\n::warning::\": {home: none, steps: [alloc: {name: \"\\e]0;t\\a\", size: 1}]}}\nexpect: [stay_home: \"w\\n::warning::\"]",
+    );
+    let project = project.env("CLICOLOR_FORCE", "1");
+    let ran = project
+        .vramgate("run")
+        .exits(1)
+        .says("\\u{1b}[2J")
+        .never_says("\x1b[2J")
+        .never_says("\x1b]");
+    assert!(
+        !ran.text
+            .lines()
+            .any(|line| line.trim_start().starts_with("::")),
+        "{}",
+        ran.text
+    );
+    project.write("cases/a.yaml", "\"\\e[2J\\n::error::\": 1 # ##[error]");
+    project
+        .vramgate("check")
+        .exits(2)
+        .never_says("\x1b[2J")
+        .never_says("\n::")
+        .never_says("##[");
+}
