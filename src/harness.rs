@@ -32,6 +32,12 @@ const LIBTEST_FAILURE: i32 = 101;
 /// `VRAMGATE_*` variables.
 pub fn harness() -> ! {
     worker::take_over_if_asked();
+    if env::args_os()
+        .next()
+        .is_some_and(|name| Path::new(&name).ends_with("vramgate"))
+    {
+        process::exit(crate::cli::run_command().into());
+    }
     // A scenario has the GPU to itself, so more threads would only wait.
     let arguments = Arguments {
         test_threads: Some(1),

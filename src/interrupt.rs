@@ -13,6 +13,7 @@ pub struct Interrupted {
 }
 
 static RECEIVED: LazyLock<Arc<AtomicUsize>> = LazyLock::new(Arc::default);
+static UNHANDLED: LazyLock<Arc<AtomicUsize>> = LazyLock::new(Arc::default);
 
 pub fn catch() {
     let ignored = procfs::process::Process::myself()
@@ -23,22 +24,36 @@ pub fn catch() {
         .into_iter()
         .chain((!under_nohup).then_some(SIGHUP))
     {
-        signal_hook::flag::register_usize(signal, RECEIVED.clone(), signal as usize)
-            .expect("these signals can be caught");
+        for flag in [&RECEIVED, &UNHANDLED] {
+            signal_hook::flag::register_usize(signal, Arc::clone(flag), signal as usize)
+                .expect("these signals can be caught");
+        }
     }
 }
 
-/// Reports each signal once.
+/// Fails from the first signal on.
 pub fn check() -> Result<(), Interrupted> {
-    match RECEIVED.swap(0, Ordering::Relaxed) {
-        0 => Ok(()),
-        signal => Err(Interrupted {
-            signal: signal as i32,
-        }),
-    }
+    Interrupted::by(RECEIVED.load(Ordering::Relaxed)).map_or(Ok(()), Err)
+}
+
+/// Returns each signal once.
+pub fn take() -> Option<Interrupted> {
+    Interrupted::by(UNHANDLED.swap(0, Ordering::Relaxed))
 }
 
 impl Interrupted {
+    fn by(signal: usize) -> Option<Self> {
+        (signal != 0).then_some(Self {
+            signal: signal as i32,
+        })
+    }
+
+    /// Keys that are typed at a terminal signal its whole foreground group, children included.
+    pub fn was_typed(self) -> bool {
+        let stat = procfs::process::Process::myself().and_then(|me| me.stat());
+        [SIGINT, SIGQUIT].contains(&self.signal) && stat.is_ok_and(|stat| stat.tpgid == stat.pgrp)
+    }
+
     /// Dies of the signal, so that a calling shell script stops too.
     pub fn exit(self) -> ! {
         let _ = signal_hook::low_level::emulate_default_handler(self.signal);

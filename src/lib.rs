@@ -29,6 +29,7 @@ mod rig;
 mod run;
 mod scenario;
 mod snapshot;
+mod stack;
 mod suite;
 mod text;
 mod wire;

@@ -66,7 +66,7 @@ pub struct RunFlags {
     #[arg(long)]
     update: bool,
     #[command(flatten)]
-    pub measure: MeasureFlags,
+    measure: MeasureFlags,
 }
 
 #[derive(Debug)]
@@ -149,6 +149,15 @@ fn policy(update: bool) -> Result<Policy, Usage> {
             format!("INSTA_UPDATE is `{value}`"),
             text::suggest(value, &["auto", "always", "new", "no"]),
         )),
+    }
+}
+
+impl From<MeasureFlags> for RunFlags {
+    fn from(measure: MeasureFlags) -> Self {
+        Self {
+            measure,
+            ..Self::default()
+        }
     }
 }
 

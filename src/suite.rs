@@ -9,14 +9,15 @@ use std::{
 
 use crate::{
     interrupt::{self, Interrupted},
-    judge::{self, Finding, MEASUREMENT},
+    judge::{self, Cause, Finding, Judgement, MEASUREMENT},
+    ledger::Measurement,
     options::Options,
     outcome::Outcome,
     rig::{Choice, GpuLock, Host, Refusal, Rig, RigInfo, RigKind, Selection, Unavailable},
     run::{self, HelperFailure, Job, Stopped},
     scenario::Scenario,
-    snapshot::Reviewer,
-    text,
+    snapshot::{Policy, Reviewer},
+    stack, text,
 };
 
 const REQUIREMENT_TIMEOUT: Duration = Duration::from_secs(120);
@@ -24,6 +25,8 @@ const LOCK_RETRY: Duration = Duration::from_millis(50);
 
 pub struct Suite {
     pub options: Options,
+    /// For `vramgate watch`: the program is attached, and gets remarks in place of snapshots.
+    watching: bool,
     host: OnceLock<Host>,
     /// What each `requires: {command}` has said.
     commands: Mutex<HashMap<Vec<String>, Option<HelperFailure>>>,
@@ -46,6 +49,7 @@ impl Plan {
 
 #[derive(Clone, Copy)]
 pub enum Activity {
+    SettingUp,
     WaitingForGpu,
     Running { contexts: u64 },
 }
@@ -54,8 +58,24 @@ impl Suite {
     pub fn new(options: Options) -> Self {
         Self {
             options,
+            watching: false,
             host: OnceLock::new(),
             commands: Mutex::default(),
+        }
+    }
+
+    pub fn for_watching(options: Options) -> Self {
+        Self {
+            watching: true,
+            ..Self::new(options)
+        }
+    }
+
+    /// How many devices the chosen rig has without folding.
+    pub fn natural_devices(&self) -> usize {
+        match matches!(self.options.rig, Choice::Auto | Choice::Real).then(|| self.host()) {
+            Some(Host::Ready(machine)) => machine.visible.len(),
+            _ => 1,
         }
     }
 
@@ -177,16 +197,30 @@ impl Suite {
         outcome: &mut Outcome,
         progress: &dyn Fn(Activity),
     ) -> Result<(), Stopped> {
-        let Options {
-            root,
-            record,
-            policy,
-            testbed,
-            strict,
-            ..
-        } = &self.options;
+        let root = &self.options.root;
+        if let Some(setup) = &scenario.setup {
+            progress(Activity::SettingUp);
+            if let Some(HelperFailure { status, output }) =
+                run::run_helper(&setup.command, root, None)?
+            {
+                let finding = Finding::violation(
+                    "exit",
+                    format!("`setup` {status}"),
+                    "make it succeed when run from the root",
+                );
+                outcome.findings.push(
+                    finding
+                        .with_output(&output)
+                        .caused_by(vec![Cause::line(&setup.location, "setup")]),
+                );
+                return Ok(());
+            }
+        }
         let rig = Rig::open(selection, scenario.devices)?;
-        let _lock = wait_for(&rig, progress)?;
+        // A watched command may run for days, and must not keep gates waiting.
+        let _lock = (!self.watching)
+            .then(|| wait_for(&rig, progress))
+            .transpose()?;
         if let Some(reason) = scenario
             .requires
             .free
@@ -203,27 +237,59 @@ impl Suite {
             scenario,
             rig: &rig,
             root,
-            recording: record
+            recording: self
+                .options
+                .record
                 .as_ref()
                 .map(|folder| folder.join(format!("{}.jsonl", scenario.name))),
+            attached: self.watching,
             progress: &|contexts| progress(Activity::Running { contexts }),
         })?;
         outcome.elapsed = start.elapsed();
 
         let mut judgement = judge::judge(scenario, &measurement);
-        if judgement.complete {
-            let reviewer = Reviewer {
-                root,
+        if self.watching {
+            judgement
+                .findings
+                .splice(0..0, judge::remarks(scenario, &measurement));
+        } else if judgement.complete {
+            self.review(
                 scenario,
-                measurement: &measurement,
-                policy: *policy,
-            };
-            let reviews = reviewer.review(&rig.info, testbed.as_deref());
-            judge::judge_snapshots(&reviews, &measurement, *strict, &mut judgement);
+                &rig.info,
+                &measurement,
+                self.options.policy,
+                &mut judgement,
+            );
         }
+        stack::name_frames(&mut judgement.findings, root);
         (outcome.findings, outcome.notes, outcome.measurement) =
             (judgement.findings, judgement.notes, Some(measurement));
         Ok(())
+    }
+
+    /// Compares a complete run with its snapshots.
+    pub fn review(
+        &self,
+        scenario: &Scenario,
+        rig: &RigInfo,
+        measurement: &Measurement,
+        policy: Policy,
+        judgement: &mut Judgement,
+    ) {
+        let Options {
+            root,
+            testbed,
+            strict,
+            ..
+        } = &self.options;
+        let reviews = Reviewer {
+            root,
+            scenario,
+            measurement,
+            policy,
+        }
+        .review(rig, testbed.as_deref());
+        judge::judge_snapshots(&reviews, measurement, *strict, judgement);
     }
 }
 

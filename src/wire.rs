@@ -23,6 +23,9 @@ pub const FOLD_VAR: &str = "VRAMGATE_FOLD_ONTO";
 /// Set where calls are blamed on their stack, and not on a step.
 pub const STACKS_VAR: &str = "VRAMGATE_STACKS";
 
+/// The file of a first frame which says that the others are the main thread's, not the caller's.
+pub const NATIVE_THREAD: &str = "<native thread>";
+
 #[derive(Debug, Clone, PartialEq)]
 pub enum Message {
     /// The handshake: sent when a program is loaded and after a fork.

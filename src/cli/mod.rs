@@ -2,7 +2,9 @@
 
 mod accept;
 mod check;
+mod mark;
 mod run;
+mod watch;
 
 use std::{
     fmt::Display,
@@ -46,6 +48,13 @@ enum Command {
         verbose: bool,
         #[command(flatten)]
         flags: RunFlags,
+    },
+    /// Measure a command without a scenario, and say what its GPU memory consists of
+    Watch(watch::Arguments),
+    /// From inside a program under test: have every device measured now
+    Mark {
+        /// What checks and snapshots call this point
+        name: String,
     },
     /// Validate scenarios and snapshots without running anything
     Check {
@@ -106,12 +115,18 @@ impl From<Interrupted> for Abort {
 
 pub fn main() -> ExitCode {
     worker::take_over_if_asked();
+    ExitCode::from(run_command())
+}
+
+pub fn run_command() -> u8 {
     let result = match Cli::parse().command {
         Command::Run {
             filters,
             verbose,
             flags,
         } => run::run(&filters, verbose, flags),
+        Command::Watch(arguments) => watch::watch(arguments),
+        Command::Mark { name } => mark::mark(&name),
         Command::Check { root } => check::check(root),
         Command::Accept {
             filters,
@@ -126,7 +141,7 @@ pub fn main() -> ExitCode {
         }
         Abort::Interrupted(interrupted) => interrupted.exit(),
     });
-    ExitCode::from(exit as u8)
+    exit as u8
 }
 
 /// A reader that has gone away, as `head` does, must not change the exit code.

@@ -13,22 +13,7 @@ use crate::{
 pub(super) fn run(filters: &[String], verbose: bool, flags: RunFlags) -> Result<Exit, Abort> {
     let suite = Suite::new(flags.resolve()?);
     let all = load(&suite.options.root)?;
-    // Finds a bad path now, and leaves no report of an earlier run to be taken for this one's.
-    let write_json = |outcomes: &[Outcome]| {
-        suite
-            .options
-            .json
-            .as_ref()
-            .map_or(Ok(()), |path| json::write(path, outcomes))
-    };
-    if suite
-        .options
-        .json
-        .as_ref()
-        .is_some_and(|path| path.is_file() || path.is_dir() || !path.exists())
-    {
-        write_json(&[])?;
-    }
+    suite.options.json.as_deref().map_or(Ok(()), json::clear)?;
     let chosen: Vec<_> = all
         .iter()
         .filter(|s| options::matches(filters, &s.name) && !suite.options.skips(&s.name))
@@ -75,6 +60,10 @@ pub(super) fn run(filters: &[String], verbose: bool, flags: RunFlags) -> Result<
         terminal::caveat(&outcomes),
         terminal::summary(&outcomes)
     ));
-    write_json(&outcomes)?;
+    suite
+        .options
+        .json
+        .as_deref()
+        .map_or(Ok(()), |path| json::write(path, &outcomes))?;
     Ok(Exit::of(&outcomes))
 }

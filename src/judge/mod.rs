@@ -5,8 +5,11 @@ pub mod bounds;
 mod checks;
 mod home;
 mod incidents;
+mod remarks;
 mod snapshots;
 
+pub use home::stay_home;
+pub use remarks::remarks;
 pub use snapshots::judge_snapshots;
 
 use crate::{
@@ -20,6 +23,8 @@ pub enum Kind {
     Violation,
     /// A violation that `expect_failure` asks for.
     Known,
+    /// Worth knowing, but no check asked for it.
+    Remark,
     /// Something could not be measured.
     Unmeasured,
 }
@@ -46,7 +51,7 @@ pub struct Cause {
 
 impl Cause {
     /// A line of the scenario that is not a step.
-    fn line(location: &Location, label: &str) -> Self {
+    pub fn line(location: &Location, label: &str) -> Self {
         let source = StepSource {
             location: location.clone(),
             label: label.to_owned(),
@@ -90,7 +95,7 @@ impl Finding {
         }
     }
 
-    fn caused_by(self, causes: Vec<Cause>) -> Self {
+    pub fn caused_by(self, causes: Vec<Cause>) -> Self {
         Self { causes, ..self }
     }
 

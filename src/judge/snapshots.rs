@@ -21,6 +21,11 @@ pub fn judge_snapshots(
     strict: bool,
     judgement: &mut Judgement,
 ) {
+    if reviews.is_empty() {
+        judgement.notes.push(
+            "a program has no snapshot on the simulator, so only its checks apply".to_owned(),
+        );
+    }
     let (mut differing, mut changes) = (Vec::new(), Vec::new());
     for review in reviews {
         let file = &review.file;

@@ -96,8 +96,9 @@ impl Account {
         }
     }
 
-    pub fn has_context(&self) -> bool {
-        !self.contexts.is_empty()
+    /// Contexts that NVML has stopped listing are gone, as after an `exec` that shed the shim.
+    pub fn has_listed_context(&self) -> bool {
+        !self.contexts.is_empty() && self.last.iter().any(|&bytes| bytes > 0)
     }
 
     fn gpu(&self, device: usize) -> usize {
@@ -132,8 +133,8 @@ impl Account {
                 gpu
             };
             self.devices[device].other += self.unexplained(device, reading);
-            self.last[gpu] = reading[gpu];
         }
+        self.last.copy_from_slice(reading);
     }
 
     fn note_peaks(&mut self) {

@@ -160,14 +160,13 @@ impl Ledger {
             account,
             ..
         } = &mut self.processes[process];
+        let explained = account
+            .as_ref()
+            .is_some_and(|account| account.has_listed_context());
         if let Some(account) = account {
             enter(account, reading);
         }
-        if charged
-            && !account
-                .as_ref()
-                .is_some_and(|account| account.has_context())
-        {
+        if charged && !explained {
             let gap = Gap::Unobserved {
                 pid: *pid,
                 command: command.clone(),

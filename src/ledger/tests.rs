@@ -253,6 +253,12 @@ fn exec_ends_what_the_process_held() {
 fn memory_without_a_context_and_a_context_without_memory_are_gaps() {
     let unseen = one_process(1, false, |s| s.sample(0, &[300]));
     assert!(matches!(unseen.gaps[..], [Gap::Unobserved { .. }]) && !unseen.knows(Figure::Contexts));
+    let replaced = one_process(1, false, |s| {
+        s.call(0, open(1, 0), &[300])
+            .sample(0, &[0])
+            .sample(0, &[300])
+    });
+    assert!(matches!(replaced.gaps[..], [Gap::Unobserved { .. }]));
     let unread = one_process(1, false, |s| s.call(0, open(1, 0), &[0]));
     assert!(unread.knows(Figure::Contexts) && !unread.knows(Figure::Used));
 }

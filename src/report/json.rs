@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::cause;
 use crate::{
     judge::{Finding, Kind},
-    ledger::Measurement,
+    ledger::{Measurement, Standing},
     options::Usage,
     outcome::{Outcome, Verdict},
     rig::RigKind,
@@ -35,6 +35,7 @@ struct ScenarioEntry<'a> {
     findings: Vec<FindingEntry<'a>>,
     notes: &'a [String],
     devices: Vec<DeviceEntry<'a>>,
+    processes: Vec<ProcessEntry<'a>>,
 }
 
 #[derive(Serialize)]
@@ -64,16 +65,33 @@ struct DeviceEntry<'a> {
     marks: BTreeMap<&'a str, Figures>,
 }
 
-fn figures(measurement: Option<&Measurement>, point: &str, device: usize) -> Figures {
+/// A process that touched a GPU.
+#[derive(Serialize)]
+struct ProcessEntry<'a> {
+    group: &'a str,
+    rank: Option<u32>,
+    pid: u32,
+    command: &'a str,
+    /// By device.
+    peak: Vec<Figures>,
+}
+
+fn known(measurement: Option<&Measurement>, standing: Option<&Standing>) -> Figures {
     let value = |figure| {
-        let measurement = measurement
-            .filter(|measurement| !measurement.cut_short && measurement.knows(figure))?;
-        Some(measurement.at(point)?[device].figures.get(figure))
+        measurement.filter(|measurement| !measurement.cut_short && measurement.knows(figure))?;
+        Some(standing?.figures.get(figure))
     };
     Figure::ALL
         .into_iter()
         .map(|figure| (figure.name(), value(figure)))
         .collect()
+}
+
+fn figures(measurement: Option<&Measurement>, point: &str, device: usize) -> Figures {
+    known(
+        measurement,
+        measurement.and_then(|measurement| measurement.at(point)?.get(device)),
+    )
 }
 
 fn finding(finding: &Finding) -> FindingEntry<'_> {
@@ -83,7 +101,7 @@ fn finding(finding: &Finding) -> FindingEntry<'_> {
     });
     FindingEntry {
         check: finding.check,
-        expected: finding.kind == Kind::Known,
+        expected: matches!(finding.kind, Kind::Known | Kind::Remark),
         message: &finding.message,
         details: &finding.details,
         causes: causes.collect(),
@@ -123,6 +141,21 @@ fn scenario(outcome: &Outcome) -> ScenarioEntry<'_> {
         findings: outcome.findings.iter().map(finding).collect(),
         notes: &outcome.notes,
         devices: (0..outcome.scenario.devices).map(device).collect(),
+        processes: measurement
+            .iter()
+            .flat_map(|measurement| &measurement.holders)
+            .map(|holder| ProcessEntry {
+                group: &outcome.scenario.groups[holder.group].name,
+                rank: holder.rank,
+                pid: holder.pid,
+                command: &holder.command,
+                peak: holder
+                    .peak
+                    .iter()
+                    .map(|standing| known(measurement, Some(standing)))
+                    .collect(),
+            })
+            .collect(),
     }
 }
 
@@ -143,4 +176,10 @@ pub fn write(path: &Path, outcomes: &[Outcome]) -> Result<(), Usage> {
             "give `--json` a writable file",
         )
     })
+}
+
+/// Finds a bad path before the run, and leaves no earlier report to be taken for this run's.
+pub fn clear(path: &Path) -> Result<(), Usage> {
+    let is_stream = path.starts_with("/dev") || path.exists() && !path.is_file() && !path.is_dir();
+    if is_stream { Ok(()) } else { write(path, &[]) }
 }

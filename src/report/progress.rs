@@ -26,6 +26,7 @@ impl Progress {
 
     pub fn show(&self, activity: Activity) {
         match activity {
+            Activity::SettingUp => self.0.set_message("setup"),
             Activity::WaitingForGpu if self.0.is_hidden() => eprintln!("{WAITING}"),
             Activity::WaitingForGpu => self.0.set_message(WAITING),
             Activity::Running { contexts } => self.0.set_message(text::count(contexts, "context")),

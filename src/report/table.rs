@@ -1,9 +1,9 @@
-//! The devices side by side.
+//! The devices side by side, and the processes on them.
 
 use crate::{
     ledger::{Figures, Measurement},
     scenario::Figure,
-    text::{grouped, to_mib},
+    text::{clipped, grouped, to_mib},
 };
 
 const BAR: u64 = 20;
@@ -48,4 +48,51 @@ fn bar(figures: Figures, fullest: u64) -> String {
     "█".repeat(context)
         + &"▒".repeat(through_allocated - context)
         + &"░".repeat(cells - through_allocated)
+}
+
+const PROCESSES_SHOWN: usize = 24;
+
+/// Each process's peak on each device, in MiB.
+pub fn processes(measurement: &Measurement) -> Vec<String> {
+    if !measurement.knows(Figure::Used) || measurement.holders.is_empty() {
+        return Vec::new();
+    }
+    let row = |pid: &str, rank: &str, cells: Vec<String>, command: &str| {
+        let cells: String = cells.iter().map(|cell| format!("  {cell:>9}")).collect();
+        format!("{pid:>7}  {rank:>4}{cells}   {command}")
+    };
+    let titles = (0..measurement.devices)
+        .map(|device| format!("device {device}"))
+        .collect();
+    let mut lines = vec![row("pid", "rank", titles, "command")];
+    let mut holders: Vec<_> = measurement.holders.iter().collect();
+    holders.sort_by_key(|holder| (holder.rank, holder.id));
+    for holder in holders.iter().take(PROCESSES_SHOWN) {
+        let cell = |figures: Figures| {
+            if figures.contexts == 0 {
+                "-".to_owned()
+            } else {
+                grouped(to_mib(figures.used))
+            }
+        };
+        let cells = holder
+            .peak
+            .iter()
+            .map(|standing| cell(standing.figures))
+            .collect();
+        let rank = holder.rank.map_or("-".to_owned(), |rank| rank.to_string());
+        lines.push(row(
+            &holder.pid.to_string(),
+            &rank,
+            cells,
+            &clipped(&holder.command, 50),
+        ));
+    }
+    if holders.len() > PROCESSES_SHOWN {
+        lines.push(format!(
+            "and {} more; `--json` has them all",
+            holders.len() - PROCESSES_SHOWN
+        ));
+    }
+    lines
 }

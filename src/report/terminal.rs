@@ -9,10 +9,11 @@ use anstyle::{AnsiColor, Style};
 use super::{cause, table};
 use crate::{
     judge::{Cause, Finding, Kind},
+    ledger::Measurement,
     options::Usage,
     outcome::{Outcome, Verdict},
     rig::{RigInfo, RigKind},
-    scenario::{CASES, Invalid},
+    scenario::{CASES, Figure, Invalid},
     text::{self, inert},
 };
 
@@ -24,19 +25,23 @@ const HINT: Style = AnsiColor::Cyan.on_default();
 
 /// Every line passes through here, so nobody's text reaches the terminal as anything but text.
 #[derive(Default)]
-pub(super) struct Page(pub String);
+struct Page {
+    text: String,
+    /// Stacks that have been shown in full.
+    shown: Vec<Vec<String>>,
+}
 
 impl Page {
     fn styled(&mut self, style: Style, label: &str, rest: &str) {
-        self.0 += &format!("{style}{label}{style:#}{}\n", inert(rest));
+        self.text += &format!("{style}{label}{style:#}{}\n", inert(rest));
     }
 
-    pub fn line(&mut self, text: &str) {
+    fn line(&mut self, text: &str) {
         self.styled(PLAIN, "", text);
     }
 
     /// An indented paragraph.
-    pub fn block(&mut self, lines: &[String]) {
+    fn block(&mut self, lines: &[String]) {
         if !lines.is_empty() {
             self.line("");
             lines
@@ -45,7 +50,7 @@ impl Page {
         }
     }
 
-    pub fn headline(&mut self, outcome: &Outcome, suffix: &str) {
+    fn headline(&mut self, outcome: &Outcome, suffix: &str) {
         let (style, word) = match outcome.verdict() {
             Verdict::Passed => (GOOD, "PASS"),
             Verdict::Failed => (BAD, "FAIL"),
@@ -63,10 +68,11 @@ impl Page {
         );
     }
 
-    pub fn finding(&mut self, finding: &Finding) {
+    fn finding(&mut self, finding: &Finding) {
         let (style, aside) = match finding.kind {
             Kind::Violation => (BAD, ""),
             Kind::Known => (HINT, " (expected)"),
+            Kind::Remark => (HINT, ""),
             Kind::Unmeasured => (DOUBTFUL, ""),
         };
         self.line("");
@@ -79,15 +85,20 @@ impl Page {
             .details
             .iter()
             .for_each(|detail| self.line(&format!("    {detail}")));
-        finding.causes.iter().for_each(|cause| self.cause(cause));
+        for (index, cause) in finding.causes.iter().enumerate() {
+            self.cause(cause, index == 0);
+        }
         finding
             .output
             .lines()
             .for_each(|line| self.styled(HINT, "  |", &format!(" {line}")));
-        self.styled(HINT, "  help:", &format!(" {}", finding.help));
+        if !finding.help.is_empty() {
+            self.styled(HINT, "  help:", &format!(" {}", finding.help));
+        }
     }
 
-    fn cause(&mut self, Cause { site, note }: &Cause) {
+    /// Only a finding's main cause gets its whole stack, and only once, so that all fits a screen.
+    fn cause(&mut self, Cause { site, note }: &Cause, is_main: bool) {
         let places = site.as_ref().map(cause::places).unwrap_or_default();
         let Some((first, rest)) = places.split_first() else {
             return self.styled(HINT, "  -->", &format!(" {note}"));
@@ -98,18 +109,21 @@ impl Page {
             format!("  ({note})")
         };
         self.styled(HINT, "  -->", &format!(" {first}{note}"));
-        rest.iter()
-            .for_each(|place| self.line(&format!("      {place}")));
+        if is_main && !self.shown.contains(&places) {
+            rest.iter()
+                .for_each(|place| self.line(&format!("      {place}")));
+            self.shown.push(places);
+        }
     }
 
-    pub fn notes(&mut self, outcome: &Outcome) {
+    fn notes(&mut self, outcome: &Outcome) {
         for note in outcome.skipped.iter().chain(&outcome.notes) {
             self.styled(HINT, "  note:", &format!(" {note}"));
         }
     }
 }
 
-pub(super) fn describe_rig(rig: &RigInfo) -> String {
+fn describe_rig(rig: &RigInfo) -> String {
     let devices = text::count(rig.devices as u64, "device");
     match rig.kind {
         RigKind::Real => format!("{devices}, real, on {}", rig.gpu),
@@ -121,7 +135,7 @@ pub(super) fn describe_rig(rig: &RigInfo) -> String {
 pub fn in_full(outcome: &Outcome) -> String {
     let mut page = Page::default();
     page.headline(outcome, "");
-    if let Some(measurement) = &outcome.measurement {
+    if outcome.measurement.is_some() {
         for prose in outcome
             .scenario
             .description
@@ -133,20 +147,38 @@ pub fn in_full(outcome: &Outcome) -> String {
                 text::clipped(&text::join(prose.split_whitespace(), " "), 200)
             ));
         }
-        if !measurement.cut_short {
-            page.block(&table::devices(measurement));
-        } else if measurement.saw_a_context() {
-            let rows = table::devices(measurement);
-            page.block(
-                &rows
-                    .iter()
-                    .cloned()
-                    .chain(
-                        rows.first()
-                            .map(|_| "(up to where the run was stopped)".to_owned()),
-                    )
-                    .collect::<Vec<_>>(),
-            );
+    }
+    body(page, outcome, &[table::devices])
+}
+
+/// For `vramgate watch`, which has no checks to pass.
+pub fn watched(outcome: &Outcome) -> String {
+    let mut page = Page::default();
+    let rig = outcome
+        .rig
+        .as_ref()
+        .map_or("no rig".to_owned(), describe_rig);
+    match outcome.verdict() {
+        Verdict::Passed => page.styled(
+            HINT,
+            "vramgate:",
+            &format!(" peak GPU memory in MiB  ({rig})"),
+        ),
+        _ => page.headline(outcome, ""),
+    }
+    body(page, outcome, &[table::devices, table::processes])
+}
+
+fn body(mut page: Page, outcome: &Outcome, tables: &[fn(&Measurement) -> Vec<String>]) -> String {
+    let worth_showing = |measurement: &&Measurement| {
+        !measurement.cut_short || measurement.saw_a_context() && measurement.knows(Figure::Contexts)
+    };
+    if let Some(measurement) = outcome.measurement.as_ref().filter(worth_showing) {
+        tables
+            .iter()
+            .for_each(|table| page.block(&table(measurement)));
+        if measurement.cut_short {
+            page.line("  (up to where the run was stopped)");
         }
     }
     outcome
@@ -157,7 +189,7 @@ pub fn in_full(outcome: &Outcome) -> String {
         page.line("");
     }
     page.notes(outcome);
-    page.0
+    page.text
 }
 
 /// A line, and what a reader should know even though all is well.
@@ -181,7 +213,7 @@ pub fn in_brief(outcome: &Outcome) -> String {
         page.line(&format!("    {}", finding.help));
     }
     page.notes(outcome);
-    page.0
+    page.text
 }
 
 /// What libtest's `ok` and `ignored` leave unsaid.
@@ -192,7 +224,7 @@ pub fn asides(outcome: &Outcome) -> String {
     let mut page = Page::default();
     page.headline(outcome, "");
     page.notes(outcome);
-    page.0
+    page.text
 }
 
 /// Names the rigs ahead of a run.
@@ -221,7 +253,7 @@ pub fn banner(rigs: &[RigInfo], reason_for_simulating: Option<&str>) -> String {
             ),
         }
     }
-    page.0
+    page.text
 }
 
 /// The last word, where a green result could be taken for more than it is.
@@ -241,7 +273,7 @@ pub fn caveat(outcomes: &[Outcome]) -> String {
             " these results are simulated; no GPU was measured",
         );
     }
-    page.0
+    page.text
 }
 
 pub fn summary(outcomes: &[Outcome]) -> String {

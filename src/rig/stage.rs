@@ -71,6 +71,16 @@ impl Stage {
             .map_err(unwritable)
     }
 
+    /// A folder whose `vramgate` is this executable, so that `vramgate mark` needs no installing.
+    pub fn add_command(&self) -> Result<PathBuf, Unavailable> {
+        let folder = self.0.path().join("bin");
+        let install = || {
+            fs::create_dir(&folder)
+                .and_then(|()| symlink(env::current_exe()?, folder.join("vramgate")))
+        };
+        install().map(|()| folder.clone()).map_err(unwritable)
+    }
+
     pub fn write(&self, name: &str, contents: &[u8]) -> Result<PathBuf, Unavailable> {
         let path = self.0.path().join(name);
         fs::write(&path, contents)

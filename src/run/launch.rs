@@ -3,17 +3,20 @@
 #![allow(unsafe_code)]
 
 use std::{
+    env,
+    ffi::OsString,
     io,
+    net::{Ipv4Addr, TcpListener},
     os::unix::process::{CommandExt, ExitStatusExt},
     process::{Child, Command, ExitStatus},
 };
 
 use rustix::process::{Signal, set_parent_process_death_signal};
 
-use super::{Job, Stopped, output::Output};
+use super::{Job, MARK_VAR, Stopped, output::Output};
 use crate::{
     recording::Incident,
-    scenario::{Group, Work},
+    scenario::Work,
     wire,
     worker::{self, Plan},
 };
@@ -28,15 +31,43 @@ pub struct Launched {
 
 /// Starts every process in order, up to the first that cannot be started.
 pub fn launch(job: &Job) -> Result<(Vec<Launched>, Option<Incident>), Stopped> {
+    let programs = job
+        .scenario
+        .has_programs()
+        .then(|| Programs::prepare(job))
+        .transpose()?;
     let mut launched = Vec::new();
     for (index, group) in job.scenario.groups.iter().enumerate() {
-        for rank in 0..group.count.unwrap_or(1) {
-            let mut command = command(job, group, rank, launched.len())?;
-            let output = Output::capture(&mut command)?;
+        for copy in 0..group.count.unwrap_or(1) {
+            let origin = launched.len();
+            let (mut command, rank) = match (&group.work, &programs) {
+                (Work::Program { command, .. }, Some(programs)) => {
+                    let rank = group.count.map(|_| copy);
+                    (programs.command(job, command, index, rank), rank)
+                }
+                (Work::Program { .. }, None) => unreachable!("programs are prepared for"),
+                (Work::Steps(steps), _) => {
+                    let plan = Plan {
+                        home: group.home.of_rank(copy, job.scenario.devices),
+                        steps: steps.clone(),
+                    };
+                    (step_worker(job, &plan, origin)?, Some(copy))
+                }
+            };
+            job.rig.equip(&mut command, &group.env);
+            command
+                .env(wire::ORIGIN_VAR, origin.to_string())
+                .current_dir(job.root);
+            // In a group of its own, Ctrl-C reaches only the runner, which then ends it.
+            let output = if job.attached {
+                Output::default()
+            } else {
+                Output::capture(command.process_group(0))?
+            };
             match spawn(&mut command) {
                 Ok(child) => launched.push(Launched {
                     group: index,
-                    rank: Some(rank),
+                    rank,
                     child,
                     output,
                     status: None,
@@ -58,23 +89,71 @@ pub fn launch(job: &Job) -> Result<(Vec<Launched>, Option<Incident>), Stopped> {
     Ok((launched, None))
 }
 
-fn command(job: &Job, group: &Group, rank: u32, origin: usize) -> Result<Command, Stopped> {
-    let Work::Steps(steps) = &group.work;
-    let plan = Plan {
-        home: group.home.of_rank(rank, job.scenario.devices),
-        steps: steps.clone(),
-    };
-    let plan = serde_json::to_vec(&plan).map_err(io::Error::from)?;
+fn step_worker(job: &Job, plan: &Plan, origin: usize) -> Result<Command, Stopped> {
+    let plan = serde_json::to_vec(plan).map_err(io::Error::from)?;
     let mut command =
         worker::command(&job.rig.stage.write(&format!("plan-{origin}.json"), &plan)?)?;
-    command.env_remove("LOCAL_RANK");
-    job.rig.equip(&mut command, &group.env);
-    // In a group of its own, Ctrl-C reaches only the runner, which then ends it.
     command
-        .env(wire::ORIGIN_VAR, origin.to_string())
-        .current_dir(job.root)
-        .process_group(0);
+        .env_remove("LOCAL_RANK")
+        .env_remove(wire::STACKS_VAR);
     Ok(command)
+}
+
+/// What a scenario's programs share.
+struct Programs {
+    path: OsString,
+    /// One for each group's ranks to meet at, then one for the whole scenario.
+    ports: Vec<u16>,
+}
+
+impl Programs {
+    fn prepare(job: &Job) -> Result<Self, Stopped> {
+        let mut path = env::var_os("PATH").unwrap_or_else(|| "/usr/bin:/bin".into());
+        path.push(":");
+        path.push(job.rig.stage.add_command()?);
+        // All are held at once, so that they differ.
+        let listeners =
+            (0..=job.scenario.groups.len()).map(|_| TcpListener::bind((Ipv4Addr::LOCALHOST, 0)));
+        let listeners = listeners.collect::<io::Result<Vec<_>>>()?;
+        let ports = listeners
+            .iter()
+            .map(|listener| Ok(listener.local_addr()?.port()));
+        Ok(Self {
+            path,
+            ports: ports.collect::<io::Result<_>>()?,
+        })
+    }
+
+    fn command(&self, job: &Job, words: &[String], group: usize, rank: Option<u32>) -> Command {
+        let mut command = Command::new(&words[0]);
+        command
+            .args(&words[1..])
+            .env("PATH", &self.path)
+            .env(wire::STACKS_VAR, "1");
+        command.env(MARK_VAR, job.rig.stage.mark_socket());
+        command.env(
+            "VRAMGATE_PORT",
+            self.ports[job.scenario.groups.len()].to_string(),
+        );
+        if let Some((rank, count)) = rank.zip(job.scenario.groups[group].count) {
+            let numbers = [
+                ("RANK", rank),
+                ("LOCAL_RANK", rank),
+                ("WORLD_SIZE", count),
+                ("MASTER_PORT", self.ports[group].into()),
+            ];
+            command
+                .envs(numbers.map(|(name, number)| (name, number.to_string())))
+                .env("MASTER_ADDR", "127.0.0.1");
+        } else if !job.attached {
+            // A rank that the runner itself was given is not the program's.
+            command
+                .env_remove("RANK")
+                .env_remove("LOCAL_RANK")
+                .env_remove("WORLD_SIZE");
+        }
+        command
+    }
 }
 
 /// The child dies with the runner even if that is killed outright.

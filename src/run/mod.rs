@@ -28,6 +28,9 @@ use crate::{
 /// How long other processes may outlive the scenario's own.
 pub const GRACE: Duration = Duration::from_secs(5);
 
+/// The socket that programs send marks to.
+pub const MARK_VAR: &str = "VRAMGATE_MARK";
+
 pub struct Job<'a> {
     pub scenario: &'a Scenario,
     pub rig: &'a Rig,
@@ -35,6 +38,8 @@ pub struct Job<'a> {
     pub root: &'a Path,
     /// The file to save the recording in.
     pub recording: Option<PathBuf>,
+    /// The program keeps our terminal and streams, and is left to end by itself.
+    pub attached: bool,
     /// Is told how many contexts have been opened so far.
     pub progress: &'a dyn Fn(u64),
 }

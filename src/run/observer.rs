@@ -13,6 +13,7 @@ use crate::{
     recording::{Event, Gap, Incident, ProcessId, Reading, Site, SiteId},
     rig::{Listing, Meter, RigKind, Unavailable},
     scenario::END,
+    stack,
     wire::{Call, Frame, Message, Notice},
 };
 
@@ -242,6 +243,10 @@ impl<'a> Observer<'a> {
         }
     }
 
+    pub fn origin_of(&self, pid: u32) -> Option<usize> {
+        self.known.get(&pid).map(|known| known.origin)
+    }
+
     pub fn closed(&mut self, connection: ConnectionId) {
         self.in_call.remove(&connection);
     }
@@ -256,7 +261,7 @@ impl<'a> Observer<'a> {
                 self.current_step(origin)
             }
             Call::Open { .. } | Call::Alloc { .. } | Call::Pool { .. } => {
-                self.recorder.site(Site::Stack(stack))
+                self.recorder.site(Site::Stack(stack::condense(stack)))
             }
             _ => None,
         }
@@ -288,19 +293,10 @@ impl<'a> Observer<'a> {
         let listing = self.listing();
         let elsewhere = self.meter.elsewhere();
         let listed: HashSet<u32> = listing.pids().chain(elsewhere.iter().copied()).collect();
-        if listed
-            .iter()
-            .any(|pid| self.known.get(pid).is_some_and(|known| !known.has_called))
-        {
-            // Its pid may have gone to somebody else's process.
-            self.notice_departures(|_| true);
-        }
         let mut events = Vec::new();
-        for (&pid, known) in &mut self.known {
+        for (&pid, known) in self.known.iter_mut().filter(|(_, known)| known.has_called) {
             let reading = listing.reading(pid);
-            let worth_reading = known.has_called || listed.contains(&pid);
-            if worth_reading
-                && known.last.as_ref() != Some(&reading)
+            if known.last.as_ref() != Some(&reading)
                 && !self.in_call.values().any(|&caller| caller == pid)
             {
                 known.last = Some(reading.clone());
@@ -314,11 +310,13 @@ impl<'a> Observer<'a> {
             .into_iter()
             .for_each(|event| self.recorder.record(event));
         for &pid in &listed {
-            if self.known.contains_key(&pid) {
+            let is_observed =
+                self.is_in_call(pid) || self.known.get(&pid).is_some_and(|known| known.has_called);
+            if is_observed {
                 if elsewhere.contains(&pid) && self.examined.insert(pid) {
                     self.gap(Gap::ForeignDevice);
                 }
-            } else if self.examined.insert(pid) && self.is_unobserved(pid, family) {
+            } else if self.examined.insert(pid) && self.is_ours(pid, family) {
                 self.gap(Gap::Unobserved {
                     pid,
                     command: command_line(pid),
@@ -329,7 +327,7 @@ impl<'a> Observer<'a> {
         listing
     }
 
-    fn is_unobserved(&self, pid: u32, family: &Family) -> bool {
+    fn is_ours(&self, pid: u32, family: &Family) -> bool {
         // Only the scenario's processes can reach its simulator, even if they are gone by now.
         let private = self.job.rig.info.kind == RigKind::Sim;
         !self.departed.contains(&pid) && (private || family.contains(pid))

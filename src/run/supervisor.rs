@@ -1,9 +1,13 @@
 //! A scenario's life: start, barrier, timeout and end.
 
 use std::{
+    collections::HashSet,
+    os::unix::process::ExitStatusExt,
     process::ExitStatus,
     time::{Duration, Instant},
 };
+
+use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 
 use super::{
     GRACE, Job, Stopped,
@@ -16,13 +20,19 @@ use crate::{
     interrupt,
     ledger::Measurement,
     recording::{Event, Gap, Incident},
-    scenario::END,
+    scenario::{END, Group, mark_name_problem},
+    text,
     wire::{ANSWER, Message},
     worker,
 };
 
 /// How often the runner looks at its processes, and samples NVML for programs.
 const TICK: Duration = Duration::from_millis(10);
+
+/// A background program that is told to stop before it has loaded the shim would look unobserved.
+const HANDSHAKE_PATIENCE: Duration = Duration::from_secs(2);
+/// Each costs memory, and lines in the snapshot.
+const MAX_MARKS: usize = 256;
 
 /// Whether the scenario may go on.
 #[derive(PartialEq)]
@@ -40,6 +50,13 @@ pub struct Supervisor<'a> {
     launched: Vec<Launched>,
     /// The step workers that wait at `end`.
     barrier: Vec<ConnectionId>,
+    /// The marks that programs have sent.
+    marks: HashSet<String>,
+    refused_a_mark: bool,
+    /// Background programs have been told to stop.
+    dismissed: bool,
+    /// An attached program has been given one signal to end by.
+    signalled: bool,
 }
 
 impl<'a> Supervisor<'a> {
@@ -52,19 +69,31 @@ impl<'a> Supervisor<'a> {
             observer,
             launched: Vec::new(),
             barrier: Vec::new(),
+            marks: HashSet::new(),
+            refused_a_mark: false,
+            dismissed: false,
+            signalled: false,
         })
     }
 
     pub fn run(mut self) -> Result<Measurement, Stopped> {
         if self.run_own_processes()? == Course::Stop || self.wait_for_the_rest()? == Course::Stop {
             self.observer.recorder.record(Event::CutShort);
+        } else {
+            for origin in 0..self.launched.len() {
+                if !self.observer.origins[origin].greeted {
+                    self.observer.gap(Gap::NoHandshake {
+                        group: self.launched[origin].group,
+                    });
+                }
+            }
         }
         drop(self.family);
         Ok(self.observer.finish().finish()?)
     }
 
     fn run_own_processes(&mut self) -> Result<Course, Stopped> {
-        let deadline = Instant::now() + self.job.scenario.timeout;
+        let start = Instant::now();
         let (launched, failure) = launch::launch(self.job)?;
         launched
             .iter()
@@ -74,8 +103,12 @@ impl<'a> Supervisor<'a> {
             self.observer.incident(incident);
             return Ok(Course::Stop);
         }
-        while self.running().next().is_some() {
-            if Instant::now() > deadline {
+        let keeps_us = |this: &Self, origin: usize| {
+            !this.group(origin).is_background()
+                || !this.observer.origins[origin].greeted && start.elapsed() < HANDSHAKE_PATIENCE
+        };
+        while self.running().any(|origin| keeps_us(self, origin)) {
+            if start.elapsed() > self.job.scenario.timeout && !self.job.attached {
                 self.time_out();
                 return Ok(Course::Stop);
             }
@@ -83,7 +116,34 @@ impl<'a> Supervisor<'a> {
                 return Ok(Course::Stop);
             }
         }
+        self.dismiss_background();
         Ok(Course::Continue)
+    }
+
+    fn group(&self, origin: usize) -> &Group {
+        &self.job.scenario.groups[self.launched[origin].group]
+    }
+
+    fn dismiss_background(&mut self) {
+        self.dismissed = true;
+        self.observer.sample(&self.family);
+        for pid in self.family.reap(&self.running_pids()) {
+            let own = self
+                .running()
+                .find(|&origin| self.launched[origin].child.id() == pid);
+            let origin = own
+                .or(self.observer.origin_of(pid))
+                .filter(|&origin| self.group(origin).is_background());
+            let _ = match (origin, Pid::from_raw(pid as i32)) {
+                // The whole group, in case the program is a shell around the server.
+                (Some(_), Some(pid)) if own.is_some() => kill_process_group(pid, Signal::TERM),
+                // A server that has made a daemon of itself.
+                (Some(origin), Some(pid)) if self.launched[origin].status.is_some() => {
+                    kill_process(pid, Signal::TERM)
+                }
+                _ => Ok(()),
+            };
+        }
     }
 
     fn wait_for_the_rest(&mut self) -> Result<Course, Stopped> {
@@ -124,9 +184,12 @@ impl<'a> Supervisor<'a> {
         while let Some(left) = end.checked_duration_since(Instant::now()) {
             self.serve(left)?;
         }
-        interrupt::check()?;
-        if self.observer.hopeless {
+        if self.heed_signals()? == Course::Stop || self.observer.hopeless {
             return Ok(Course::Stop);
+        }
+        // Steps change memory only in hooked calls, and start no children.
+        if self.job.scenario.has_programs() {
+            self.observer.sample(&self.family);
         }
         for origin in self.running().collect::<Vec<_>>() {
             if let Some(status) = self.launched[origin].child.try_wait()?
@@ -137,6 +200,25 @@ impl<'a> Supervisor<'a> {
         }
         if self.family.has_zombie() {
             self.family.reap(&self.running_pids());
+        }
+        Ok(Course::Continue)
+    }
+
+    /// An attached program may answer the first signal as it likes, and is killed at the second.
+    fn heed_signals(&mut self) -> Result<Course, Stopped> {
+        if !self.job.attached {
+            interrupt::check()?;
+        } else if let Some(interrupted) = interrupt::take() {
+            if std::mem::replace(&mut self.signalled, true) {
+                return Ok(Course::Stop);
+            }
+            if let Some(signal) =
+                Signal::from_named_raw(interrupted.signal).filter(|_| !interrupted.was_typed())
+            {
+                for origin in self.running() {
+                    let _ = kill_process(Pid::from_child(&self.launched[origin].child), signal);
+                }
+            }
         }
         Ok(Course::Continue)
     }
@@ -158,6 +240,10 @@ impl<'a> Supervisor<'a> {
                         Message::Mark(name.clone()),
                         &mut listing,
                     );
+                    if self.job.scenario.has_programs() {
+                        self.observer.sample(&self.family);
+                        listing = None;
+                    }
                     self.observer.mark(pid, name.clone());
                     if name == END {
                         self.arrive(connection)
@@ -169,9 +255,15 @@ impl<'a> Supervisor<'a> {
                     self.observer.handle(connection, pid, message, &mut listing);
                     self.channel.answer(connection, ANSWER);
                 }
-                Content::Mark(_) => self
-                    .channel
-                    .answer(connection, "error: only programs send marks\n"),
+                Content::Mark(name) => {
+                    let answer = self.program_mark(pid, name).map_or_else(
+                        |problem| format!("error: {problem}\n"),
+                        |()| ANSWER.to_owned(),
+                    );
+                    // Marking took a newer reading, which the older must not undo.
+                    listing = None;
+                    self.channel.answer(connection, &answer);
+                }
                 Content::Closed => {
                     self.observer.closed(connection);
                     self.channel.close(connection);
@@ -184,9 +276,32 @@ impl<'a> Supervisor<'a> {
         Ok(())
     }
 
+    fn program_mark(&mut self, pid: u32, name: String) -> Result<(), &'static str> {
+        let too_many = self.marks.len() >= MAX_MARKS && !self.marks.contains(&name);
+        if let Some(problem) = mark_name_problem(&name)
+            .or(too_many.then_some("use fewer names: a mark may be sent again"))
+        {
+            if !std::mem::replace(&mut self.refused_a_mark, true) {
+                self.observer.incident(Incident::BadMark {
+                    name: text::clipped(&name, 70),
+                    problem: problem.to_owned(),
+                });
+            }
+            return Err(problem);
+        }
+        self.marks.insert(name.clone());
+        self.observer.sample(&self.family);
+        self.observer.mark(pid, name);
+        Ok(())
+    }
+
     fn arrive(&mut self, connection: ConnectionId) {
         self.barrier.push(connection);
-        if self.barrier.len() == self.launched.len() {
+        if self.barrier.len()
+            == (0..self.launched.len())
+                .filter(|&origin| self.group(origin).has_steps())
+                .count()
+        {
             self.barrier
                 .drain(..)
                 .for_each(|connection| self.channel.answer(connection, ANSWER));
@@ -194,19 +309,21 @@ impl<'a> Supervisor<'a> {
     }
 
     fn ended(&mut self, origin: usize, status: ExitStatus) -> Course {
+        let has_steps = self.group(origin).has_steps();
         let launched = &mut self.launched[origin];
         launched.status = Some(status);
-        if status.success() {
-            if !self.observer.origins[origin].greeted {
-                self.observer.gap(Gap::NoHandshake {
-                    group: launched.group,
-                });
-            }
+        // A shell reports its child's death by a signal as 128 and the signal's number.
+        let terminate = Signal::TERM.as_raw();
+        let obeyed = self.dismissed
+            && (status.signal() == Some(terminate) || status.code() == Some(128 + terminate));
+        if status.success() || obeyed {
             return Course::Continue;
         }
         let output = launched.output.tail();
-        if status.code() == Some(worker::NO_DRIVER) {
+        if has_steps && status.code() == Some(worker::NO_DRIVER) {
             self.observer.gap(Gap::Driver { output });
+        } else if let Some(name) = self.observer.origins[origin].missing_function.take() {
+            self.observer.gap(Gap::MissingFunction { name, output });
         } else {
             let site = self.observer.current_step(origin);
             self.observer.incident(Incident::Failed {
@@ -216,13 +333,19 @@ impl<'a> Supervisor<'a> {
                 output,
             });
         }
-        Course::Stop
+        if self.job.attached {
+            Course::Continue
+        } else {
+            Course::Stop
+        }
     }
 
     fn time_out(&mut self) {
         let mut running: Vec<usize> = self.running().collect();
-        // Those at the barrier only wait for the others.
-        running.sort_by_key(|&origin| self.observer.origins[origin].at_end);
+        // Those at the barrier or in the background only wait for the others.
+        running.sort_by_key(|&origin| {
+            self.observer.origins[origin].at_end || self.group(origin).is_background()
+        });
         let (site, output) = (
             self.observer.current_step(running[0]),
             self.launched[running[0]].output.tail(),

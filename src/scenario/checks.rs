@@ -1,8 +1,9 @@
 //! Reads `expect` and `expect_failure`. A check that could never fail is refused.
 
 use super::{
-    Check, Expectation, Figure, PEAK, Scenario,
+    Check, END, Expectation, Figure, PEAK, Scenario,
     error::{Parsed, Source},
+    mark_name_problem,
     node::{Fields, Node},
     units,
 };
@@ -156,7 +157,19 @@ impl CheckReader<'_> {
             .map(String::as_str)
             .chain([PEAK])
             .collect();
-        Ok(known[node.choice("mark", &known)?].to_owned())
+        // Which marks a program sends is not known until it runs.
+        let name = node.text()?;
+        if !self.scenario.has_programs() || known.contains(&name) {
+            return Ok(known[node.choice("mark", &known)?].to_owned());
+        }
+        match mark_name_problem(name) {
+            Some(_) if name == END => Err(node.fault(
+                "programs have no `end`",
+                "use `peak`, or have the program send a mark",
+            )),
+            Some(help) => Err(node.fault(format!("`{name}` cannot name a mark"), help)),
+            None => Ok(name.to_owned()),
+        }
     }
 }
 

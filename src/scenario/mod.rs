@@ -2,6 +2,7 @@
 
 mod checks;
 mod discover;
+mod draft;
 mod error;
 mod matrix;
 mod node;
@@ -12,9 +13,11 @@ mod yaml;
 
 use std::{fmt, time::Duration};
 
-pub use discover::{CASES, load_all};
+pub use discover::{CASES, load_all, name_problem};
+pub use draft::Draft;
 pub use error::Invalid;
 use serde::{Deserialize, Serialize};
+pub use steps::mark_name_problem;
 
 use crate::text::MIB;
 
@@ -36,12 +39,25 @@ pub struct Scenario {
     pub requires: Requires,
     pub timeout: Duration,
     pub tolerance: Tolerance,
+    pub setup: Option<Setup>,
     pub groups: Vec<Group>,
     /// Where each step was written, by [`Step::id`].
     pub step_sources: Vec<StepSource>,
     /// The marks that steps reach, in order.
     pub marks: Vec<String>,
     pub expectations: Vec<Expectation>,
+}
+
+impl Scenario {
+    pub fn has_programs(&self) -> bool {
+        self.groups.iter().any(|group| !group.has_steps())
+    }
+}
+
+#[derive(Debug, Clone)]
+pub struct Setup {
+    pub command: Vec<String>,
+    pub location: Location,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -78,9 +94,29 @@ pub struct Group {
     pub work: Work,
 }
 
+impl Group {
+    pub fn has_steps(&self) -> bool {
+        matches!(self.work, Work::Steps(_))
+    }
+
+    pub fn is_background(&self) -> bool {
+        matches!(
+            self.work,
+            Work::Program {
+                background: true,
+                ..
+            }
+        )
+    }
+}
+
 #[derive(Debug, Clone)]
 pub enum Work {
     Steps(Vec<Step>),
+    Program {
+        command: Vec<String>,
+        background: bool,
+    },
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]

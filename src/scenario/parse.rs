@@ -1,8 +1,8 @@
 //! Reads one file into its scenarios: the top level and the groups.
 
 use super::{
-    DEFAULT_TIMEOUT, END, Group, Home, Invalid, MAX_DEVICES, Requires, Scenario, Tolerance, Work,
-    checks,
+    DEFAULT_TIMEOUT, END, Group, Home, Invalid, MAX_DEVICES, Requires, Scenario, Setup, Tolerance,
+    Work, checks,
     error::{Fault, Parsed, Source},
     matrix,
     node::{Fields, Node},
@@ -18,11 +18,12 @@ const KEYS: &[&str] = &[
     "requires",
     "timeout",
     "tolerance",
+    "setup",
     "processes",
     "expect",
     "expect_failure",
 ];
-const GROUP_KEYS: &[&str] = &["count", "steps", "env", "home"];
+const GROUP_KEYS: &[&str] = &["count", "steps", "run", "background", "env", "home"];
 const MAX_COUNT: u64 = 256;
 
 pub fn scenarios(name: &str, file: &str, bytes: &[u8]) -> Result<Vec<Scenario>, Invalid> {
@@ -66,6 +67,12 @@ fn scenario(name: String, tree: &Node, source: &Source) -> Parsed<Scenario> {
             .optional("timeout", units::duration)?
             .unwrap_or(DEFAULT_TIMEOUT),
         tolerance: fields.optional("tolerance", tolerance)?.unwrap_or_default(),
+        setup: fields.optional("setup", |node| {
+            Ok(Setup {
+                command: node.command()?,
+                location: source.locate(node.offset),
+            })
+        })?,
         groups: Vec::new(),
         step_sources: Vec::new(),
         marks: Vec::new(),
@@ -108,10 +115,35 @@ fn groups(processes: &Node, scenario: &mut Scenario, source: &Source) -> Parsed<
     for (key, node) in processes.entries()? {
         let fields = node.fields("group", GROUP_KEYS)?;
         let home = home(&fields, scenario.devices)?;
-        let mut reader =
-            StepReader::new(source, &mut scenario.step_sources, scenario.devices, home);
-        let work = Work::Steps(reader.steps(fields.required("steps")?)?);
-        marks_by_group.push((key.text()?, reader.marks));
+        let background = fields
+            .optional("background", Node::boolean)?
+            .unwrap_or(false);
+        let work = match (fields.get("steps"), fields.get("run")) {
+            (None, Some(run)) => Work::Program {
+                command: run.command()?,
+                background,
+            },
+            (Some(_), None) if background => {
+                let help = "remove it: step workers already wait for each other at the end";
+                return Err(fields
+                    .required("background")?
+                    .fault("only a program can run in the background", help));
+            }
+            (Some(steps), None) => {
+                let mut reader =
+                    StepReader::new(source, &mut scenario.step_sources, scenario.devices, home);
+                let steps = reader.steps(steps)?;
+                marks_by_group.push((key.text()?, reader.marks));
+                Work::Steps(steps)
+            }
+            (Some(_), Some(run)) => {
+                return Err(run.fault(
+                    "a group has either `steps` or `run`",
+                    "make two groups of it",
+                ));
+            }
+            (None, None) => return Err(fields.missing("`steps` or `run`")),
+        };
         scenario.groups.push(Group {
             name: key.text()?.to_owned(),
             location: source.locate(key.offset),
@@ -127,6 +159,12 @@ fn groups(processes: &Node, scenario: &mut Scenario, source: &Source) -> Parsed<
         return Err(processes.fault(
             "there are no processes",
             "add a group, such as `worker: {steps: [init_runtime]}`",
+        ));
+    }
+    if scenario.groups.iter().all(Group::is_background) {
+        return Err(processes.fault(
+            "every group is in the background",
+            "add one whose end is the scenario's end, such as a client",
         ));
     }
     scenario.marks = shared_marks(&marks_by_group)?;

@@ -11,6 +11,7 @@ fn with_steps(steps: &str) -> String {
 fn actions(steps: &str) -> Vec<Action> {
     match one(&with_steps(steps)).groups.remove(0).work {
         Work::Steps(steps) => steps.into_iter().map(|step| step.action).collect(),
+        other => panic!("{other:?}"),
     }
 }
 

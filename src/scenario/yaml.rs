@@ -91,6 +91,13 @@ fn syntax(text: &str, error: &serde_yaml::Error) -> Fault {
         )
     } else if line.contains('\t') {
         (offset, "indent with spaces; YAML does not allow tabs")
+    } else if text.starts_with("```") {
+        (offset, "remove the Markdown fence around the scenario")
+    } else if text.contains(":\u{a0}") {
+        (
+            text.find(":\u{a0}").unwrap_or(offset),
+            "replace the no-break space after the colon with a plain one",
+        )
     } else if line.contains("${") {
         (
             offset,

@@ -7,6 +7,7 @@ use crate::{
     driver::{
         self, Handle, INVALID_VALUE, Ordinal, Out, SUCCESS, Status, answer, checked, query, status,
     },
+    pools,
     primary::Primary,
     process, runner,
     wire::{Call, Message, Notice},
@@ -60,6 +61,7 @@ pub fn open(
 /// Forgets a context that has just been destroyed.
 pub fn closed(context: Handle) -> Call {
     contexts().ordinals.remove(&context);
+    pools::forget_recent();
     Call::Close {
         context: context as u64,
     }

@@ -104,6 +104,35 @@ pub fn physical(ordinal: Ordinal) -> Ordinal {
     }
 }
 
+/// `CUmemLocation`.
+#[repr(C)]
+#[derive(Clone, Copy, PartialEq)]
+pub struct Location {
+    kind: u32,
+    id: i32,
+}
+
+impl Location {
+    const DEVICE: u32 = 1;
+
+    pub fn device(ordinal: Ordinal) -> Self {
+        Self {
+            kind: Self::DEVICE,
+            id: ordinal,
+        }
+    }
+
+    /// `None` for the host's memory.
+    pub fn ordinal(self) -> Option<Ordinal> {
+        (self.kind == Self::DEVICE).then_some(self.id)
+    }
+
+    pub fn physical(self) -> Self {
+        self.ordinal()
+            .map_or(self, |ordinal| Self::device(physical(ordinal)))
+    }
+}
+
 #[unsafe(no_mangle)]
 extern "C" fn cuDeviceGetCount(count: Out<i32>) -> Status {
     let folded_count = visible()

@@ -5,7 +5,10 @@
 
 use std::ffi::CStr;
 
-use crate::loader::{self, Cached};
+use crate::{
+    loader::{self, Cached},
+    pools, virtual_memory,
+};
 
 pub type Status = i32;
 /// A device as the calling process numbers it.
@@ -90,6 +93,7 @@ pub fn address(cache: &Cached, name: &str) -> Result<usize, Status> {
 
 functions! {
     cuInit(flags: u32);
+    cuGetExportTable(table: usize, id: Option<&[u8; 16]>);
     cuGetProcAddress(name: usize, function: Out<usize>, version: i32, flags: u64);
     cuGetProcAddress_v2(name: usize, function: Out<usize>, version: i32, flags: u64, outcome: usize);
 
@@ -122,4 +126,26 @@ functions! {
     cuMemAllocPitch_v2(pointer: Out<u64>, pitch: Out<usize>, width: usize, height: usize, element: u32);
     cuMemAllocManaged(pointer: Out<u64>, bytes: usize, flags: u32);
     cuMemFree_v2(pointer: u64);
+
+    cuMemAllocAsync(pointer: Out<u64>, bytes: usize, stream: Handle);
+    cuMemAllocAsync_ptsz(pointer: Out<u64>, bytes: usize, stream: Handle);
+    cuMemAllocFromPoolAsync(pointer: Out<u64>, bytes: usize, pool: Handle, stream: Handle);
+    cuMemAllocFromPoolAsync_ptsz(pointer: Out<u64>, bytes: usize, pool: Handle, stream: Handle);
+    cuDeviceGetDefaultMemPool(pool: Out<Handle>, device: Ordinal);
+    cuDeviceGetMemPool(pool: Out<Handle>, device: Ordinal);
+    cuDeviceSetMemPool(device: Ordinal, pool: Handle);
+    cuMemPoolCreate(pool: Out<Handle>, properties: Option<&pools::Properties>);
+    cuMemPoolDestroy(pool: Handle);
+    cuMemPoolGetAttribute(pool: Handle, attribute: u32, value: Out<u64>);
+    cuMemPoolSetAccess(pool: Handle, list: usize, count: usize);
+    cuStreamGetCtx(stream: Handle, context: Out<Handle>);
+    cuThreadExchangeStreamCaptureMode(mode: Out<u32>);
+
+    cuMemCreate(handle: Out<u64>, bytes: usize, properties: Option<&virtual_memory::Properties>, flags: u64);
+    cuMemRetainAllocationHandle(handle: Out<u64>, address: u64);
+    cuMemRelease(handle: u64);
+    cuMemMap(address: u64, bytes: usize, offset: usize, handle: u64, flags: u64);
+    cuMemUnmap(address: u64, bytes: usize);
+    cuMemSetAccess(address: u64, bytes: usize, list: usize, count: usize);
+    cuMemGetAllocationGranularity(out: usize, properties: Option<&virtual_memory::Properties>, option: u32);
 }

@@ -13,9 +13,13 @@ mod driver;
 mod loader;
 mod lookup;
 mod memory;
+mod pools;
 mod primary;
 mod process;
 mod runner;
+mod runtime;
+mod stack;
+mod virtual_memory;
 #[allow(dead_code, reason = "the runner's half is unused here")]
 #[path = "../wire.rs"]
 mod wire;

@@ -14,7 +14,9 @@ use std::{
 use crate::{
     contexts::Contexts,
     loader::{self, Cached},
+    pools::Pools,
     runner::{self, Turn},
+    virtual_memory::Blocks,
     wire::{self, Message},
 };
 
@@ -32,6 +34,7 @@ pub struct Settings {
     origin: usize,
     pub device_uuids: Vec<String>,
     pub fold_onto: Option<String>,
+    pub wants_stacks: bool,
 }
 
 /// `None` where the runner's variables were removed. The hooks then only forward, and the runner
@@ -46,6 +49,7 @@ pub fn settings() -> Option<&'static Settings> {
                 origin: env::var(wire::ORIGIN_VAR).ok()?.parse().ok()?,
                 device_uuids: uuids.split(',').map(String::from).collect(),
                 fold_onto: env::var(wire::FOLD_VAR).ok(),
+                wants_stacks: env::var_os(wire::STACKS_VAR).is_some(),
             };
             greet(&settings);
             Some(settings)
@@ -78,6 +82,8 @@ pub struct State {
     /// The scenario's number for each ordinal, fixed when the driver starts.
     pub visible: OnceLock<Vec<usize>>,
     pub contexts: Mutex<Contexts>,
+    pub pools: Mutex<Pools>,
+    pub virtual_blocks: Mutex<Blocks>,
 }
 
 static STATE: AtomicPtr<State> = AtomicPtr::new(ptr::null_mut());
@@ -136,7 +142,7 @@ fn system_exit() -> usize {
 
 /// Python's forked workers leave this way, which runs no destructors.
 #[unsafe(no_mangle)]
-extern "C" fn _exit(code: c_int) -> ! {
+pub extern "C" fn _exit(code: c_int) -> ! {
     on_exit();
     // SAFETY: this is the signature of `_exit`.
     unsafe { std::mem::transmute::<usize, extern "C" fn(c_int) -> !>(system_exit())(code) }

@@ -8,8 +8,10 @@ use std::{
 
 use crate::{
     driver::Status,
+    pools,
     process::{self, lock},
-    wire::{Call, Connection, Message},
+    stack,
+    wire::{Call, Connection, Frame, Message},
 };
 
 /// NVML has one figure a process, so threads take turns at changing it.
@@ -58,24 +60,50 @@ pub fn tell(message: &Message) {
 /// Makes a driver call between two readings. `call` says what it did, or fails.
 pub fn observe(call: impl FnOnce() -> Result<Call, Status>) -> Result<(), Status> {
     in_turn(|| {
+        pools::refresh();
         let mut runner = connect();
         runner.take_if(|runner| runner.send(&Message::Before).is_err());
         let result = call();
         if let Some(runner) = &mut runner {
-            let _ = runner.send(&after(result.clone().unwrap_or(Call::Nothing)));
+            let call = result.clone().unwrap_or(Call::Nothing);
+            let takes_memory = matches!(call, Call::Open { .. } | Call::Alloc { .. });
+            let _ = runner.send(&Message::After {
+                call,
+                stack: if takes_memory {
+                    own_stack()
+                } else {
+                    Vec::new()
+                },
+            });
         }
+        pools::refresh();
         result.map(drop)
     })
 }
 
 /// Reports a change that has already happened.
 pub fn report(call: Call) {
-    in_turn(|| tell(&after(call)));
+    in_turn(|| {
+        tell(&Message::After {
+            call,
+            stack: Vec::new(),
+        })
+    });
 }
 
-fn after(call: Call) -> Message {
-    Message::After {
-        call,
-        stack: Vec::new(),
+pub fn report_with_stack(call: Call) {
+    in_turn(|| {
+        tell(&Message::After {
+            call,
+            stack: own_stack(),
+        })
+    });
+}
+
+fn own_stack() -> Vec<Frame> {
+    if process::settings().is_some_and(|settings| settings.wants_stacks) {
+        stack::capture()
+    } else {
+        Vec::new()
     }
 }

@@ -65,13 +65,18 @@ impl Reviewer<'_> {
     /// Compares a complete run with each of its snapshots, and writes what the policy asks for.
     pub fn review(&self, rig: &RigInfo, testbed: Option<&str>) -> Vec<Review> {
         let name = &self.scenario.name;
-        let mut reviews =
-            vec![self.review_file(name, &[Figure::Contexts, Figure::Allocated], None)];
+        let mut reviews = Vec::new();
+        // What a program allocates depends on the GPU too.
+        let mut on_testbed = &Figure::ALL[..];
+        if !self.scenario.has_programs() {
+            reviews.push(self.review_file(name, &[Figure::Contexts, Figure::Allocated], None));
+            on_testbed = &[Figure::Used, Figure::Context];
+        }
         if rig.kind != RigKind::Sim {
             let testbed = testbed.map_or_else(|| rig.testbed(), String::from);
             reviews.push(self.review_file(
                 &format!("{name}@{testbed}"),
-                &[Figure::Used, Figure::Context],
+                on_testbed,
                 Some(rig.hardware()),
             ));
         }

@@ -19,6 +19,7 @@ class Project:
     def __init__(self, root):
         self.root = root
         self.env = {**os.environ, "TMPDIR": str(root), "VRAMGATE_NO_STRICT": "1"}
+        self.env["PATH"] += f":{BINARIES / 'examples'}"
 
     def copy(self, *folders):
         for folder in folders:
@@ -40,6 +41,7 @@ class Project:
             cwd=self.root,
             env=self.env,
             text=True,
+            stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
         )

@@ -30,9 +30,14 @@ fn readings(recording: &str) -> Vec<Vec<Value>> {
 #[test]
 fn the_simulator_gives_every_reading_that_a_real_gpu_gave() {
     let folder = Path::new(REPOSITORY).join("tests/recordings");
-    let names = files(&folder);
+    let mut names = files(&folder);
+    names.retain(|name| name.ends_with(".jsonl"));
     assert!(names.len() >= 9);
     let project = Project::with_our_cases().on("gpus 1");
+    project.write(
+        "cases/every-kind.yaml",
+        &fs::read_to_string(folder.join("every-kind.yaml")).unwrap(),
+    );
     project.vramgate("run --record simulated").exits(0);
     for name in names {
         let real = readings(&fs::read_to_string(folder.join(&name)).unwrap());

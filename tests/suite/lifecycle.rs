@@ -10,18 +10,9 @@ use std::{
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 
-use crate::support::{Project, VRAMGATE, eventually, example, files, is_running};
+use crate::support::{Project, VRAMGATE, eventually, example, is_running};
 
 const ENDLESS: &str = "processes:\n  quick: {steps: [init_runtime]}\n  w:\n    count: 3\n    steps:\n      - repeat: {times: 1000000000000, steps: [init_runtime]}\n";
-
-/// The simulator names each account after its process.
-fn workers(project: &Project) -> Vec<u64> {
-    let accounts = files(&project.path("machine/accounts"));
-    accounts
-        .iter()
-        .map(|name| name.split_once('-').unwrap().0.parse().unwrap())
-        .collect()
-}
 
 fn start(project: &Project, program: impl AsRef<std::path::Path>, arguments: &str) -> Child {
     project
@@ -41,7 +32,8 @@ fn a_timeout_names_the_step_and_ends_every_worker() {
         .says("timed out after 2s with `w` rank")
         .says("cases/a.yaml:7:");
     assert_eq!(
-        workers(&project)
+        project
+            .gpu_users()
             .into_iter()
             .map(is_running)
             .collect::<Vec<_>>(),
@@ -65,7 +57,7 @@ fn a_signal_ends_every_worker() {
         let project = Project::with_case(ENDLESS).on("gpus 1");
         let mut runner = start(&project, program, arguments);
         let workers = eventually("the workers", || {
-            Some(workers(&project)).filter(|workers| workers.len() == 4)
+            Some(project.gpu_users()).filter(|workers| workers.len() == 4)
         });
         kill_process(Pid::from_child(&runner), signal).unwrap();
         assert_eq!(runner.wait().unwrap().signal(), Some(signal.as_raw()));
@@ -96,7 +88,7 @@ fn running_out_of_memory_names_the_step_and_stops_the_others() {
         .says("cases/a.yaml:7:17  alloc")
         .says("out of memory")
         .says("requires: {free");
-    assert!(!workers(&project).into_iter().any(is_running) && project.snapshots().is_empty());
+    assert!(!project.gpu_users().into_iter().any(is_running) && project.snapshots().is_empty());
 }
 
 #[test]
@@ -104,7 +96,7 @@ fn a_second_run_waits_for_the_gpu() {
     let project = Project::with_case(ENDLESS).on("gpus 1");
     project.write("cases/b.yaml", "processes: {w: {steps: [init_runtime]}}");
     let mut first = start(&project, VRAMGATE, "run a");
-    eventually("the workers", || workers(&project).first().copied());
+    eventually("the workers", || project.gpu_users().first().copied());
     let mut second = start(&project, VRAMGATE, "run b --update");
     let line = BufReader::new(second.stderr.take().unwrap()).lines().next();
     kill_process(Pid::from_child(&first), Signal::INT).unwrap();

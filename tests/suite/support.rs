@@ -128,6 +128,32 @@ impl Project {
         project
     }
 
+    /// One group, `p`, that runs `gpu-user` with these words. `rest` is more of the scenario.
+    pub fn with_program(words: &str, rest: &str) -> Self {
+        Self::with_case(&format!(
+            "processes:\n  p:\n    run: [gpu-user, {}]\n{rest}\n",
+            words.replace(' ', ", ")
+        ))
+    }
+
+    /// One group, `p`, that runs a shell script.
+    pub fn with_script(script: &str, rest: &str) -> Self {
+        let project = Self::with_case(&format!(
+            "processes:\n  p:\n    run: [sh, script.sh]\n{rest}\n"
+        ));
+        project.write("script.sh", script);
+        project
+    }
+
+    /// The processes that have used the stand-in machine, whose accounts are named after them.
+    pub fn gpu_users(&self) -> Vec<u64> {
+        let accounts = files(&self.path("machine/accounts"));
+        accounts
+            .iter()
+            .map(|name| name.split_once('-').unwrap().0.parse().unwrap())
+            .collect()
+    }
+
     /// Describes the stand-in machine: see `src/sim/machine.rs`.
     pub fn on(self, machine: &str) -> Self {
         self.write("machine/machine.conf", machine);
@@ -171,7 +197,10 @@ impl Project {
             .current_dir(self.folder.path())
             .env_clear();
         command
-            .env("PATH", env::var_os("PATH").unwrap_or_default())
+            .env(
+                "PATH",
+                format!("{}:{}", example("").display(), env::var("PATH").unwrap()),
+            )
             .env("TMPDIR", self.path("tmp"));
         command
             .env("LD_LIBRARY_PATH", self.path("machine"))

@@ -4,7 +4,9 @@ mod contexts;
 mod copies;
 mod devices;
 mod memory;
+mod pools;
 mod streams;
+mod virtual_memory;
 
 use std::ffi::{CStr, CString, c_char};
 
@@ -12,6 +14,13 @@ use crate::{loader, machine::CUDA_VERSION, process};
 
 pub type Status = i32;
 type Out<'a, T> = Option<&'a mut T>;
+
+/// How the properties of a pool and of a virtual-memory allocation both start.
+#[repr(C)]
+struct Properties {
+    kinds: [u32; 3],
+    ordinal: i32,
+}
 
 #[derive(Clone, Copy)]
 pub enum Error {

@@ -1,0 +1,230 @@
+//! Virtual-memory allocations, such as PyTorch's expandable segments. Memory arrives when a handle
+//! is created, and leaves once the handle is released and all its mappings are gone, in any order.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    slice,
+    sync::MutexGuard,
+};
+
+use crate::{
+    devices::{self, Location, folded},
+    driver::{self, Handle, INVALID_VALUE, Out, SUCCESS, Status, checked, status},
+    process, runner,
+    wire::Call,
+};
+
+/// No device pointer has this bit, so blocks of both kinds can share their numbering.
+const FIRST_BLOCK: u64 = 1 << 63;
+
+/// `CUmemAllocationProp`.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Properties {
+    kind: u32,
+    handle_types: u32,
+    location: Location,
+    rest: [u64; 2],
+}
+
+impl Properties {
+    fn physical(self) -> Self {
+        Self {
+            location: self.location.physical(),
+            ..self
+        }
+    }
+}
+
+/// `CUmemAccessDesc`.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Access {
+    location: Location,
+    flags: u32,
+}
+
+#[derive(Default)]
+pub struct Blocks {
+    created: u64,
+    /// The driver may use a released handle's value again while its memory is still mapped.
+    by_handle: HashMap<u64, u64>,
+    by_address: BTreeMap<u64, u64>,
+    references: HashMap<u64, u32>,
+}
+
+impl Blocks {
+    fn refer(&mut self, handle: u64) -> Option<u64> {
+        let block = *self.by_handle.get(&handle)?;
+        *self.references.get_mut(&block)? += 1;
+        Some(block)
+    }
+
+    /// Drops a reference to each, and returns those that have none left.
+    fn release(&mut self, mut blocks: Vec<u64>) -> Call {
+        blocks.retain(|block| {
+            self.references
+                .entry(*block)
+                .and_modify(|count| *count -= 1);
+            self.references.get(block) == Some(&0) && self.references.remove(block).is_some()
+        });
+        Call::Free { blocks }
+    }
+}
+
+fn blocks() -> MutexGuard<'static, Blocks> {
+    process::lock(&process::state().virtual_blocks)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuMemCreate(
+    handle: Out<u64>,
+    bytes: usize,
+    properties: Option<&Properties>,
+    flags: u64,
+) -> Status {
+    let (Some(handle), Some(properties)) = (handle, properties) else {
+        return INVALID_VALUE;
+    };
+    status(runner::observe(|| {
+        checked(driver::cuMemCreate(
+            Some(handle),
+            bytes,
+            Some(&properties.physical()),
+            flags,
+        ))?;
+        let mut blocks = blocks();
+        blocks.by_handle.remove(handle);
+        let Some(device) = properties.location.ordinal().and_then(devices::in_scenario) else {
+            return Ok(Call::Nothing);
+        };
+        blocks.created += 1;
+        let block = FIRST_BLOCK + blocks.created;
+        blocks.by_handle.insert(*handle, block);
+        blocks.references.insert(block, 1);
+        Ok(Call::Alloc {
+            block,
+            context: None,
+            device,
+            bytes: bytes as u64,
+        })
+    }))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuMemRetainAllocationHandle(mut handle: Out<u64>, address: u64) -> Status {
+    let status = driver::cuMemRetainAllocationHandle(handle.as_deref_mut(), address);
+    if let Some(handle) = handle.filter(|_| status == SUCCESS) {
+        blocks().refer(*handle);
+    }
+    status
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuMemRelease(handle: u64) -> Status {
+    status(runner::observe(|| {
+        checked(driver::cuMemRelease(handle))?;
+        let mut blocks = blocks();
+        let block = blocks.by_handle.get(&handle).copied();
+        Ok(blocks.release(block.into_iter().collect()))
+    }))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuMemMap(
+    address: u64,
+    bytes: usize,
+    offset: usize,
+    handle: u64,
+    flags: u64,
+) -> Status {
+    let status = driver::cuMemMap(address, bytes, offset, handle, flags);
+    let mut blocks = blocks();
+    if status == SUCCESS
+        && let Some(block) = blocks.refer(handle)
+    {
+        blocks.by_address.insert(address, block);
+    }
+    status
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuMemUnmap(address: u64, bytes: usize) -> Status {
+    status(runner::observe(|| {
+        checked(driver::cuMemUnmap(address, bytes))?;
+        let mut blocks = blocks();
+        let range = address..address.saturating_add(bytes as u64);
+        let unmapped = blocks
+            .by_address
+            .extract_if(range, |_, _| true)
+            .map(|(_, block)| block)
+            .collect();
+        Ok(blocks.release(unmapped))
+    }))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuMemGetAllocationGranularity(
+    out: usize,
+    properties: Option<&Properties>,
+    option: u32,
+) -> Status {
+    driver::cuMemGetAllocationGranularity(
+        out,
+        properties.map(|properties| properties.physical()).as_ref(),
+        option,
+    )
+}
+
+/// Folded devices share a GPU, which gets the widest access that any of them is given.
+unsafe fn with_access(
+    list: *const Access,
+    count: usize,
+    call: impl FnOnce(usize, usize) -> Status,
+) -> Status {
+    if !folded() || list.is_null() {
+        return call(list as usize, count);
+    }
+    // SAFETY: the driver's callers pass that many entries.
+    let list = unsafe { slice::from_raw_parts(list, count) };
+    let mut merged: Vec<Access> = Vec::new();
+    for access in list {
+        let location = access.location.physical();
+        match merged
+            .iter_mut()
+            .find(|earlier| earlier.location == location)
+        {
+            Some(earlier) => earlier.flags |= access.flags,
+            None => merged.push(Access {
+                location,
+                ..*access
+            }),
+        }
+    }
+    call(merged.as_ptr() as usize, merged.len())
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn cuMemSetAccess(
+    address: u64,
+    bytes: usize,
+    list: *const Access,
+    count: usize,
+) -> Status {
+    // SAFETY: the list is the caller's own.
+    unsafe {
+        with_access(list, count, |list, count| {
+            driver::cuMemSetAccess(address, bytes, list, count)
+        })
+    }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn cuMemPoolSetAccess(pool: Handle, list: *const Access, count: usize) -> Status {
+    // SAFETY: the list is the caller's own.
+    unsafe {
+        with_access(list, count, |list, count| {
+            driver::cuMemPoolSetAccess(pool, list, count)
+        })
+    }
+}

@@ -1,0 +1,72 @@
+//! Stream-ordered pools.
+
+use super::{Error, Out, Properties, export, memory::free, put};
+use crate::process::{Handle, Owner, Process, ensure_room};
+
+const RELEASE_THRESHOLD: u32 = 4;
+const RESERVED_NOW: u32 = 5;
+const USED_NOW: u32 = 7;
+
+fn allocate(process: &mut Process, out: Out<u64>, bytes: u64, handle: Handle) -> Result<(), Error> {
+    let pool = process.pool(handle)?;
+    ensure_room(
+        pool.gpu,
+        pool.in_use
+            .saturating_add(bytes)
+            .saturating_sub(pool.reserved),
+    )?;
+    pool.in_use += bytes;
+    pool.reserved = pool.reserved.max(pool.needed());
+    put(out, process.add_block(Owner::Pool(handle), bytes))
+}
+
+export! {
+    [cuMemAllocAsync, cuMemAllocAsync_ptsz](out: Out<u64>, bytes: u64, stream: Handle) => |p| {
+        let context = p.stream_context(stream)?;
+        let ordinal = p.context(context)?.ordinal;
+        let pool = p.device(ordinal)?.pool;
+        allocate(p, out, bytes, pool)
+    };
+    [cuMemAllocFromPoolAsync, cuMemAllocFromPoolAsync_ptsz](out: Out<u64>, bytes: u64, pool: Handle) =>
+        |p| allocate(p, out, bytes, pool);
+    [cuMemFreeAsync, cuMemFreeAsync_ptsz](address: u64) => |p| free(p, address);
+
+    [cuDeviceGetDefaultMemPool](out: Out<Handle>, ordinal: i32) => |p| put(out, p.device(ordinal)?.default_pool);
+    [cuDeviceGetMemPool](out: Out<Handle>, ordinal: i32) => |p| put(out, p.device(ordinal)?.pool);
+    [cuDeviceSetMemPool](ordinal: i32, pool: Handle) => |p| {
+        p.pool(pool)?;
+        p.device(ordinal).map(|device| device.pool = pool)
+    };
+    [cuMemPoolCreate](out: Out<Handle>, properties: &Properties) => |p| {
+        let gpu = p.device(properties.ordinal)?.gpu;
+        put(out, p.create_pool(gpu))
+    };
+    [cuMemPoolDestroy](pool: Handle) => |p| {
+        for ordinal in 0..p.device_count() {
+            let device = p.device(ordinal as i32)?;
+            if device.pool == pool {
+                device.pool = device.default_pool;
+            }
+        }
+        p.pools.remove(&pool).map(drop).ok_or(Error::InvalidValue)
+    };
+    [cuMemPoolTrimTo](pool: Handle, keep: u64) => |p| p.pool(pool).map(|pool| pool.trim(keep));
+    [cuMemPoolSetAccess](pool: Handle) => |p| p.pool(pool).map(drop);
+    [cuMemPoolSetAttribute](pool: Handle, attribute: u32, value: *const u64) => |p| {
+        let pool = p.pool(pool)?;
+        if attribute == RELEASE_THRESHOLD {
+            // SAFETY: this attribute's value has 64 bits.
+            pool.release_threshold = unsafe { value.read() };
+        }
+        Ok(())
+    };
+    [cuMemPoolGetAttribute](pool: Handle, attribute: u32, out: Out<u64>) => |p| {
+        let pool = p.pool(pool)?;
+        match attribute {
+            RELEASE_THRESHOLD => put(out, pool.release_threshold),
+            RESERVED_NOW => put(out, pool.reserved),
+            USED_NOW => put(out, pool.in_use),
+            _ => Err(Error::NotSupported),
+        }
+    };
+}

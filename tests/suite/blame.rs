@@ -1,0 +1,142 @@
+//! Failures name the user's own code.
+
+use std::{env, process::Command};
+
+use crate::support::Project;
+
+#[test]
+fn ranks_with_one_native_stack_are_one_entry_and_fit_a_screen() {
+    let rest = "    count: 8\ndevices: 4\nexpect: [stay_home: p, balance: {ratio: 1.1}]";
+    let project = Project::with_script("exec gpu-user open=0 open=$((RANK % 4))", rest);
+    let ran = project
+        .vramgate("run")
+        .exits(1)
+        .says("6 of 8 `p` processes opened a context on device 0, away from home: 3,108 MiB");
+    let ran = ran
+        .says("in gpu_user::open_device::{{closure}}  (ranks 1-3, 5-7, pid ")
+        .says("tests/programs/gpu_user.rs:")
+        .says("called from");
+    assert!(ran.text.lines().count() <= 30, "{}", ran.text);
+}
+
+#[test]
+fn a_failure_over_bytes_names_the_largest_sites_at_the_peak() {
+    let project = Project::with_program(
+        "open=0 pitched=100 free alloc=300 alloc=300 pooled=64",
+        "expect: [max: {allocated: 500 MiB}]",
+    );
+    project.vramgate("run").exits(1);
+    let causes = project.report()[0]["findings"][0]["causes"].take();
+    let named = |cause: &serde_json::Value| {
+        format!(
+            "{} {}",
+            cause["places"][0]
+                .as_str()
+                .unwrap()
+                .rsplit("::")
+                .next()
+                .unwrap(),
+            cause["note"]
+        )
+    };
+    let causes: Vec<String> = causes.as_array().unwrap().iter().map(named).collect();
+    assert!(
+        causes.len() == 2
+            && causes[0].ends_with("\"600 MiB in 2 allocations\"")
+            && causes[1].ends_with("\"64 MiB in 1 allocation\""),
+        "{causes:?}"
+    );
+}
+
+const LIBRARY: &str = "
+import ctypes
+cuda = ctypes.CDLL('libcuda.so.1')
+def touch(device=0):
+    context = ctypes.c_void_p()
+    assert cuda.cuInit(0) == 0
+    assert cuda.cuDevicePrimaryCtxRetain(ctypes.byref(context), device) == 0
+def touch_on_a_native_thread():
+    cuda.cuInit(0)
+    helper = ctypes.CDLL('liblinked.so')
+    assert helper.open_on_a_thread() == 0
+";
+
+/// VRAMGATE_TEST_PYTHON picks another interpreter.
+fn python(main: &str, rest: &str) -> Project {
+    let name = env::var("VRAMGATE_TEST_PYTHON").unwrap_or("python3".into());
+    let path = Command::new(name)
+        .args(["-c", "import sys; print(sys.executable)"])
+        .output()
+        .unwrap()
+        .stdout;
+    let case = format!(
+        "processes:\n  p:\n    run: ['{}', main.py]\n    env: {{PYTHONPATH: site-packages, PYTHONUTF8: 1}}\n{rest}",
+        String::from_utf8(path).unwrap().trim()
+    );
+    let project = Project::with_case(&case);
+    let helper = crate::support::example("liblinked.so");
+    project.write(
+        "site-packages/gpu.py",
+        &LIBRARY.replace("liblinked.so", helper.to_str().unwrap()),
+    );
+    project.write("main.py", main);
+    project
+}
+
+#[test]
+#[ignore = "needs Python"]
+fn a_context_at_import_is_blamed_on_the_users_line() {
+    let project = python(
+        "import os\nimport données\n",
+        "expect: [max: {contexts: 0}]",
+    );
+    project.write("données.py", "import gpu\n\ngpu.touch()\n");
+    let ran = project
+        .vramgate("run")
+        .exits(1)
+        .says("--> données.py:3  in <module>  (no rank, pid");
+    ran.says("\n      called from main.py:2  in <module>\n      via gpu.py:7  in touch\n");
+}
+
+#[test]
+#[ignore = "needs Python"]
+fn a_native_thread_is_blamed_on_the_line_that_waits_for_it() {
+    let project = python(
+        "import gpu\ngpu.touch_on_a_native_thread()\n",
+        "expect: [max: {contexts: 0}]",
+    );
+    project
+        .vramgate("run")
+        .exits(1)
+        .says("--> main.py:2  in <module>")
+        .says("via a native thread");
+}
+
+#[test]
+#[ignore = "needs Python"]
+fn multiprocessing_workers_are_followed_and_ranked() {
+    let main = "
+import multiprocessing, os, gpu
+def work(rank, together):
+    os.environ['LOCAL_RANK'] = str(rank)
+    gpu.touch(0)
+    gpu.touch(rank)
+    together.wait()
+if __name__ == '__main__':
+    context = multiprocessing.get_context(os.environ['METHOD'])
+    together = context.Barrier(3)
+    workers = [context.Process(target=work, args=(rank, together)) for rank in range(3)]
+    [worker.start() for worker in workers]
+    [worker.join() for worker in workers]
+";
+    for method in ["fork", "spawn", "forkserver"] {
+        let project = python(main, "devices: 3\nexpect: [stay_home: p]")
+            .env("METHOD", method)
+            .on("gpus 1");
+        project
+            .vramgate("run")
+            .exits(1)
+            .says("--> main.py:5  in work  (ranks 1, 2, pid");
+        assert_eq!(project.figure("peak", "contexts"), [3, 1, 1], "{method}");
+    }
+}

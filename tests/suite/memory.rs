@@ -1,0 +1,125 @@
+//! Every way in which a program's memory arrives, on separate GPUs and folded.
+
+use crate::support::Project;
+
+/// Runs the words on device 1 of 2, with a context open on device 0 too.
+fn on_both_rigs(words: &str, check: impl Fn(&Project)) {
+    for machine in ["cuda_order 1,0", "gpus 1"] {
+        let project =
+            Project::with_program(&format!("open=0 open=1 {words}"), "devices: 2").on(machine);
+        project.vramgate("run").exits(0);
+        check(&project);
+    }
+}
+
+#[test]
+fn each_kind_of_allocation_reaches_the_peak_and_leaves_again() {
+    for (take, give_back) in [
+        ("alloc=64", "free"),
+        ("pitched=64", "free"),
+        ("linked=64", "free"),
+        ("looked-up=64", "free"),
+        ("pooled=60", "free-async sync"),
+        ("pooled=60", "free"),
+        ("per-thread=60", "free-async sync-per-thread"),
+        ("own-pool=60", "free-async destroy-pool"),
+        ("map=64", "unmap release-handle"),
+        ("map=64 release-handle", "unmap"),
+    ] {
+        on_both_rigs(
+            &format!("{take} mark=held {give_back} mark=freed"),
+            |project| {
+                let allocated =
+                    ["peak", "held", "freed"].map(|point| project.figure(point, "allocated"));
+                assert_eq!(allocated, [[0, 64], [0, 64], [0, 0]], "{take}");
+                assert_eq!(
+                    (
+                        project.figure("peak", "used"),
+                        project.figure("peak", "other")
+                    ),
+                    (vec![518, 582], vec![0, 0]),
+                    "{take}"
+                );
+            },
+        );
+    }
+}
+
+#[test]
+fn a_pool_keeps_its_memory_until_the_program_waits_and_each_device_has_its_own() {
+    on_both_rigs("pooled=4 free-async open=0 pooled=4 mark=kept", |project| {
+        assert_eq!(project.figure("kept", "allocated"), [32, 32]);
+    });
+}
+
+#[test]
+fn a_spike_that_is_freed_at_once_is_in_the_peak() {
+    on_both_rigs("spikes=3", |project| {
+        assert_eq!(project.figure("peak", "allocated"), [0, 1024])
+    });
+}
+
+#[test]
+fn what_no_hook_sees_is_other_on_the_right_device_even_at_exit() {
+    for words in [
+        "stack=4096",
+        "stack=4096 open=0",
+        "stack=4096 reset=1",
+        "stack=4096 mark=m stack=1024",
+    ] {
+        on_both_rigs(words, |project| {
+            assert_eq!(project.figure("peak", "other"), [0, 792], "{words}")
+        });
+    }
+}
+
+#[test]
+fn a_context_that_is_released_and_opened_again_counts_once() {
+    on_both_rigs(
+        "alloc=8 open=1 release=1 mark=kept release=1 mark=closed open=1 reset=1 open=1",
+        |project| {
+            assert_eq!(
+                ["kept", "closed"].map(|mark| project.figure(mark, "used")),
+                [[518, 526], [518, 0]]
+            );
+            assert_eq!(project.figure("peak", "contexts"), [1, 1]);
+        },
+    );
+}
+
+#[test]
+fn threads_that_allocate_at_once_are_all_counted() {
+    on_both_rigs("threads=4", |project| {
+        assert_eq!(
+            (
+                project.figure("peak", "allocated"),
+                project.figure("peak", "other")
+            ),
+            (vec![160, 0], vec![0, 0])
+        );
+    });
+}
+
+#[test]
+fn cudarcs_safe_api_works() {
+    on_both_rigs("safe-api=0", |project| {
+        assert_eq!(project.figure("peak", "allocated"), [64, 0])
+    });
+}
+
+#[test]
+fn a_loop_inside_a_pool_does_not_trouble_the_runner() {
+    let project = Project::with_program("open=0 pool-loop=10000", "");
+    project.vramgate("run --record .").exits(0);
+    assert_eq!(project.read("a.jsonl").matches("\"called\"").count(), 2);
+}
+
+#[test]
+fn managed_memory_is_noted_as_unmeasured() {
+    let project = Project::with_program("open=0 managed=256 free", "");
+    project
+        .vramgate("run")
+        .exits(0)
+        .says("256 MiB of managed memory was requested");
+    assert_eq!(project.figure("peak", "used"), [518]);
+}
