@@ -54,7 +54,7 @@ def main() -> None:
     benchmarks = {
         "training loop": [sys.executable, str(Path(__file__).with_name("train_loop.py"))],
         "a million pooled allocations": [gpu_user, "open=0", "pool-loop=1000000"],
-        "2,000 plain allocations": [gpu_user, "open=0", "spikes=2000"],
+        "200 spikes of 1 GiB": [gpu_user, "open=0", "spikes=200"],
     }
     for name, command in benchmarks.items():
         if arguments.filter in name:

@@ -97,7 +97,8 @@ impl Page {
         }
     }
 
-    /// Only a finding's main cause gets its whole stack, and only once, so that all fits a screen.
+    /// So that all fits a screen, a stack is shown once, and only for a finding's main cause or
+    /// where its first line has been seen with another.
     fn cause(&mut self, Cause { site, note }: &Cause, is_main: bool) {
         let places = site.as_ref().map(cause::places).unwrap_or_default();
         let Some((first, rest)) = places.split_first() else {
@@ -109,7 +110,8 @@ impl Page {
             format!("  ({note})")
         };
         self.styled(HINT, "  -->", &format!(" {first}{note}"));
-        if is_main && !self.shown.contains(&places) {
+        let is_ambiguous = self.shown.iter().any(|shown| shown[0] == *first);
+        if (is_main || is_ambiguous) && !self.shown.contains(&places) {
             rest.iter()
                 .for_each(|place| self.line(&format!("      {place}")));
             self.shown.push(places);

@@ -42,6 +42,8 @@ pub struct Pool {
     pub in_use: u64,
     pub reserved: u64,
     pub release_threshold: u64,
+    /// Bytes freed on each stream that the program has not waited for since.
+    pub freed_on: HashMap<Handle, u64>,
 }
 
 impl Pool {
@@ -51,7 +53,8 @@ impl Pool {
 
     pub fn trim(&mut self, keep: u64) {
         let keep = keep.min(self.reserved).next_multiple_of(POOL_CHUNK);
-        self.reserved = self.needed().max(keep);
+        let unsettled = (self.in_use + self.freed_on.values().sum::<u64>()).min(self.reserved);
+        self.reserved = unsettled.next_multiple_of(POOL_CHUNK).max(keep);
     }
 }
 
@@ -260,11 +263,13 @@ impl Process {
         self.pools.get_mut(&handle).ok_or(Error::InvalidValue)
     }
 
-    /// Pools return what they no longer need whenever the program waits for the GPU.
-    pub fn synchronize(&mut self) -> Result<(), Error> {
-        self.pools
-            .values_mut()
-            .for_each(|pool| pool.trim(pool.release_threshold));
+    /// Pools return what they no longer need when the program waits for one stream, or for all.
+    pub fn synchronize(&mut self, stream: Option<Handle>) -> Result<(), Error> {
+        for pool in self.pools.values_mut() {
+            pool.freed_on
+                .retain(|on, _| stream.is_some_and(|stream| stream != *on));
+            pool.trim(pool.release_threshold);
+        }
         Ok(())
     }
 
@@ -293,6 +298,15 @@ impl Process {
             .checked_add(length)
             .filter(|&end| end <= block.contents.length());
         Ok((&mut block.contents, offset..end.ok_or(Error::InvalidValue)?))
+    }
+}
+
+/// Stream 0 is the legacy stream, 1, except in the `_ptsz` functions, where it is the thread's, 2.
+pub fn named_stream(stream: Handle, per_thread: bool) -> Handle {
+    if stream == 0 {
+        1 + Handle::from(per_thread)
+    } else {
+        stream
     }
 }
 

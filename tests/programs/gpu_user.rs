@@ -204,6 +204,11 @@ impl Program {
                     look_up(c"cuMemAllocAsync", PER_THREAD_STREAM);
                 assert_eq!(allocate(&mut address, bytes, 0), 0);
             }
+            "free-per-thread" => {
+                let free: extern "C" fn(u64, usize) -> i32 =
+                    look_up(c"cuMemFreeAsync", PER_THREAD_STREAM);
+                assert_eq!(free(self.blocks.pop().unwrap(), 0), 0);
+            }
             "sync-per-thread" => assert_eq!(
                 look_up::<extern "C" fn(usize) -> i32>(c"cuStreamSynchronize", PER_THREAD_STREAM)(
                     0

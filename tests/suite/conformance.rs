@@ -44,6 +44,11 @@ fn the_simulator_gives_every_reading_that_a_real_gpu_gave() {
         let simulated =
             readings(&project.read(&format!("simulated/{}", name.split_once('/').unwrap().1)));
         assert!(!real[0].is_empty());
-        assert_eq!(simulated, real, "{name}");
+        let lengths = |processes: &[Vec<Value>]| processes.iter().map(Vec::len).collect::<Vec<_>>();
+        for (index, (simulated, real)) in simulated.concat().iter().zip(&real.concat()).enumerate()
+        {
+            assert_eq!(simulated, real, "{name}, reading {index}");
+        }
+        assert_eq!(lengths(&simulated), lengths(&real), "{name}");
     }
 }

@@ -3,6 +3,7 @@
 mod blame;
 mod conformance;
 mod descendants;
+mod docs;
 mod harness;
 mod input;
 mod lifecycle;

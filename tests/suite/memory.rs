@@ -21,7 +21,7 @@ fn each_kind_of_allocation_reaches_the_peak_and_leaves_again() {
         ("looked-up=64", "free"),
         ("pooled=60", "free-async sync"),
         ("pooled=60", "free"),
-        ("per-thread=60", "free-async sync-per-thread"),
+        ("per-thread=60", "free-per-thread sync-per-thread"),
         ("own-pool=60", "free-async destroy-pool"),
         ("map=64", "unmap release-handle"),
         ("map=64 release-handle", "unmap"),

@@ -44,7 +44,7 @@ export! {
         ensure_room(p.current()?.gpu, bytes)?;
         put(out, p.add_block(Owner::Managed, bytes))
     };
-    [cuMemFree_v2](address: u64) => |p| free(p, address).and_then(|()| p.synchronize());
+    [cuMemFree_v2](address: u64) => |p| free(p, address).and_then(|()| p.synchronize(None));
     [cuMemGetInfo_v2](free: Out<u64>, total: Out<u64>) =>
         |p| put(free, accounts::free(p.current()?.gpu)).and(put(total, MACHINE.memory));
 }

@@ -1,7 +1,7 @@
 //! Stream-ordered pools.
 
 use super::{Error, Out, Properties, export, memory::free, put};
-use crate::process::{Handle, Owner, Process, ensure_room};
+use crate::process::{Block, Handle, Owner, Process, ensure_room, named_stream};
 
 const RELEASE_THRESHOLD: u32 = 4;
 const RESERVED_NOW: u32 = 5;
@@ -20,6 +20,18 @@ fn allocate(process: &mut Process, out: Out<u64>, bytes: u64, handle: Handle) ->
     put(out, process.add_block(Owner::Pool(handle), bytes))
 }
 
+fn free_on(process: &mut Process, address: u64, stream: Handle) -> Result<(), Error> {
+    if let Some(Block {
+        owner: Owner::Pool(pool),
+        contents,
+    }) = process.blocks.get(&address)
+    {
+        let (pool, bytes) = (*pool, contents.length() as u64);
+        *process.pool(pool)?.freed_on.entry(stream).or_default() += bytes;
+    }
+    free(process, address)
+}
+
 export! {
     [cuMemAllocAsync, cuMemAllocAsync_ptsz](out: Out<u64>, bytes: u64, stream: Handle) => |p| {
         let context = p.stream_context(stream)?;
@@ -29,7 +41,8 @@ export! {
     };
     [cuMemAllocFromPoolAsync, cuMemAllocFromPoolAsync_ptsz](out: Out<u64>, bytes: u64, pool: Handle) =>
         |p| allocate(p, out, bytes, pool);
-    [cuMemFreeAsync, cuMemFreeAsync_ptsz](address: u64) => |p| free(p, address);
+    [cuMemFreeAsync](address: u64, stream: Handle) => |p| free_on(p, address, named_stream(stream, false));
+    [cuMemFreeAsync_ptsz](address: u64, stream: Handle) => |p| free_on(p, address, named_stream(stream, true));
 
     [cuDeviceGetDefaultMemPool](out: Out<Handle>, ordinal: i32) => |p| put(out, p.device(ordinal)?.default_pool);
     [cuDeviceGetMemPool](out: Out<Handle>, ordinal: i32) => |p| put(out, p.device(ordinal)?.pool);

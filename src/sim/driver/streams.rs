@@ -1,11 +1,16 @@
 //! Streams, events and kernels. All work is done the moment it is queued, and kernels do nothing.
 
 use super::{Error, Out, export, put};
-use crate::process::{Handle, Process, current_handle};
+use crate::process::{Handle, Process, current_handle, named_stream};
 
 fn new_handle(process: &mut Process, out: Out<Handle>) -> Result<(), Error> {
     process.current()?;
     put(out, process.handle())
+}
+
+fn wait(process: &mut Process, stream: Handle) -> Result<(), Error> {
+    process.stream_context(stream)?;
+    process.synchronize(Some(stream))
 }
 
 export! {
@@ -19,10 +24,10 @@ export! {
     [cuStreamGetCtx](stream: Handle, out: Out<Handle>) => |p| put(out, p.stream_context(stream)?);
     [cuStreamIsCapturing](stream: Handle, out: Out<i32>) => |p| p.stream_context(stream).and(put(out, 0));
     [cuStreamQuery, cuStreamWaitEvent](stream: Handle) => |p| p.stream_context(stream).map(drop);
-    [cuStreamSynchronize, cuStreamSynchronize_ptsz](stream: Handle) =>
-        |p| p.stream_context(stream).and_then(|_| p.synchronize());
-    [cuCtxSynchronize]() => |p| p.current().map(drop).and_then(|()| p.synchronize());
-    [cuCtxSynchronize_v2, cuEventSynchronize]() => Process::synchronize;
+    [cuStreamSynchronize](stream: Handle) => |p| wait(p, named_stream(stream, false));
+    [cuStreamSynchronize_ptsz](stream: Handle) => |p| wait(p, named_stream(stream, true));
+    [cuCtxSynchronize]() => |p| p.current().map(drop).and_then(|()| p.synchronize(None));
+    [cuCtxSynchronize_v2, cuEventSynchronize]() => |p| p.synchronize(None);
 
     [cuEventCreate, cuModuleLoad, cuModuleLoadData, cuModuleLoadDataEx, cuModuleGetFunction](out: Out<Handle>) =>
         |p| new_handle(p, out);
