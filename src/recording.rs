@@ -144,6 +144,8 @@ pub enum Gap {
         output: String,
     },
     ForeignDevice,
+    /// A process could not reach the runner for a while.
+    LostCall,
     /// A program used the CUDA runtime on a rig that cannot serve it.
     Runtime,
     /// A program failed after asking the simulator for a function that it lacks.

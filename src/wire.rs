@@ -74,6 +74,10 @@ pub enum Call {
     Free {
         blocks: Vec<u64>,
     },
+    /// A plain block was freed in stream order.
+    FreeLater {
+        block: u64,
+    },
     /// A pool now reserves this much.
     Pool {
         pool: u64,
@@ -99,6 +103,8 @@ pub enum Notice {
     MissingFunction(String),
     /// A context was opened on a GPU that is none of the scenario's.
     ForeignDevice,
+    /// An earlier call could not be reported.
+    LostCall,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -179,6 +185,7 @@ impl fmt::Display for Message {
             Self::Notice(Notice::Runtime) => f.write_str("runtime"),
             Self::Notice(Notice::MissingFunction(name)) => write!(f, "missing\t{}", field(name)),
             Self::Notice(Notice::ForeignDevice) => f.write_str("foreign"),
+            Self::Notice(Notice::LostCall) => f.write_str("lost"),
         }
     }
 }
@@ -211,6 +218,7 @@ impl fmt::Display for Call {
                 device,
                 reserved,
             } => write!(f, "pool\t{pool}\t{device}\t{reserved}"),
+            Self::FreeLater { block } => write!(f, "later\t{block}"),
             Self::Switch { device } => write!(f, "switch\t{device}"),
             Self::Nothing => f.write_str("nothing"),
         }
@@ -253,6 +261,7 @@ impl Message {
             }),
             "runtime" => Self::Notice(Notice::Runtime),
             "missing" => Self::Notice(Notice::MissingFunction(fields.take()?)),
+            "lost" => Self::Notice(Notice::LostCall),
             "foreign" => Self::Notice(Notice::ForeignDevice),
             _ => return None,
         };
@@ -299,6 +308,9 @@ impl Fields<'_> {
                 pool: self.take()?,
                 device: self.take()?,
                 reserved: self.take()?,
+            },
+            "later" => Call::FreeLater {
+                block: self.take()?,
             },
             "switch" => Call::Switch {
                 device: self.take()?,
@@ -364,6 +376,7 @@ mod tests {
                 device: 1,
                 reserved: 0,
             },
+            Call::FreeLater { block: 8 },
             Call::Switch { device: 3 },
             Call::Nothing,
         ];
@@ -380,6 +393,7 @@ mod tests {
             Message::Notice(Notice::Runtime),
             Message::Notice(Notice::MissingFunction("cuX".into())),
             Message::Notice(Notice::ForeignDevice),
+            Message::Notice(Notice::LostCall),
         ];
         let afters = calls.map(|call| Message::After {
             call,

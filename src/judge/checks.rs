@@ -67,7 +67,20 @@ pub fn apply(
             max,
             of,
             devices,
-        } => view(to, devices)?.growth(&view(from, devices)?, *of, *max),
+        } => {
+            let (from, to) = (view(from, devices)?, view(to, devices)?);
+            if from.has_a_context() && !to.has_a_context() {
+                return Err(Unknown::Because {
+                    message: format!(
+                        "every context was gone by `{}`, and any leak with it",
+                        to.point
+                    ),
+                    help: "send the mark while the process that uses the GPU is still running"
+                        .to_owned(),
+                });
+            }
+            to.growth(&from, *of, *max)
+        }
     })
 }
 
@@ -144,6 +157,12 @@ impl<'a> View<'a> {
 
     fn value(&self, device: usize, figure: Figure) -> u64 {
         self.standings[device].figures.get(figure)
+    }
+
+    fn has_a_context(&self) -> bool {
+        self.devices
+            .iter()
+            .any(|&device| self.value(device, Figure::Contexts) > 0)
     }
 
     /// The worst of the offending devices, and words for the rest.

@@ -121,7 +121,7 @@ fn explain(gap: &Gap, scenario: &Scenario) -> Finding {
                 "a `{}` process ran without vramgate's preloaded library",
                 scenario.groups[*group].name
             ),
-            "static and setuid programs ignore LD_PRELOAD; run a dynamically linked one",
+            "run a dynamically linked program that is not setuid; only those honour LD_PRELOAD",
         ),
         Gap::NoReading => finding(
             "a context was opened, but NVML charged the process nothing for it",
@@ -136,6 +136,10 @@ fn explain(gap: &Gap, scenario: &Scenario) -> Finding {
             "repair the driver, or use the simulator: `--rig sim` or VRAMGATE_RIG=sim",
         )
         .with_output(output),
+        Gap::LostCall => finding(
+            "a process made driver calls while it could not reach vramgate",
+            "see whether it runs out of file descriptors (`ulimit -n`)",
+        ),
         Gap::ForeignDevice => finding(
             "a process used a GPU that is none of the scenario's devices",
             "raise `devices`, and select GPUs with CUDA_VISIBLE_DEVICES before CUDA starts",

@@ -25,9 +25,9 @@ struct Device {
     pooled: u64,
     /// Negative where memory left unseen, such as by lowering the stack limit.
     other: i64,
-    /// The highest `other` that sampling saw since the last call. It may yet turn out to be a pool
-    /// that had grown and not said so.
-    sampled_other: Option<i64>,
+    /// The highest `other` and `used` among the readings that were taken while the process ran.
+    /// They may yet turn out to include a pool that had grown and not said so.
+    doubtful: Option<(i64, i64)>,
     peak: Figures,
     context_sites: Tally,
     allocation_sites: Tally,
@@ -38,8 +38,8 @@ impl Device {
         self.allocated.values().sum::<u64>() + self.pooled
     }
 
-    fn figures(&self, other: i64) -> Figures {
-        let used = (self.context + self.allocated()).saturating_add_signed(other);
+    fn figures(&self) -> Figures {
+        let used = (self.context + self.allocated()).saturating_add_signed(self.other);
         let allocated = self.allocated().min(used);
         let context = self.context.min(used - allocated);
         Figures {
@@ -51,13 +51,23 @@ impl Device {
         }
     }
 
+    fn note_doubtfully(&mut self) {
+        let Figures {
+            used, allocated, ..
+        } = self.figures();
+        let (most_other, most_used) = self.doubtful.unwrap_or_default();
+        self.doubtful = Some((most_other.max(self.other), most_used.max(used as i64)));
+        self.peak.allocated = self.peak.allocated.max(allocated);
+    }
+
     fn note_peak(&mut self) {
-        let other = self
-            .sampled_other
-            .take()
-            .unwrap_or(self.other)
-            .max(self.other);
-        self.peak.raise_to(self.figures(other));
+        let (other, used) = self.doubtful.take().unwrap_or_default();
+        self.peak.raise_to(Figures {
+            other: other.max(0) as u64,
+            used: used.max(0) as u64,
+            ..Figures::default()
+        });
+        self.peak.raise_to(self.figures());
     }
 }
 
@@ -77,6 +87,8 @@ pub struct Account {
     focus: Option<usize>,
     contexts: HashMap<u64, Item>,
     blocks: HashMap<u64, (Option<u64>, Item)>,
+    /// Blocks that go when the GPU is done with them, which shows as a drop.
+    leaving: Vec<u64>,
     /// Each time that a pool grew, oldest first.
     pools: HashMap<u64, Vec<Item>>,
     openings: Vec<Opening>,
@@ -91,14 +103,16 @@ impl Account {
             focus: None,
             contexts: HashMap::new(),
             blocks: HashMap::new(),
+            leaving: Vec::new(),
             pools: HashMap::new(),
             openings: Vec::new(),
         }
     }
 
-    /// Contexts that NVML has stopped listing are gone, as after an `exec` that shed the shim.
-    pub fn has_listed_context(&self) -> bool {
-        !self.contexts.is_empty() && self.last.iter().any(|&bytes| bytes > 0)
+    /// Whether NVML charges memory on a GPU where no call that we saw could have put any. Contexts
+    /// that it has stopped listing are gone, as after an `exec` that shed the shim.
+    pub fn is_surprised_by(&self, reading: &[u64]) -> bool {
+        (0..reading.len()).any(|gpu| reading[gpu] > 0 && self.last[gpu] == 0)
     }
 
     fn gpu(&self, device: usize) -> usize {
@@ -126,15 +140,33 @@ impl Account {
 
     /// Books what is left as `other`. Among folded devices, `suspect` gets it.
     fn absorb(&mut self, reading: &[u64], suspect: Option<usize>) {
-        for gpu in 0..self.last.len() {
+        for block in std::mem::take(&mut self.leaving) {
+            let Some(&(_, Item { device, bytes, .. })) = self.blocks.get(&block) else {
+                continue;
+            };
+            if -self.unexplained(device, reading) >= (bytes / PAGE * PAGE).max(1) as i64 {
+                self.free(block, reading);
+            } else {
+                self.leaving.push(block);
+            }
+        }
+        for (gpu, &bytes) in reading.iter().enumerate() {
             let device = if self.layout.folded {
                 suspect.or(self.focus).unwrap_or(0)
             } else {
                 gpu
             };
-            self.devices[device].other += self.unexplained(device, reading);
+            if bytes == 0 && !self.is_listed(device) {
+                // NVML shows nothing without a context, though pools and virtual memory live on.
+                self.neighbours(device)
+                    .iter_mut()
+                    .for_each(|device| device.other = 0);
+                self.last[gpu] = self.neighbours(device).iter().map(Device::allocated).sum();
+            } else {
+                self.devices[device].other += self.unexplained(device, reading);
+                self.last[gpu] = bytes;
+            }
         }
-        self.last.copy_from_slice(reading);
     }
 
     fn note_peaks(&mut self) {
@@ -148,15 +180,28 @@ impl Account {
 
     pub fn sample(&mut self, reading: &[u64]) {
         self.absorb(reading, None);
-        for device in &mut self.devices {
-            device.sampled_other = device.sampled_other.max(Some(device.other));
-        }
+        self.devices.iter_mut().for_each(Device::note_doubtfully);
     }
 
     pub fn called(&mut self, call: Call, site: Option<SiteId>, reading: &[u64]) -> Result<(), Gap> {
-        if !matches!(call, Call::Pool { .. }) {
-            self.note_peaks();
+        if let Call::Pool {
+            pool,
+            device,
+            reserved,
+        } = call
+        {
+            self.resize_pool(
+                pool,
+                Item {
+                    device,
+                    site,
+                    bytes: reserved,
+                },
+                reading,
+            );
+            return Ok(());
         }
+        self.note_peaks();
         let mut result = Ok(());
         let mut suspect = None;
         match call {
@@ -190,21 +235,9 @@ impl Account {
                     suspect = self.free(block, reading).or(suspect);
                 }
             }
-            Call::Pool {
-                pool,
-                device,
-                reserved,
-            } => self.resize_pool(
-                pool,
-                Item {
-                    device,
-                    site,
-                    bytes: reserved,
-                },
-                reading,
-            ),
+            Call::FreeLater { block } => self.leaving.push(block),
             Call::Switch { device } => suspect = self.focus.replace(device),
-            Call::Nothing => {}
+            Call::Pool { .. } | Call::Nothing => {}
         }
         self.absorb(reading, suspect);
         self.note_peaks();
@@ -225,14 +258,6 @@ impl Account {
         reading: &[u64],
     ) -> Result<(), Gap> {
         self.close(context);
-        if !self.is_listed(device) {
-            // NVML shows nothing without a context, though pools and virtual memory live on.
-            let gpu = self.gpu(device);
-            self.neighbours(device)
-                .iter_mut()
-                .for_each(|device| device.other = 0);
-            self.last[gpu] = self.neighbours(device).iter().map(Device::allocated).sum();
-        }
         let cost = self.unexplained(device, reading).max(0);
         self.explain(device, cost);
         let bytes = cost as u64;
@@ -290,16 +315,11 @@ impl Account {
             most
         };
         self.explain(item.device, taken);
-        // The address is in use again, so its last block left in a way that no hook saw.
-        if let Some((owner, old)) = self.blocks.insert(block, (context, item)) {
-            let account = &mut self.devices[old.device];
-            let charged = account.allocated.entry(owner).or_default();
-            let gone = (old.bytes / PAGE * PAGE)
-                .min(*charged)
-                .min((-account.other).max(0) as u64);
-            *charged -= gone;
-            account.other += gone as i64;
-            account.allocation_sites.remove(old.site, old.bytes);
+        if let Some((_, stale)) = self.blocks.insert(block, (context, item)) {
+            self.devices[stale.device]
+                .allocation_sites
+                .remove(stale.site, stale.bytes);
+            self.leaving.retain(|&leaving| leaving != block);
         }
         let account = &mut self.devices[item.device];
         *account.allocated.entry(context).or_default() += taken as u64;
@@ -339,24 +359,26 @@ impl Account {
             .map(|growth| growth.bytes)
             .sum();
         let change = now.bytes as i64 - before as i64;
-        // Book the reading as it must have been just before the pool changed.
-        let mut earlier = reading.to_vec();
-        let gpu = self.gpu(now.device);
-        earlier[gpu] = earlier[gpu].saturating_add_signed(-change);
-        let sampled_on = if self.layout.folded {
-            self.focus.unwrap_or(0)
+        if change < 0 {
+            // The reading as it was just before, with whatever had been loaded by then.
+            let mut earlier = reading.to_vec();
+            earlier[self.gpu(now.device)] += if self.is_listed(now.device) {
+                change.unsigned_abs()
+            } else {
+                0
+            };
+            self.sample(&earlier);
         } else {
-            now.device
-        };
-        let account = &mut self.devices[sampled_on];
-        if let Some(sampled) = account.sampled_other.filter(|_| change > 0) {
-            if sampled_on == now.device {
-                account.peak.used = account.peak.used.max(account.figures(sampled).used);
+            let seen_on = if self.layout.folded {
+                self.focus.unwrap_or(0)
+            } else {
+                now.device
+            };
+            if let Some((other, used)) = &mut self.devices[seen_on].doubtful {
+                *other -= change;
+                *used -= if seen_on == now.device { 0 } else { change };
             }
-            account.sampled_other = Some(sampled - change);
         }
-        self.read(&earlier);
-
         self.explain(now.device, change);
         let account = &mut self.devices[now.device];
         account.pooled = account.pooled.saturating_add_signed(change);
@@ -376,6 +398,8 @@ impl Account {
             });
             account.allocation_sites.add(site, now.bytes - total);
         }
+        // Another thread's pool may have grown too.
+        self.sample(reading);
     }
 
     /// The process replaced its program: everything is gone but the peaks.
@@ -412,7 +436,7 @@ impl Account {
 
     pub fn standings(&self) -> Vec<Standing> {
         let standing = |device: &Device| Standing {
-            figures: device.figures(device.other),
+            figures: device.figures(),
             contexts: device.context_sites.now().clone(),
             allocations: device.allocation_sites.now().clone(),
         };

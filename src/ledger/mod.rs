@@ -153,26 +153,14 @@ impl Ledger {
     }
 
     fn read(&mut self, process: ProcessId, reading: &[u64], enter: fn(&mut Account, &[u64])) {
-        let charged = reading.iter().any(|&bytes| bytes > 0);
-        let Process {
-            pid,
-            command,
-            account,
-            ..
-        } = &mut self.processes[process];
-        let explained = account
-            .as_ref()
-            .is_some_and(|account| account.has_listed_context());
-        if let Some(account) = account {
-            enter(account, reading);
-        }
-        if charged && !explained {
-            let gap = Gap::Unobserved {
+        if self.account(process).is_surprised_by(reading) {
+            let Process { pid, command, .. } = &self.processes[process];
+            self.gap(Gap::Unobserved {
                 pid: *pid,
                 command: command.clone(),
-            };
-            self.gap(gap);
+            });
         }
+        enter(self.account(process), reading);
     }
 
     fn gap(&mut self, gap: Gap) {

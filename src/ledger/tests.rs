@@ -192,6 +192,36 @@ fn a_pool_that_sampling_saw_first_is_not_other() {
 }
 
 #[test]
+fn two_pools_that_grew_at_once_are_not_other() {
+    let m = one_process(2, false, |s| {
+        s.call(0, open(1, 0), &[300, 0])
+            .call(0, open(2, 1), &[300, 300]);
+        s.call(0, pool(0, 64), &[364, 332])
+            .call(0, pool(1, 32), &[364, 332])
+    });
+    assert_eq!(mib(&m, PEAK), [[364, 300, 64, 0], [332, 300, 32, 0]]);
+}
+
+#[test]
+fn memory_on_a_gpu_without_a_context_counts_though_nvml_hides_it() {
+    let block = Call::Alloc {
+        block: 1,
+        context: None,
+        device: 1,
+        bytes: 64 * MIB,
+    };
+    let m = one_process(2, false, |s| {
+        s.call(0, open(1, 0), &[300, 0])
+            .call(0, block, &[300, 0])
+            .call(0, pool(1, 32), &[300, 0])
+    });
+    assert_eq!(
+        (mib(&m, PEAK)[1], mib(&m, "last")[1]),
+        ([96, 0, 96, 0], [96, 0, 96, 0])
+    );
+}
+
+#[test]
 fn kernels_loaded_before_a_pool_shrank_count_beside_it() {
     let m = one_process(1, false, |s| {
         s.call(0, open(1, 0), &[300])
@@ -212,7 +242,7 @@ fn a_pool_that_outlives_its_contexts_is_not_part_of_the_next() {
     });
     assert_eq!(
         (mib(&m, "closed"), mib(&m, "last")),
-        (vec![[0; 4]], vec![[364, 300, 64, 0]])
+        (vec![[64, 0, 64, 0]], vec![[364, 300, 64, 0]])
     );
 }
 
@@ -259,6 +289,10 @@ fn memory_without_a_context_and_a_context_without_memory_are_gaps() {
             .sample(0, &[300])
     });
     assert!(matches!(replaced.gaps[..], [Gap::Unobserved { .. }]));
+    let second = one_process(2, false, |s| {
+        s.call(0, open(1, 0), &[300, 0]).sample(0, &[300, 300])
+    });
+    assert!(matches!(second.gaps[..], [Gap::Unobserved { .. }]));
     let unread = one_process(1, false, |s| s.call(0, open(1, 0), &[0]));
     assert!(unread.knows(Figure::Contexts) && !unread.knows(Figure::Used));
 }

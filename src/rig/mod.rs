@@ -292,7 +292,15 @@ impl Rig {
         command
             .env("CUDA_VISIBLE_DEVICES", visible)
             .envs(own.iter().cloned());
-        // The user's libraries go first: sanitizers insist on it.
+        // AddressSanitizer refuses to start behind any preloaded library unless told otherwise.
+        command.env(
+            "ASAN_OPTIONS",
+            list([
+                Some("verify_asan_link_order=0".into()),
+                inherited("ASAN_OPTIONS"),
+            ]),
+        );
+        // The user's libraries go first, so that their hooks wrap ours.
         command.env(
             "LD_PRELOAD",
             list([inherited("LD_PRELOAD"), Some(self.stage.shim().into())]),

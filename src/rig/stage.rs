@@ -42,7 +42,8 @@ impl Stage {
             "/dev/shm".into(),
         ] {
             if result.is_err() && can_host_libraries(&parent) {
-                let private = fs::Permissions::from_mode(0o700);
+                // A server that changes its user must still reach the sockets.
+                let private = fs::Permissions::from_mode(0o711);
                 let folder = tempfile::Builder::new()
                     .prefix("vramgate-")
                     .permissions(private)

@@ -2,10 +2,14 @@
 
 use std::{
     collections::BTreeMap,
+    fs,
     io::{self, ErrorKind, Read, Write},
     os::{
         fd::{AsFd, BorrowedFd},
-        unix::net::{UnixListener, UnixStream},
+        unix::{
+            fs::PermissionsExt,
+            net::{UnixListener, UnixStream},
+        },
     },
     time::Duration,
 };
@@ -14,8 +18,10 @@ use rustix::{
     event::{PollFd, PollFlags, Timespec, poll},
     io::Errno,
     net::sockopt::socket_peercred,
+    process::geteuid,
 };
 
+use super::family::Family;
 use crate::{rig::Stage, wire::Message};
 
 const LONGEST_LINE: usize = 1 << 20;
@@ -56,6 +62,9 @@ impl Channel {
             UnixListener::bind(stage.socket())?,
             UnixListener::bind(stage.mark_socket())?,
         ];
+        for socket in [stage.socket(), stage.mark_socket()] {
+            fs::set_permissions(socket, fs::Permissions::from_mode(0o666))?;
+        }
         listeners
             .iter()
             .try_for_each(|listener| listener.set_nonblocking(true))?;
@@ -71,6 +80,7 @@ impl Channel {
         &mut self,
         others: impl Iterator<Item = BorrowedFd<'a>>,
         timeout: Duration,
+        family: &Family,
     ) -> io::Result<Vec<Request>> {
         let listeners = self.listeners.iter().map(AsFd::as_fd);
         let streams = self
@@ -97,7 +107,7 @@ impl Channel {
             .map(|(id, _)| *id)
             .collect();
         for listener in (0..2).filter(|&listener| ready[listener]) {
-            readable.extend(self.accept(listener)?);
+            readable.extend(self.accept(listener, family)?);
         }
         let mut requests = Vec::new();
         for id in readable {
@@ -106,7 +116,11 @@ impl Channel {
         Ok(requests)
     }
 
-    fn accept(&mut self, listener: usize) -> io::Result<std::ops::Range<ConnectionId>> {
+    fn accept(
+        &mut self,
+        listener: usize,
+        family: &Family,
+    ) -> io::Result<std::ops::Range<ConnectionId>> {
         let first = self.next;
         loop {
             let stream = match self.listeners[listener].accept() {
@@ -115,7 +129,12 @@ impl Channel {
                 Err(error) => return Err(error),
             };
             stream.set_nonblocking(true)?;
-            let pid = socket_peercred(&stream)?.pid.as_raw_pid() as u32;
+            let peer = socket_peercred(&stream)?;
+            let pid = peer.pid.as_raw_pid() as u32;
+            // Another user is heard only from within the scenario.
+            if peer.uid != geteuid() && !family.contains(pid) {
+                continue;
+            }
             self.connections.insert(
                 self.next,
                 Connection {

@@ -1,7 +1,7 @@
 //! The scenario's processes as the kernel knows them.
 //!
 //! The runner adopts orphans, so no descendant escapes by `setsid` or by outliving its parent. It
-//! only ever signals its own unreaped children, whose ids cannot have been given to anyone else.
+//! only ever signals its own unreaped children and their groups, whose ids cannot have been given to anyone else.
 
 use std::{
     io, thread,

@@ -231,6 +231,7 @@ impl<'a> Observer<'a> {
         let simulated = self.job.rig.info.kind == RigKind::Sim;
         match notice {
             Notice::Managed { bytes } => self.managed = self.managed.saturating_add(bytes),
+            Notice::LostCall => self.gap(Gap::LostCall),
             Notice::ForeignDevice => self.gap(Gap::ForeignDevice),
             Notice::Runtime if simulated || self.job.rig.info.layout().folded => {
                 self.gap(Gap::Runtime);

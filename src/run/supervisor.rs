@@ -7,7 +7,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use rustix::process::{Pid, Signal, kill_process, kill_process_group};
+use rustix::process::{Pid, Signal, getpgid, getpgrp, kill_process, kill_process_group};
 
 use super::{
     GRACE, Job, Stopped,
@@ -53,8 +53,8 @@ pub struct Supervisor<'a> {
     /// The marks that programs have sent.
     marks: HashSet<String>,
     refused_a_mark: bool,
-    /// Background programs have been told to stop.
-    dismissed: bool,
+    /// The background process groups that have been told to stop.
+    dismissed: HashSet<Pid>,
     /// An attached program has been given one signal to end by.
     signalled: bool,
 }
@@ -71,7 +71,7 @@ impl<'a> Supervisor<'a> {
             barrier: Vec::new(),
             marks: HashSet::new(),
             refused_a_mark: false,
-            dismissed: false,
+            dismissed: HashSet::new(),
             signalled: false,
         })
     }
@@ -116,7 +116,7 @@ impl<'a> Supervisor<'a> {
                 return Ok(Course::Stop);
             }
         }
-        self.dismiss_background();
+        self.observer.sample(&self.family);
         Ok(Course::Continue)
     }
 
@@ -124,25 +124,21 @@ impl<'a> Supervisor<'a> {
         &self.job.scenario.groups[self.launched[origin].group]
     }
 
-    fn dismiss_background(&mut self) {
-        self.dismissed = true;
-        self.observer.sample(&self.family);
-        for pid in self.family.reap(&self.running_pids()) {
+    /// Sends SIGTERM once to each background process group. A server may have left its parent's
+    /// group, and then becomes our child only when that parent has gone.
+    fn dismiss_background(&mut self, children: &[u32]) {
+        for &pid in children {
             let own = self
                 .running()
                 .find(|&origin| self.launched[origin].child.id() == pid);
-            let origin = own
-                .or(self.observer.origin_of(pid))
-                .filter(|&origin| self.group(origin).is_background());
-            let _ = match (origin, Pid::from_raw(pid as i32)) {
-                // The whole group, in case the program is a shell around the server.
-                (Some(_), Some(pid)) if own.is_some() => kill_process_group(pid, Signal::TERM),
-                // A server that has made a daemon of itself.
-                (Some(origin), Some(pid)) if self.launched[origin].status.is_some() => {
-                    kill_process(pid, Signal::TERM)
-                }
-                _ => Ok(()),
-            };
+            let origin = own.or(self.observer.origin_of(pid));
+            if origin.is_some_and(|origin| self.group(origin).is_background())
+                && let Ok(group) = getpgid(Pid::from_raw(pid as i32))
+                && group != getpgrp()
+                && self.dismissed.insert(group)
+            {
+                let _ = kill_process_group(group, Signal::TERM);
+            }
         }
     }
 
@@ -150,6 +146,7 @@ impl<'a> Supervisor<'a> {
         let deadline = Instant::now() + GRACE;
         loop {
             let remaining = self.family.reap(&self.running_pids());
+            self.dismiss_background(&remaining);
             if remaining.is_empty() {
                 self.observer.sample(&self.family);
                 return Ok(Course::Continue);
@@ -228,7 +225,7 @@ impl<'a> Supervisor<'a> {
             .launched
             .iter()
             .filter_map(|launched| launched.output.fd());
-        let requests = self.channel.receive(pipes, timeout)?;
+        let requests = self.channel.receive(pipes, timeout, &self.family)?;
         let mut listing = None;
         for request in requests {
             let (connection, pid) = (request.connection, request.pid);
@@ -314,7 +311,7 @@ impl<'a> Supervisor<'a> {
         launched.status = Some(status);
         // A shell reports its child's death by a signal as 128 and the signal's number.
         let terminate = Signal::TERM.as_raw();
-        let obeyed = self.dismissed
+        let obeyed = !self.dismissed.is_empty()
             && (status.signal() == Some(terminate) || status.code() == Some(128 + terminate));
         if status.success() || obeyed {
             return Course::Continue;

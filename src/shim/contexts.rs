@@ -4,9 +4,8 @@ use std::{collections::HashMap, sync::MutexGuard};
 
 use crate::{
     devices::{self, folded, physical},
-    driver::{
-        self, Handle, INVALID_VALUE, Ordinal, Out, SUCCESS, Status, answer, checked, query, status,
-    },
+    driver::{self, Handle, INVALID_VALUE, Ordinal, Out, Status, answer, checked, query, status},
+    focus::follow,
     pools,
     primary::Primary,
     process, runner,
@@ -18,7 +17,7 @@ pub struct Contexts {
     ordinals: HashMap<Handle, Ordinal>,
     pub primaries: HashMap<Ordinal, Primary>,
     /// The folded device that the process last turned to.
-    focus: Option<Ordinal>,
+    pub focus: Option<Ordinal>,
 }
 
 pub fn contexts() -> MutexGuard<'static, Contexts> {
@@ -65,20 +64,6 @@ pub fn closed(context: Handle) -> Call {
     Call::Close {
         context: context as u64,
     }
-}
-
-/// NVML cannot tell folded devices apart. Memory that arrives between hooks goes to the device
-/// that the process was working on, so the runner needs a reading whenever that changes.
-fn follow(status: Status) -> Status {
-    if status == SUCCESS
-        && folded()
-        && let Some((_, ordinal)) = current()
-        && contexts().focus.replace(ordinal) != Some(ordinal)
-        && let Some(device) = devices::in_scenario(ordinal)
-    {
-        runner::report(Call::Switch { device });
-    }
-    status
 }
 
 fn create(out: Out<Handle>, ordinal: Ordinal, make: impl FnOnce(Out<Handle>) -> Status) -> Status {
@@ -134,21 +119,6 @@ extern "C" fn cuCtxDestroy(context: Handle) -> Status {
 #[unsafe(no_mangle)]
 extern "C" fn cuCtxDestroy_v2(context: Handle) -> Status {
     destroy(context, driver::cuCtxDestroy_v2)
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn cuCtxSetCurrent(context: Handle) -> Status {
-    follow(driver::cuCtxSetCurrent(context))
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn cuCtxPushCurrent_v2(context: Handle) -> Status {
-    follow(driver::cuCtxPushCurrent_v2(context))
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn cuCtxPopCurrent_v2(context: Out<Handle>) -> Status {
-    follow(driver::cuCtxPopCurrent_v2(context))
 }
 
 #[unsafe(no_mangle)]

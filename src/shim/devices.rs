@@ -8,7 +8,7 @@ use std::env;
 
 use crate::{
     driver::{self, INVALID_DEVICE, NO_DEVICE, Ordinal, Out, Status, answer, query},
-    process,
+    focus, process, stack,
 };
 
 const VISIBLE: &str = "CUDA_VISIBLE_DEVICES";
@@ -45,6 +45,10 @@ extern "C" fn cuInit(flags: u32) -> Status {
         return driver::cuInit(flags);
     };
     let visible = process::state().visible.get_or_init(|| {
+        driver::resolve();
+        real::resolve();
+        focus::resolve();
+        stack::prepare();
         let original = env::var_os(VISIBLE);
         let wanted = original.as_ref().map(|text| text.to_string_lossy());
         let visible = select(wanted.as_deref(), &settings.device_uuids);
@@ -185,13 +189,18 @@ extern "C" fn cuDeviceCanAccessPeer(can: Out<i32>, device: Ordinal, peer: Ordina
 
 /// Hooks that only redirect the argument in brackets to the physical GPU.
 macro_rules! redirect {
-    ($($name:ident($($before:ident: $a:ty,)* [$device:ident] $(, $after:ident: $b:ty)*);)*) => {$(
-        #[unsafe(no_mangle)]
-        extern "C" fn $name($($before: $a,)* $device: Ordinal $(, $after: $b)*) -> Status {
-            driver::functions! { $name($($before: $a,)* $device: Ordinal $(, $after: $b)*); }
-            $name($($before,)* physical($device) $(, $after)*)
+    ($($name:ident($($before:ident: $a:ty,)* [$device:ident] $(, $after:ident: $b:ty)*);)*) => {
+        mod real {
+            crate::driver::functions! { $($name($($before: $a,)* $device: i32 $(, $after: $b)*);)* }
         }
-    )*};
+
+        $(
+            #[unsafe(no_mangle)]
+            extern "C" fn $name($($before: $a,)* $device: Ordinal $(, $after: $b)*) -> Status {
+                real::$name($($before,)* physical($device) $(, $after)*)
+            }
+        )*
+    };
 }
 
 redirect! {

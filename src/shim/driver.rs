@@ -21,7 +21,7 @@ pub const INVALID_VALUE: Status = 1;
 pub const NO_DEVICE: Status = 100;
 pub const INVALID_DEVICE: Status = 101;
 pub const INVALID_CONTEXT: Status = 201;
-const NOT_FOUND: Status = 500;
+pub const NOT_FOUND: Status = 500;
 
 const LIBRARY: &CStr = c"libcuda.so.1";
 
@@ -69,26 +69,37 @@ pub fn answer<T>(out: Out<T>, result: Result<T, Status>) -> Status {
 }
 
 macro_rules! functions {
-    ($($name:ident($($argument:ident: $type:ty),*);)*) => {$(
-        #[inline]
-        pub fn $name($($argument: $type),*) -> $crate::driver::Status {
-            static ADDRESS: $crate::loader::Cached = $crate::loader::Cached::new();
-            match $crate::driver::address(&ADDRESS, concat!(stringify!($name), "\0")) {
-                // SAFETY: the signature is the one that `cuda.h` gives this versioned name.
-                Ok(address) => unsafe {
-                    type Function = extern "C" fn($($type),*) -> $crate::driver::Status;
-                    std::mem::transmute::<usize, Function>(address)($($argument),*)
-                },
-                Err(status) => status,
-            }
+    ($($name:ident($($argument:ident: $type:ty),*);)*) => {
+        #[allow(non_upper_case_globals)]
+        mod addresses {
+            $(pub static $name: $crate::loader::Cached = $crate::loader::Cached::new();)*
         }
-    )*};
+
+        /// A lookup takes the loader's lock, which a constructor may hold while it waits for a
+        /// thread that is calling the driver. So they are all done when the driver starts.
+        pub fn resolve() {
+            $($crate::driver::address(&addresses::$name, concat!(stringify!($name), "\0"));)*
+        }
+
+        $(
+            #[inline]
+            #[allow(clippy::too_many_arguments)]
+            pub fn $name($($argument: $type),*) -> $crate::driver::Status {
+                type Function = extern "C" fn($($type),*) -> $crate::driver::Status;
+                match $crate::driver::address(&addresses::$name, concat!(stringify!($name), "\0")) {
+                    // SAFETY: the signature is the one that `cuda.h` gives this versioned name.
+                    Some(address) => unsafe { std::mem::transmute::<usize, Function>(address)($($argument),*) },
+                    None => $crate::driver::NOT_FOUND,
+                }
+            }
+        )*
+    };
 }
 pub(crate) use functions;
 
 #[inline]
-pub fn address(cache: &Cached, name: &str) -> Result<usize, Status> {
-    cache.get(|| find(name)).ok_or(NOT_FOUND)
+pub fn address(cache: &Cached, name: &str) -> Option<usize> {
+    cache.get(|| find(name))
 }
 
 functions! {
@@ -140,6 +151,14 @@ functions! {
     cuMemPoolSetAccess(pool: Handle, list: usize, count: usize);
     cuStreamGetCtx(stream: Handle, context: Out<Handle>);
     cuThreadExchangeStreamCaptureMode(mode: Out<u32>);
+    cuMemFreeAsync(pointer: u64, stream: Handle);
+    cuMemFreeAsync_ptsz(pointer: u64, stream: Handle);
+    cuCtxSynchronize();
+    cuCtxSynchronize_v2(context: Handle);
+    cuEventSynchronize(event: Handle);
+    cuMemPoolTrimTo(pool: Handle, keep: usize);
+    cuStreamSynchronize(stream: Handle);
+    cuStreamSynchronize_ptsz(stream: Handle);
 
     cuMemCreate(handle: Out<u64>, bytes: usize, properties: Option<&virtual_memory::Properties>, flags: u64);
     cuMemRetainAllocationHandle(handle: Out<u64>, address: u64);

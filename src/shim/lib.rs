@@ -10,6 +10,7 @@
 mod contexts;
 mod devices;
 mod driver;
+mod focus;
 mod loader;
 mod lookup;
 mod memory;
@@ -19,6 +20,7 @@ mod process;
 mod runner;
 mod runtime;
 mod stack;
+mod turn;
 mod virtual_memory;
 #[allow(dead_code, reason = "the runner's half is unused here")]
 #[path = "../wire.rs"]

@@ -80,6 +80,7 @@ pub fn already_loaded(name: &CStr) -> Option<usize> {
 
 /// The path of the library that this code is part of.
 pub fn own_path() -> &'static CStr {
+    static PATH: Cached = Cached::new();
     let mut info = DlInfo {
         file: c"".as_ptr(),
         base: 0,
@@ -88,8 +89,10 @@ pub fn own_path() -> &'static CStr {
     };
     // SAFETY: `info` is writable, and the loader keeps the name for as long as this code exists.
     unsafe {
-        dladdr(own_path as *const c_void, &mut info);
-        CStr::from_ptr(info.file)
+        let path = PATH.get(|| {
+            (dladdr(own_path as *const c_void, &mut info) != 0).then_some(info.file as usize)
+        });
+        path.map_or(c"", |path| CStr::from_ptr(path as *const c_char))
     }
 }
 

@@ -1,13 +1,30 @@
 //! Plain, pitched and managed allocations.
 
+use std::{
+    collections::HashSet,
+    sync::{
+        MutexGuard,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+};
+
 use crate::{
     contexts, devices,
-    driver::{self, INVALID_VALUE, Out, SUCCESS, Status, checked, status},
-    runner,
+    driver::{self, Handle, INVALID_VALUE, Out, SUCCESS, Status, checked, status},
+    process, runner,
     wire::{Call, Message, Notice},
 };
 
+/// Lets a program that has only pooled memory free it without taking a lock.
+static HAS_PLAIN_BLOCKS: AtomicBool = AtomicBool::new(false);
+
+fn plain_blocks() -> MutexGuard<'static, HashSet<u64>> {
+    process::lock(&process::state().plain_blocks)
+}
+
 fn allocated(pointer: u64, bytes: usize) -> Call {
+    plain_blocks().insert(pointer);
+    HAS_PLAIN_BLOCKS.store(true, Relaxed);
     let call = contexts::current().and_then(|(context, ordinal)| {
         Some(Call::Alloc {
             block: pointer,
@@ -68,8 +85,30 @@ extern "C" fn cuMemAllocManaged(pointer: Out<u64>, bytes: usize, flags: u32) -> 
 extern "C" fn cuMemFree_v2(pointer: u64) -> Status {
     status(runner::observe(|| {
         checked(driver::cuMemFree_v2(pointer))?;
+        plain_blocks().remove(&pointer);
         Ok(Call::Free {
             blocks: vec![pointer],
         })
     }))
+}
+
+/// Pooled blocks need no report: their pool speaks for them.
+#[inline]
+fn free_later(pointer: u64, real: impl FnOnce() -> Status) -> Status {
+    if !(HAS_PLAIN_BLOCKS.load(Relaxed) && plain_blocks().remove(&pointer)) {
+        return real();
+    }
+    status(runner::observe(|| {
+        checked(real()).map(|()| Call::FreeLater { block: pointer })
+    }))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuMemFreeAsync(pointer: u64, stream: Handle) -> Status {
+    free_later(pointer, || driver::cuMemFreeAsync(pointer, stream))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuMemFreeAsync_ptsz(pointer: u64, stream: Handle) -> Status {
+    free_later(pointer, || driver::cuMemFreeAsync_ptsz(pointer, stream))
 }

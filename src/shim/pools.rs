@@ -20,6 +20,7 @@ use crate::{
         checked, query, status,
     },
     process, runner,
+    turn::{between_turns, in_turn},
     wire::Call,
 };
 
@@ -123,7 +124,7 @@ impl Pool {
 
     #[cold]
     fn report(&self) {
-        runner::in_turn(|| {
+        in_turn(|| {
             // Asked again, since it may have changed or been destroyed while we waited.
             let now = pools()
                 .known
@@ -175,7 +176,7 @@ fn default_pool(ordinal: Ordinal) -> Result<Handle, Status> {
         return query(|pool| driver::cuDeviceGetDefaultMemPool(pool, ordinal))
             .map(|pool| track(pool, ordinal));
     }
-    runner::in_turn(|| {
+    in_turn(|| {
         if let Some(pool) = pools().defaults.get(&ordinal) {
             return Ok(*pool);
         }
@@ -230,12 +231,17 @@ fn allocate(
                 current_pool(contexts::ordinal_of(context)?).ok()
             })
         });
-    let status = match (folded(), pool) {
+    let status = between_turns(|| match (folded(), pool) {
         (false, _) => real(pointer, bytes, stream),
         (true, Some(pool)) => real_from(pointer, bytes, pool.handle, stream),
         (true, None) => INVALID_CONTEXT,
-    };
+    });
     after_allocation(status, pool)
+}
+
+#[inline]
+fn allocate_from(pool: Handle, real: impl FnOnce() -> Status) -> Status {
+    after_allocation(between_turns(real), recall(pool, || Some(pool)))
 }
 
 #[unsafe(no_mangle)]
@@ -267,10 +273,9 @@ extern "C" fn cuMemAllocFromPoolAsync(
     pool: Handle,
     stream: Handle,
 ) -> Status {
-    after_allocation(
-        driver::cuMemAllocFromPoolAsync(pointer, bytes, pool, stream),
-        recall(pool, || Some(pool)),
-    )
+    allocate_from(pool, || {
+        driver::cuMemAllocFromPoolAsync(pointer, bytes, pool, stream)
+    })
 }
 
 #[unsafe(no_mangle)]
@@ -280,10 +285,9 @@ extern "C" fn cuMemAllocFromPoolAsync_ptsz(
     pool: Handle,
     stream: Handle,
 ) -> Status {
-    after_allocation(
-        driver::cuMemAllocFromPoolAsync_ptsz(pointer, bytes, pool, stream),
-        recall(pool, || Some(pool)),
-    )
+    allocate_from(pool, || {
+        driver::cuMemAllocFromPoolAsync_ptsz(pointer, bytes, pool, stream)
+    })
 }
 
 #[unsafe(no_mangle)]
@@ -327,7 +331,7 @@ extern "C" fn cuMemPoolCreate(pool: Out<Handle>, properties: Option<&Properties>
 
 #[unsafe(no_mangle)]
 extern "C" fn cuMemPoolDestroy(handle: Handle) -> Status {
-    status(runner::in_turn(|| {
+    status(in_turn(|| {
         let mut pools = pools();
         checked(driver::cuMemPoolDestroy(handle))?;
         pools.chosen.retain(|_, chosen| *chosen != handle);
@@ -344,8 +348,7 @@ macro_rules! releasing {
     ($($name:ident($($argument:ident: $type:ty),*);)*) => {$(
         #[unsafe(no_mangle)]
         extern "C" fn $name($($argument: $type),*) -> Status {
-            driver::functions! { $name($($argument: $type),*); }
-            let status = $name($($argument),*);
+            let status = driver::$name($($argument),*);
             refresh();
             status
         }

@@ -9,6 +9,7 @@ use crate::{
         checked, query, status,
     },
     runner,
+    turn::in_turn,
     wire::Call,
 };
 
@@ -55,7 +56,7 @@ extern "C" fn cuDevicePrimaryCtxRetain(out: Out<Handle>, ordinal: Ordinal) -> St
         return INVALID_VALUE;
     }
     let retain = || query(|context| driver::cuDevicePrimaryCtxRetain(context, ordinal));
-    let retained = runner::in_turn(|| {
+    let retained = in_turn(|| {
         let context = match (primary(ordinal).context, folded()) {
             (Some(context), true) => context,
             (Some(_), false) => retain()?,
@@ -91,7 +92,7 @@ fn close(ordinal: Ordinal, real: fn(Ordinal) -> Status) -> Status {
 }
 
 fn release(ordinal: Ordinal, real: fn(Ordinal) -> Status) -> Status {
-    runner::in_turn(|| {
+    in_turn(|| {
         let retains = primary(ordinal).retains;
         update(ordinal, |primary| {
             primary.retains = retains.saturating_sub(1)
@@ -117,12 +118,12 @@ extern "C" fn cuDevicePrimaryCtxRelease_v2(ordinal: Ordinal) -> Status {
 
 #[unsafe(no_mangle)]
 extern "C" fn cuDevicePrimaryCtxReset(ordinal: Ordinal) -> Status {
-    runner::in_turn(|| close(ordinal, driver::cuDevicePrimaryCtxReset))
+    in_turn(|| close(ordinal, driver::cuDevicePrimaryCtxReset))
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn cuDevicePrimaryCtxReset_v2(ordinal: Ordinal) -> Status {
-    runner::in_turn(|| close(ordinal, driver::cuDevicePrimaryCtxReset_v2))
+    in_turn(|| close(ordinal, driver::cuDevicePrimaryCtxReset_v2))
 }
 
 #[unsafe(no_mangle)]

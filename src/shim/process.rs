@@ -1,6 +1,7 @@
 //! The life of an observed process: its settings, its handshake, and state that a fork resets.
 
 use std::{
+    collections::HashSet,
     env,
     ffi::{CStr, c_char, c_int},
     path::PathBuf,
@@ -15,7 +16,8 @@ use crate::{
     contexts::Contexts,
     loader::{self, Cached},
     pools::Pools,
-    runner::{self, Turn},
+    runner,
+    turn::Turn,
     virtual_memory::Blocks,
     wire::{self, Message},
 };
@@ -82,6 +84,7 @@ pub struct State {
     /// The scenario's number for each ordinal, fixed when the driver starts.
     pub visible: OnceLock<Vec<usize>>,
     pub contexts: Mutex<Contexts>,
+    pub plain_blocks: Mutex<HashSet<u64>>,
     pub pools: Mutex<Pools>,
     pub virtual_blocks: Mutex<Blocks>,
 }

@@ -1,54 +1,26 @@
 //! The shim's side of the conversation with the runner.
 
-use std::{
-    cell::Cell,
-    sync::{Condvar, Mutex, PoisonError},
-    time::Duration,
-};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use crate::{
     driver::Status,
-    pools,
-    process::{self, lock},
-    stack,
-    wire::{Call, Connection, Frame, Message},
+    pools, process, stack,
+    turn::in_turn,
+    wire::{Call, Connection, Frame, Message, Notice},
 };
 
-/// NVML has one figure a process, so threads take turns at changing it.
-#[derive(Default)]
-pub struct Turn {
-    taken: Mutex<bool>,
-    returned: Condvar,
-}
+static LOST_A_CALL: AtomicBool = AtomicBool::new(false);
 
-/// A free waits for running kernels, which may wait for another thread's allocation. After this
-/// long that thread goes ahead, so that observing a program cannot deadlock it.
-const PATIENCE: Duration = Duration::from_secs(20);
-
-thread_local! {
-    static HAS_TURN: Cell<bool> = const { Cell::new(false) };
-}
-
-/// Runs `work` while no other thread of the process is in an observed call.
-pub fn in_turn<T>(work: impl FnOnce() -> T) -> T {
-    if HAS_TURN.replace(true) {
-        return work();
-    }
-    let turn = &process::state().turn;
-    let waited = turn
-        .returned
-        .wait_timeout_while(lock(&turn.taken), PATIENCE, |taken| *taken);
-    *waited.unwrap_or_else(PoisonError::into_inner).0 = true;
-    let result = work();
-    *lock(&turn.taken) = false;
-    turn.returned.notify_one();
-    HAS_TURN.set(false);
-    result
-}
-
-/// `None` once the runner is gone. The program then carries on unobserved.
+/// Without the runner the program carries on, and owns up to that if it gets through again.
 fn connect() -> Option<Connection> {
-    Connection::open(&process::settings()?.socket).ok()
+    let mut runner = Connection::open(&process::settings()?.socket).ok();
+    if LOST_A_CALL.fetch_or(runner.is_none(), Relaxed)
+        && let Some(runner) = &mut runner
+        && runner.send(&Message::Notice(Notice::LostCall)).is_ok()
+    {
+        LOST_A_CALL.store(false, Relaxed);
+    }
+    runner
 }
 
 pub fn tell(message: &Message) {

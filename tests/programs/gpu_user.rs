@@ -122,6 +122,7 @@ struct Program {
     /// The address, size and handle of the virtual-memory allocation.
     mapping: (u64, usize, u64),
     pool: usize,
+    threads: Vec<thread::JoinHandle<()>>,
 }
 
 impl Program {
@@ -150,6 +151,16 @@ impl Program {
                     "{}",
                     Command::new(env::current_exe().unwrap()).args(rest).exec()
                 ),
+                "beside" => {
+                    let words: Vec<String> = value.split('+').map(String::from).collect();
+                    self.threads
+                        .push(thread::spawn(move || Program::default().run(&words)));
+                }
+                "join" => self
+                    .threads
+                    .drain(..)
+                    .for_each(|thread| thread.join().unwrap()),
+                "loop" => return (0..value.parse().unwrap()).for_each(|_: u32| self.run(rest)),
                 "serve" => return self.serve(),
                 _ if self.memory(verb, value.parse().unwrap_or(0)) => {}
                 _ => other(verb, &value),
@@ -304,14 +315,8 @@ fn other(verb: &str, value: &str) {
         }
         "hang" => retry(|| None),
         "close-descriptors" => (3..256).for_each(|descriptor| _ = close(descriptor)),
-        "threads" => thread::scope(|scope| {
-            for _ in 0..count() {
-                scope.spawn(|| {
-                    open_device(0);
-                    (0..20).for_each(|_| _ = allocate_plain(2));
-                });
-            }
-        }),
+        "close-last-descriptors" => (60..64).for_each(|descriptor| _ = close(descriptor)),
+        "exhaust-descriptors" => while fs::File::open("/dev/null").map(std::mem::forget).is_ok() {},
         "spikes" => timed(count(), || cu!(cuMemFree_v2(allocate_plain(1024)))),
         "pool-loop" => timed(count(), || {
             cu!(cuMemFreeAsync(allocate_pooled(MIB), null_mut()))

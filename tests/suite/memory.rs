@@ -16,6 +16,7 @@ fn on_both_rigs(words: &str, check: impl Fn(&Project)) {
 fn each_kind_of_allocation_reaches_the_peak_and_leaves_again() {
     for (take, give_back) in [
         ("alloc=64", "free"),
+        ("alloc=64", "free-async sync"),
         ("pitched=64", "free"),
         ("linked=64", "free"),
         ("looked-up=64", "free"),
@@ -89,15 +90,18 @@ fn a_context_that_is_released_and_opened_again_counts_once() {
 
 #[test]
 fn threads_that_allocate_at_once_are_all_counted() {
-    on_both_rigs("threads=4", |project| {
-        assert_eq!(
-            (
-                project.figure("peak", "allocated"),
-                project.figure("peak", "other")
-            ),
-            (vec![160, 0], vec![0, 0])
-        );
-    });
+    on_both_rigs(
+        &format!("{}join", "beside=open=0+loop=20+alloc=2 ".repeat(4)),
+        |project| {
+            assert_eq!(
+                (
+                    project.figure("peak", "allocated"),
+                    project.figure("peak", "other")
+                ),
+                (vec![160, 0], vec![0, 0])
+            );
+        },
+    );
 }
 
 #[test]
@@ -122,4 +126,37 @@ fn managed_memory_is_noted_as_unmeasured() {
         .exits(0)
         .says("256 MiB of managed memory was requested");
     assert_eq!(project.figure("peak", "used"), [518]);
+}
+
+#[test]
+fn a_pool_that_another_thread_moves_inflates_nothing() {
+    let pooled = "beside=open=1+loop=100+pooled=256+free-async+sync";
+    on_both_rigs(&format!("{pooled} {pooled} join"), |project| {
+        let [used, other] = ["used", "other"].map(|figure| project.figure("peak", figure)[1]);
+        assert!([774, 1030].contains(&used) && other == 0, "{used} {other}");
+    });
+    on_both_rigs(
+        &format!("{pooled} beside=open=1+loop=100+alloc=2+free join"),
+        |project| {
+            let [used, other] = ["used", "other"].map(|figure| project.figure("peak", figure)[1]);
+            assert!((774..=776).contains(&used) && other <= 2, "{used} {other}");
+        },
+    );
+}
+
+#[test]
+fn unhooked_memory_stays_with_its_own_threads_device() {
+    on_both_rigs("beside=open=0 join stack=4096", |project| {
+        assert_eq!(project.figure("peak", "other"), [0, 792])
+    });
+}
+
+#[test]
+fn a_call_that_could_not_be_reported_is_inconclusive() {
+    let words = "open=0 stack=2048 stack=1024 exhaust-descriptors release=0 close-last-descriptors";
+    let project = Project::with_script(&format!("ulimit -n 64; gpu-user {words}"), "");
+    project
+        .vramgate("run")
+        .exits(3)
+        .says("could not reach vramgate");
 }

@@ -114,6 +114,14 @@ fn a_server_that_makes_a_daemon_of_itself_is_stopped_and_one_that_crashes_fails(
         .vramgate("run")
         .exits(0)
         .never_says("killed");
+    let in_own_session = case("detach, open=0, serve").replace(
+        "gpu-user, detach, open=0, serve",
+        "sh, -c, 'gpu-user detach open=0 serve; gpu-user hang'",
+    );
+    Project::with_case(&in_own_session)
+        .vramgate("run")
+        .exits(0)
+        .never_says("killed");
     Project::with_case(&case("open=7"))
         .vramgate("run")
         .exits(1)
@@ -284,4 +292,16 @@ fn bad_programs_are_refused() {
     ] {
         Project::with_case(case).vramgate("run").exits(2).says(help);
     }
+}
+
+#[test]
+fn growth_up_to_a_mark_after_the_program_ended_is_inconclusive() {
+    let project = Project::with_script(
+        "gpu-user open=0 mark=a alloc=1000; vramgate mark b",
+        "expect: [growth: {from: a, to: b}]",
+    );
+    project
+        .vramgate("run")
+        .exits(3)
+        .says("every context was gone by `b`");
 }

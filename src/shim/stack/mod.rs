@@ -4,10 +4,24 @@ mod native;
 mod python;
 mod sandbox;
 
+use std::sync::OnceLock;
+
 use crate::wire::{Frame, NATIVE_THREAD};
 
+static PYTHON: OnceLock<Option<python::Interpreter>> = OnceLock::new();
+
+/// Does all that needs the loader's lock, so that capturing a stack never waits for it.
+pub fn prepare() {
+    let _ = PYTHON.set(python::Interpreter::find());
+    native::frames();
+}
+
 pub fn capture() -> Vec<Frame> {
-    let Some(python) = python::Interpreter::find() else {
+    let Some(python) = PYTHON
+        .get()
+        .and_then(Option::as_ref)
+        .filter(|python| python.is_running())
+    else {
         return native::frames();
     };
     let own = python.own_frames();

@@ -36,6 +36,7 @@ enum Reader {
 }
 
 pub struct Interpreter {
+    is_initialized: extern "C" fn() -> c_int,
     this_thread: extern "C" fn() -> Pointer,
     main_interpreter: extern "C" fn() -> Pointer,
     newest_thread: unsafe extern "C" fn(Pointer) -> Pointer,
@@ -47,12 +48,11 @@ impl Interpreter {
     pub fn find() -> Option<Self> {
         // SAFETY: each signature is the one in CPython's headers.
         unsafe {
-            if function::<extern "C" fn() -> c_int>(c"Py_IsInitialized")?() == 0 {
-                return None;
-            }
+            let is_initialized = function(c"Py_IsInitialized")?;
             let dump =
                 function(c"PyUnstable_DumpTraceback").or_else(|| function(c"_Py_DumpTraceback"));
             Some(Self {
+                is_initialized,
                 this_thread: function(c"PyGILState_GetThisThreadState")?,
                 main_interpreter: function(c"PyInterpreterState_Main")?,
                 newest_thread: function(c"PyInterpreterState_ThreadHead")?,
@@ -62,6 +62,10 @@ impl Interpreter {
                     .or_else(|| Walker::find().map(Reader::Walk))?,
             })
         }
+    }
+
+    pub fn is_running(&self) -> bool {
+        (self.is_initialized)() != 0
     }
 
     pub fn own_frames(&self) -> Vec<Frame> {
