@@ -46,6 +46,13 @@ pub fn harness() -> ! {
     let options = RunFlags::default()
         .resolve()
         .unwrap_or_else(|usage| fail(usage));
+    if let Some(path) = options
+        .json
+        .as_deref()
+        .filter(|_| !arguments.list && !under_nextest())
+    {
+        json::clear(path).unwrap_or_else(|usage| fail(usage));
+    }
     let scenarios =
         scenario::load_all(&options.root).unwrap_or_else(|faults| fail(terminal::invalid(&faults)));
     if scenarios.is_empty() {

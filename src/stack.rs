@@ -147,13 +147,22 @@ fn look_up(binary: &Loader, module: &str, offset: u64) -> Vec<Frame> {
     }
     // The outermost is the function that the linker knows, whose symbol has its full name.
     if let Some(symbol) = binary.find_symbol(offset) {
-        let name = addr2line::demangle_auto(symbol.into(), None);
+        let name = demangled(symbol);
         match frames.last_mut() {
             Some(Frame::Source { function, .. }) => *function = name.into_owned(),
             _ => frames.push(at(binary.find_location(offset).ok().flatten(), name)),
         }
     }
     frames
+}
+
+/// Left to guess, the demangler would take a C function `f` for the type `float`.
+fn demangled(symbol: &str) -> Cow<'_, str> {
+    if symbol.starts_with("_Z") || symbol.starts_with("_R") {
+        addr2line::demangle_auto(symbol.into(), None)
+    } else {
+        symbol.into()
+    }
 }
 
 #[cfg(test)]
@@ -184,6 +193,11 @@ mod tests {
         ] {
             assert_eq!(is_own(&frame(file, function)), own, "{file} {function}");
         }
+    }
+
+    #[test]
+    fn only_mangled_names_are_demangled() {
+        assert_eq!(["f", "_Z4loadi"].map(demangled), ["f", "load(int)"]);
     }
 
     #[test]

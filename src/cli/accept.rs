@@ -2,9 +2,10 @@
 
 use std::path::PathBuf;
 
-use super::{Abort, Exit, say, unreadable};
+use super::{Abort, Exit, complain, say, unreadable};
 use crate::{
     options::{self, RootFlag, Usage},
+    scenario,
     snapshot::{self, SNAPSHOTS},
     text,
 };
@@ -29,7 +30,19 @@ pub(super) fn accept(
         }
     };
     let mut pending = snapshot::stored(&folder).map_err(|error| unreadable(&folder, &error))?;
-    pending.retain(|snapshot| snapshot.is_pending && options::matches(filters, &snapshot.name));
+    pending.retain(|snapshot| snapshot.is_pending);
+    let names: Vec<&str> = pending
+        .iter()
+        .map(|snapshot| snapshot.name.as_str())
+        .collect();
+    if !names.is_empty() && !names.iter().any(|name| options::matches(filters, name)) {
+        return Err(Usage::new(
+            "no pending snapshot matches",
+            text::clipped(&text::suggest(&filters[0], &names), 300),
+        )
+        .into());
+    }
+    pending.retain(|snapshot| options::matches(filters, &snapshot.name));
     // All or none: a damaged file must not replace a good one.
     for snapshot in &pending {
         let located = |error: snapshot::Unreadable| {
@@ -47,8 +60,27 @@ pub(super) fn accept(
             )
         })?;
     }
+    // A scenario that is being edited must not stand in the way.
+    let scenarios = scenario::load_all(&root).unwrap_or_default();
+    let mut exit = Exit::Passed;
     for snapshot in &pending {
         let file = format!("{SNAPSHOTS}/{}", snapshot.name);
+        if !scenarios.is_empty() && !snapshot.belongs_to(&scenarios) {
+            let message = format!(
+                "{} was not accepted: there is no scenario `{}`",
+                snapshot.path.display(),
+                snapshot.scenario()
+            );
+            complain(format!(
+                "{}\n",
+                Usage::new(
+                    message,
+                    "delete it, or give `--from` the folder that stands for `snapshots`"
+                )
+            ));
+            exit = Exit::Failed;
+            continue;
+        }
         snapshot::accept(snapshot, &root).map_err(|error| {
             Usage::new(
                 format!("cannot write {file}: {error}"),
@@ -60,5 +92,5 @@ pub(super) fn accept(
     if pending.is_empty() {
         say("no pending snapshots\n");
     }
-    Ok(Exit::Passed)
+    Ok(exit)
 }

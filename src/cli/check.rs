@@ -16,10 +16,7 @@ pub(super) fn check(root: RootFlag) -> Result<Exit, Abort> {
     let mut exit = Exit::Passed;
     for snapshot in &stored {
         let file = format!("{SNAPSHOTS}/{}", snapshot.name);
-        let problem = if scenarios
-            .iter()
-            .all(|scenario| scenario.name != snapshot.scenario())
-        {
+        let problem = if !snapshot.belongs_to(&scenarios) {
             let message = format!(
                 "{file} belongs to `{}`, which is no longer a scenario",
                 snapshot.scenario()

@@ -12,8 +12,9 @@ use crate::{
 
 pub(super) fn run(filters: &[String], verbose: bool, flags: RunFlags) -> Result<Exit, Abort> {
     let suite = Suite::new(flags.resolve()?);
-    let all = load(&suite.options.root)?;
+
     suite.options.json.as_deref().map_or(Ok(()), json::clear)?;
+    let all = load(&suite.options.root)?;
     let chosen: Vec<_> = all
         .iter()
         .filter(|s| options::matches(filters, &s.name) && !suite.options.skips(&s.name))

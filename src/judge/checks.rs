@@ -69,6 +69,15 @@ pub fn apply(
             devices,
         } => {
             let (from, to) = (view(from, devices)?, view(to, devices)?);
+            if measurement.precedes(to.point, from.point) {
+                return Err(Unknown::Because {
+                    message: format!(
+                        "`{}` was sent before `{}`, so a leak would look like a gain",
+                        to.point, from.point
+                    ),
+                    help: "swap `from` and `to`".to_owned(),
+                });
+            }
             if from.has_a_context() && !to.has_a_context() {
                 return Err(Unknown::Because {
                     message: format!(

@@ -90,6 +90,24 @@ pub fn stay_home(scenario: &Scenario, group: usize, measurement: &Measurement) -
     Some(Finding::violation("stay_home", message, help).caused_by(causes))
 }
 
+/// Says so where a process is at home only because an inherited rank does not count.
+pub fn leniency(scenario: &Scenario, group: usize, measurement: &Measurement) -> Option<String> {
+    let excused = |holder: &&Holder| {
+        let by_rank = holder
+            .inherited_rank
+            .map(|rank| scenario.groups[group].home.of_rank(rank, scenario.devices));
+        holder.group == group && by_rank.is_some_and(|home| home != home_of(holder, scenario))
+    };
+    let holder = measurement.holders.iter().find(excused)?;
+    Some(format!(
+        "pid {} (`{}`) used device {} with LOCAL_RANK={}; several processes inherited that value, so `stay_home` allows it any one device. `balance` and `max` still count it",
+        holder.pid,
+        text::clipped(&holder.command, 40),
+        home_of(holder, scenario)?,
+        holder.inherited_rank?,
+    ))
+}
+
 /// The sites of some contexts. Processes that share a site are folded into one entry.
 pub fn openers(
     measurement: &Measurement,

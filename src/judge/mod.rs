@@ -15,7 +15,7 @@ pub use snapshots::judge_snapshots;
 use crate::{
     ledger::Measurement,
     recording::Site,
-    scenario::{Expectation, Location, Scenario, StepSource},
+    scenario::{Check, Expectation, Location, Scenario, StepSource},
 };
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -128,6 +128,24 @@ pub fn judge(scenario: &Scenario, measurement: &Measurement) -> Judgement {
             .iter()
             .filter_map(|e| judge_expectation(e, scenario, measurement));
         judgement.findings.extend(findings);
+        judgement
+            .notes
+            .extend(scenario.expectations.iter().filter_map(
+                |expectation| match expectation.check {
+                    Check::StayHome { group } => home::leniency(scenario, group, measurement),
+                    _ => None,
+                },
+            ));
+        for (index, group) in scenario.groups.iter().enumerate() {
+            if group.is_background()
+                && measurement
+                    .holders
+                    .iter()
+                    .all(|holder| holder.group != index)
+            {
+                judgement.notes.push(format!("`{}` was stopped without having used the GPU; if it should have, make the others wait for it", group.name));
+            }
+        }
     }
     let is_flaw =
         |finding: &Finding| finding.kind == Kind::Unmeasured || finding.check == "released";

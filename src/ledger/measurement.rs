@@ -1,5 +1,7 @@
 //! The ledger's result: every figure of a run, and what stands in the way of trusting it.
 
+use std::collections::BTreeMap;
+
 use super::tally::{self, Holdings};
 use crate::{
     recording::{Gap, Incident, ProcessId, Site, SiteId},
@@ -74,6 +76,8 @@ pub struct Holder {
     pub pid: u32,
     pub group: usize,
     pub rank: Option<u32>,
+    /// A `LOCAL_RANK` that it shares with other holders, and so is not its own.
+    pub inherited_rank: Option<u32>,
     pub command: String,
     /// By device.
     pub peak: Vec<Standing>,
@@ -85,6 +89,8 @@ pub struct Measurement {
     pub devices: usize,
     /// `peak`, then the marks by name, each with its devices.
     pub points: Vec<(String, Vec<Standing>)>,
+    /// When each mark was first and last sent, counted in events.
+    pub sent: BTreeMap<String, (u64, u64)>,
     pub holders: Vec<Holder>,
     /// The group and rank of each process that the runner started, by id.
     pub started: Vec<(usize, Option<u32>)>,
@@ -104,6 +110,14 @@ impl Measurement {
 
     pub fn peak(&self) -> &[Standing] {
         &self.points[0].1
+    }
+
+    /// Whether `mark` was sent for the last time before `other` was sent at all.
+    pub fn precedes(&self, mark: &str, other: &str) -> bool {
+        self.sent
+            .get(mark)
+            .zip(self.sent.get(other))
+            .is_some_and(|((_, last), (first, _))| last < first)
     }
 
     pub fn knows(&self, figure: Figure) -> bool {

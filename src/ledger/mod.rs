@@ -55,6 +55,8 @@ impl Process {
 
 #[derive(Default)]
 struct Mark {
+    /// When it was first and last sent.
+    sent: Option<(u64, u64)>,
     /// Where the processes that sent it stood when they last did.
     senders: BTreeMap<ProcessId, Vec<Standing>>,
     /// Where everyone stood when it was last sent.
@@ -127,6 +129,9 @@ impl Ledger {
                 site,
                 reading,
             } => {
+                if call == Call::Nothing && self.processes[process].account.is_none() {
+                    return self.read(process, &reading, Account::read);
+                }
                 if let Call::Open {
                     rank: rank @ Some(_),
                     ..
@@ -153,6 +158,10 @@ impl Ledger {
     }
 
     fn read(&mut self, process: ProcessId, reading: &[u64], enter: fn(&mut Account, &[u64])) {
+        // Starting the driver does not make a process a holder.
+        if self.processes[process].account.is_none() && reading.iter().all(|&bytes| bytes == 0) {
+            return;
+        }
         if self.account(process).is_surprised_by(reading) {
             let Process { pid, command, .. } = &self.processes[process];
             self.gap(Gap::Unobserved {
@@ -182,18 +191,21 @@ impl Ledger {
             .map(|(id, process)| (id, process.standings()))
             .collect();
         // A helper such as `vramgate mark` speaks for the GPU process that ran it.
-        let mut next = sender;
+        let (mut next, mut began) = (sender, 0);
         while let Some(id) = next {
             let process = &self.processes[id];
             if process.gone == u64::MAX {
                 mark.senders.insert(id, process.standings());
             }
+            began = process.began;
             next = process.parent.filter(|_| process.account.is_none());
         }
-        // An ended helper's empty entry says nothing that its absence does not.
+        // As at the peak, a sender that was gone before this one began is not counted beside it.
         mark.senders.retain(|&id, _| {
-            self.processes[id].gone == u64::MAX || self.processes[id].account.is_some()
+            let earlier = &self.processes[id];
+            earlier.gone == u64::MAX || earlier.account.is_some() && earlier.gone > began
         });
+        mark.sent = Some((mark.sent.map_or(self.clock, |(first, _)| first), self.clock));
     }
 
     pub fn finish(mut self) -> Measurement {
@@ -207,6 +219,7 @@ impl Ledger {
                 pid,
                 group,
                 command,
+                ranks,
                 ..
             } = &self.processes[id];
             let rank = ranks::own_rank(&self.processes, id);
@@ -215,12 +228,18 @@ impl Ledger {
                 pid: *pid,
                 group: *group,
                 rank,
+                inherited_rank: ranks.opening.filter(|_| rank.is_none()),
                 command: command.clone(),
                 peak,
                 openings,
             });
         }
         let mut points = vec![(PEAK.to_owned(), self.peak(&holders))];
+        let sent = self
+            .marks
+            .iter()
+            .filter_map(|(name, mark)| Some((name.clone(), mark.sent?)))
+            .collect();
         for (name, mut mark) in std::mem::take(&mut self.marks) {
             mark.bystanders.append(&mut mark.senders);
             points.push((name, self.sum(mark.bystanders.values())));
@@ -232,6 +251,7 @@ impl Ledger {
         Measurement {
             devices: self.layout.devices,
             points,
+            sent,
             holders,
             started: started
                 .map(|process| (process.group, process.ranks.start))

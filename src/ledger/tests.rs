@@ -263,6 +263,12 @@ fn the_sites_at_the_peak_are_those_that_were_alive_then() {
 }
 
 #[test]
+fn a_process_that_only_starts_the_driver_holds_nothing() {
+    let m = one_process(1, false, |s| s.sample(0, &[0]).call(0, Call::Nothing, &[0]));
+    assert!(m.holders.is_empty() && m.gaps.is_empty());
+}
+
+#[test]
 fn exec_ends_what_the_process_held() {
     let m = one_process(1, false, |s| {
         s.call(0, open(1, 0), &[300])

@@ -116,7 +116,13 @@ impl CheckReader<'_> {
             self.mark(fields.required("from")?)?,
             self.mark(fields.required("to")?)?,
         );
-        if from == to || from == PEAK {
+        let place = |name: &String| self.scenario.marks.iter().position(|mark| mark == name);
+        if from == to
+            || from == PEAK
+            || place(&from)
+                .zip(place(&to))
+                .is_some_and(|(from, to)| from > to)
+        {
             let message = format!("nothing can grow from `{from}` to `{to}`");
             return Err(fields
                 .required("from")?

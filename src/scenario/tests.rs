@@ -266,6 +266,12 @@ fn faults_in_checks_are_located() {
 #[test]
 fn faults_in_the_document_are_located() {
     let body = with_steps("mark: a");
+    refused(
+        &format!("{body}expect: [growth: {{from: end, to: a}}]"),
+        5,
+        "nothing can grow",
+        "earlier",
+    );
     refused("", 1, "needs `processes`", "add");
     refused(
         &format!("{body}expct: []"),

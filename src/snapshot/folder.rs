@@ -24,6 +24,12 @@ impl Stored {
         stem.split_once('@').map_or(stem, |(scenario, _)| scenario)
     }
 
+    pub fn belongs_to(&self, scenarios: &[Scenario]) -> bool {
+        scenarios
+            .iter()
+            .any(|scenario| scenario.name == self.scenario())
+    }
+
     pub fn validate(&self) -> Result<(), Unreadable> {
         file::read(&self.path).map(drop)
     }
@@ -69,10 +75,7 @@ pub fn tell_insta(root: &Path, scenarios: &[Scenario]) -> io::Result<()> {
     let folder = root.join(SNAPSHOTS);
     let mut lines = String::new();
     for snapshot in stored(&folder)? {
-        if scenarios
-            .iter()
-            .any(|scenario| scenario.name == snapshot.scenario())
-        {
+        if snapshot.belongs_to(scenarios) {
             lines += &format!("{}\n", folder.join(&snapshot.name).display());
         }
     }

@@ -204,9 +204,11 @@ def test_the_driver_api_folds(project):
 
 
 def test_folded_devices_have_a_pool_each(project):
-    words = "open=0 pooled=4 free-async open=1 pooled=4 map=20 safe-api=1 stack=4096".split()
+    words = "open=0 alloc=400 free-async sync pooled=4 free-async mark=m".split()
+    words += "open=1 pooled=4 map=20 safe-api=1 stack=4096".split()
     project.vramgate("watch", "--devices", 2, "--json", "report.json", "gpu-user", *words)
-    assert peaks(project, "allocated") == [32, 84]
+    assert peaks(project, "allocated") == [400, 84]
+    assert project.report()[0]["devices"][0]["marks"]["m"]["allocated"] == 32 * MIB
     assert peaks(project, "other")[0] == 0 < peaks(project, "other")[1]
 
 

@@ -305,3 +305,42 @@ fn growth_up_to_a_mark_after_the_program_ended_is_inconclusive() {
         .exits(3)
         .says("every context was gone by `b`");
 }
+
+#[test]
+fn growth_between_marks_in_the_wrong_order_is_inconclusive() {
+    let project = Project::with_program(
+        "open=0 mark=a alloc=1000 mark=b",
+        "expect: [growth: {from: b, to: a}]",
+    );
+    project
+        .vramgate("run")
+        .exits(3)
+        .says("swap `from` and `to`");
+}
+
+#[test]
+fn a_worker_that_is_restarted_counts_once_at_its_mark() {
+    let project = Project::with_script(
+        "gpu-user open=0 alloc=2 mark=m; gpu-user open=0 alloc=4 mark=m",
+        "",
+    );
+    project.vramgate("run").exits(0);
+    assert_eq!(project.figure("m", "used"), [522]);
+}
+
+#[test]
+fn a_pass_that_rests_on_leniency_says_so() {
+    let project = Project::with_script(
+        "gpu-user open=0; gpu-user open=0; true",
+        "    count: 2\ndevices: 2\nexpect: [stay_home: p]",
+    );
+    project
+        .vramgate("run")
+        .exits(0)
+        .says("used device 0 with LOCAL_RANK=1");
+    let project = Project::with_program("open=0", "  s: {run: [gpu-user, hang], background: true}");
+    project
+        .vramgate("run")
+        .exits(0)
+        .says("`s` was stopped without having used the GPU");
+}

@@ -96,3 +96,17 @@ fn users_text_cannot_steer_the_terminal_or_the_ci_log() {
         .never_says("\n::")
         .never_says("##[");
 }
+
+#[test]
+fn a_bad_scenario_leaves_no_earlier_pass_in_the_report() {
+    for (run, code) in [
+        (Project::vramgate as fn(&Project, &str) -> _, 2),
+        (Project::harness, 101),
+    ] {
+        let project = Project::with_our_cases();
+        project.vramgate("run even").exits(0);
+        project.write("cases/bad.yaml", "{");
+        run(&project, "run").exits(code);
+        assert_eq!(project.report(), json!([]));
+    }
+}

@@ -234,6 +234,16 @@ fn accept_takes_an_artifact_whole_or_not_at_all() {
     assert!(project.snapshots().is_empty());
     project.vramgate("accept a.snap --from artifact").exits(0);
     project.vramgate("run").exits(0);
+    project
+        .vramgate("accept nothing --from artifact")
+        .exits(2)
+        .says("no pending snapshot matches");
+    project.write("artifact/z.snap.new", &project.read("snapshots/a.snap"));
+    project
+        .vramgate("accept --from artifact")
+        .exits(1)
+        .says("there is no scenario `z`");
+    assert_eq!(project.snapshots(), ["a.snap"]);
     project.vramgate("accept --from nowhere").exits(2);
 }
 
