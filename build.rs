@@ -13,25 +13,28 @@ fn main() {
         "linux",
         "vramgate runs on Linux only; make it a `cfg(target_os = \"linux\")` dependency"
     );
-    for source in ["src/shim", "src/sim", "src/wire.rs"] {
+    for source in ["src/shim", "src/sim", "src/wire"] {
         println!("cargo::rerun-if-changed={source}");
     }
     let builds = [
-        ("shim", "libvramgate_shim.so"),
+        // Without folding, the shim leaves the runtime, NVML and kernel launches alone.
+        ("shim", "shim", "libvramgate_shim.so", Some("--cfg=plain")),
+        ("folding", "shim", "libvramgate_shim.so", None),
         // Programs that link against the driver ask the loader for this name.
-        ("sim", "libcuda.so.1"),
+        ("sim", "sim", "libcuda.so.1", None),
     ]
-    .map(|(name, soname)| (name, compile(name, soname)));
+    .map(|(name, source, soname, flag)| (source, compile(name, source, soname, flag)));
     for (name, mut build) in builds {
         let status = build.wait().expect("rustc was started");
         assert!(status.success(), "could not compile src/{name}");
     }
 }
 
-fn compile(name: &str, soname: &str) -> Child {
+fn compile(name: &str, source: &str, soname: &str, flag: Option<&str>) -> Child {
     let mut rustc = Command::new(variable("RUSTC"));
     rustc
-        .arg(format!("src/{name}/lib.rs"))
+        .arg(format!("src/{source}/lib.rs"))
+        .args(flag)
         .args(["--crate-name", &format!("vramgate_{name}")])
         .args(["--crate-type=cdylib", "--edition=2024", "--cfg=embedded"])
         .args(["--target", &variable("TARGET")])

@@ -1,4 +1,4 @@
-"""Times programs with and without vramgate, in alternating runs on an otherwise idle GPU."""
+"""Times programs alone, on `real` and on `folded`, in turns on an otherwise idle GPU."""
 
 import argparse
 import statistics
@@ -32,16 +32,25 @@ def summary(seconds: list[float]) -> str:
 
 
 def compare(name: str, command: list[str], vramgate: Path, rounds: int) -> None:
-    commands = {"alone": command, "watched": [str(vramgate), "watch", "--", *command]}
-    results: dict[str, list[tuple[float, float]]] = {way: [] for way in commands}
-    for turn in range(rounds):
-        for way in sorted(commands, reverse=turn % 2 == 1):
-            results[way].append(measure(commands[way]))
-    alone, watched = ([seconds for seconds, _ in results[way]] for way in commands)
-    overhead = statistics.median(watched) / statistics.median(alone) - 1
-    runner = max(memory for _, memory in results["watched"])
-    print(f"{name}: alone {summary(alone)}, watched {summary(watched)}, {overhead:+.1%}", end="")
-    print(f", runner {runner:.0f} MiB", flush=True)
+    watch = [str(vramgate), "watch", "--rig"]
+    commands = {
+        "alone": command,
+        "real": [*watch, "real", "--", *command],
+        "folded": [*watch, "folded", "--devices", "2", "--", *command],
+    }
+    ways = list(commands)
+    results: dict[str, list[tuple[float, float]]] = {way: [] for way in ways}
+    for turn in range(rounds * len(ways)):
+        # Each round starts with another of them.
+        way = ways[(turn + turn // len(ways)) % len(ways)]
+        results[way].append(measure(commands[way]))
+    seconds = {way: [taken for taken, _ in results[way]] for way in ways}
+    print(f"{name}\n  alone: {summary(seconds['alone'])}")
+    for way, base in [("real", "alone"), ("folded", "real")]:
+        overhead = statistics.median(seconds[way]) / statistics.median(seconds[base]) - 1
+        runner = max(memory for _, memory in results[way])
+        print(f"  {way}: {summary(seconds[way])}, {overhead:+.1%} on {base}", end="")
+        print(f", runner {runner:.0f} MiB", flush=True)
 
 
 def main() -> None:

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     rig::RigInfo,
     scenario::StepSource,
-    wire::{Call, Frame},
+    wire::{Call, Frame, Obstacle},
 };
 
 pub const FORMAT: u32 = 1;
@@ -116,6 +116,8 @@ pub enum Incident {
     Managed {
         bytes: u64,
     },
+    /// `other` may be split wrongly between folded devices.
+    Overlap,
     BadMark {
         name: String,
         problem: String,
@@ -146,8 +148,12 @@ pub enum Gap {
     ForeignDevice,
     /// A process could not reach the runner for a while.
     LostCall,
-    /// A program used the CUDA runtime on a rig that cannot serve it.
+    /// A program used the CUDA runtime on the simulator.
     Runtime,
+    Unfoldable {
+        obstacle: Obstacle,
+        site: Option<SiteId>,
+    },
     /// A program failed after asking the simulator for a function that it lacks.
     MissingFunction {
         name: String,

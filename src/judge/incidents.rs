@@ -1,9 +1,9 @@
-//! The checks that are always on, and the reasons why a run is inconclusive.
+//! The checks that are always on, and what else happened in a run.
 
-use super::{Cause, Finding, Judgement, MEASUREMENT};
+use super::{Cause, Finding, Judgement, MEASUREMENT, gaps};
 use crate::{
     ledger::Measurement,
-    recording::{Gap, Incident, ProcessId, SiteId},
+    recording::{Incident, ProcessId, SiteId},
     run::GRACE,
     scenario::Scenario,
     text,
@@ -71,6 +71,9 @@ pub fn judge(scenario: &Scenario, measurement: &Measurement) -> Judgement {
                 "{} of managed memory was requested. NVML charges it to no process, so no figure includes it",
                 text::size(*bytes),
             )),
+            Incident::Overlap => judgement.notes.push(
+                "kernels or library state may have arrived on two folded devices at once. NVML cannot tell them apart, so `other` and `used` may be split wrongly; their sum is exact".to_owned(),
+            ),
             Incident::BadMark { name, problem } => {
                 judgement.findings.push(Finding::unmeasured(MEASUREMENT, format!("mark `{name}` was refused"), problem));
             }
@@ -101,57 +104,7 @@ pub fn judge(scenario: &Scenario, measurement: &Measurement) -> Judgement {
             .gaps
             .iter()
             .take(SHOWN)
-            .map(|gap| explain(gap, scenario)),
+            .map(|gap| gaps::explain(gap, scenario, measurement)),
     );
     judgement
-}
-
-fn explain(gap: &Gap, scenario: &Scenario) -> Finding {
-    let finding = |message: &str, help: &str| Finding::unmeasured(MEASUREMENT, message, help);
-    match gap {
-        Gap::Unobserved { pid, command } => finding(
-            &format!(
-                "pid {pid} (`{}`) held GPU memory that vramgate did not see it take",
-                text::clipped(command, 60)
-            ),
-            "pass LD_PRELOAD and the VRAMGATE_ variables on to every child; an empty environment hides it",
-        ),
-        Gap::NoHandshake { group } => finding(
-            &format!(
-                "a `{}` process ran without vramgate's preloaded library",
-                scenario.groups[*group].name
-            ),
-            "run a dynamically linked program that is not setuid; only those honour LD_PRELOAD",
-        ),
-        Gap::NoReading => finding(
-            "a context was opened, but NVML charged the process nothing for it",
-            "in a container, use `--pid=host` or driver 580 or later; WSL2 and MPS have no figures per process",
-        ),
-        Gap::Nvml { error } => finding(
-            &format!("NVML could not be read: {error}"),
-            "check that `nvidia-smi` shows memory for each process",
-        ),
-        Gap::Driver { output } => finding(
-            "NVML works, but CUDA does not start",
-            "repair the driver, or use the simulator: `--rig sim` or VRAMGATE_RIG=sim",
-        )
-        .with_output(output),
-        Gap::LostCall => finding(
-            "a process made driver calls while it could not reach vramgate",
-            "see whether it runs out of file descriptors (`ulimit -n`)",
-        ),
-        Gap::ForeignDevice => finding(
-            "a process used a GPU that is none of the scenario's devices",
-            "raise `devices`, and select GPUs with CUDA_VISIBLE_DEVICES before CUDA starts",
-        ),
-        Gap::Runtime => finding(
-            "the program uses the CUDA runtime, as PyTorch, JAX and CuPy do, which only the `real` rig supports",
-            "run it with one GPU for each device; `requires: {gpu: true}` skips it on the simulator",
-        ),
-        Gap::MissingFunction { name, output } => finding(
-            &format!("the program failed after asking for `{name}`, which the simulator lacks"),
-            "run it on a GPU; `requires: {gpu: true}` skips it on the simulator",
-        )
-        .with_output(output),
-    }
 }

@@ -3,6 +3,7 @@
 mod blame;
 pub mod bounds;
 mod checks;
+mod gaps;
 mod home;
 mod incidents;
 mod remarks;

@@ -1,17 +1,12 @@
 //! Rigs: what supplies a scenario's devices.
 
+mod environment;
 mod host;
 mod lock;
 mod meter;
 mod stage;
 
-use std::{
-    env,
-    ffi::{OsStr, OsString},
-    fmt,
-    process::Command,
-    sync::Arc,
-};
+use std::{fmt, sync::Arc};
 
 pub use host::Host;
 use host::{Gpu, Machine};
@@ -20,7 +15,7 @@ pub use meter::{Listing, Meter};
 use serde::{Deserialize, Serialize};
 pub use stage::Stage;
 
-use crate::{ledger::Layout, text, wire};
+use crate::{ledger::Layout, text};
 
 const USE_SIM: &str = "to run on the simulator, pass `--rig sim` or set VRAMGATE_RIG=sim";
 
@@ -42,6 +37,15 @@ pub enum RigKind {
     Real,
     Folded,
     Sim,
+}
+
+impl RigKind {
+    fn layout(self, devices: usize) -> Layout {
+        Layout {
+            devices,
+            folded: self == Self::Folded && devices > 1,
+        }
+    }
 }
 
 impl fmt::Display for RigKind {
@@ -83,10 +87,7 @@ pub struct RigInfo {
 
 impl RigInfo {
     pub fn layout(&self) -> Layout {
-        Layout {
-            devices: self.devices,
-            folded: self.kind == RigKind::Folded && self.devices > 1,
-        }
+        self.kind.layout(self.devices)
     }
 
     pub fn hardware(&self) -> String {
@@ -188,7 +189,7 @@ pub struct Rig {
 
 impl Rig {
     pub fn open(selection: &Selection, devices: usize) -> Result<Self, Unavailable> {
-        let stage = Stage::create()?;
+        let stage = Stage::create(selection.kind().layout(devices).folded)?;
         let (machine, gpus) = match selection {
             Selection::Gpus { machine, gpus, .. } => (machine.clone(), gpus.clone()),
             Selection::Sim => {
@@ -247,92 +248,6 @@ impl Rig {
     pub fn meter(&self) -> Result<Meter<'_>, Unavailable> {
         Meter::new(&self.machine, &self.gpus)
     }
-
-    /// Puts a command under the shim and on this rig's devices. `own` is the group's `env`.
-    pub fn equip(&self, command: &mut Command, own: &[(String, String)]) {
-        let inherited = |name: &str| {
-            let own = own
-                .iter()
-                .find(|(key, _)| key == name)
-                .map(|(_, value)| OsString::from(value));
-            own.or_else(|| env::var_os(name))
-                .filter(|value| !value.is_empty())
-        };
-        let list = |parts: [Option<OsString>; 2]| {
-            parts
-                .into_iter()
-                .flatten()
-                .collect::<Vec<_>>()
-                .join(OsStr::new(":"))
-        };
-        let folded = self.info.layout().folded;
-        let uuids = match folded {
-            true => (0..self.info.devices)
-                .map(|device| folded_uuid(&self.gpus[0].uuid, device))
-                .collect(),
-            false => self
-                .gpus
-                .iter()
-                .map(|gpu| gpu.uuid.clone())
-                .collect::<Vec<_>>(),
-        };
-        // The shim reads either form. Many programs expect numbers, but those that pass them on to
-        // NVML would reach the wrong GPU unless ours are its first.
-        let in_order = folded
-            || self
-                .gpus
-                .iter()
-                .zip(0..)
-                .all(|(gpu, index)| gpu.index == index);
-        let visible = if in_order {
-            text::join(0..self.info.devices, ",")
-        } else {
-            uuids.join(",")
-        };
-        command
-            .env("CUDA_VISIBLE_DEVICES", visible)
-            .envs(own.iter().cloned());
-        // AddressSanitizer refuses to start behind any preloaded library unless told otherwise.
-        command.env(
-            "ASAN_OPTIONS",
-            list([
-                Some("verify_asan_link_order=0".into()),
-                inherited("ASAN_OPTIONS"),
-            ]),
-        );
-        // The user's libraries go first, so that their hooks wrap ours.
-        command.env(
-            "LD_PRELOAD",
-            list([inherited("LD_PRELOAD"), Some(self.stage.shim().into())]),
-        );
-        command
-            .env(wire::SOCKET_VAR, self.stage.socket())
-            .env(wire::DEVICES_VAR, uuids.join(","));
-        match folded {
-            true => command.env(wire::FOLD_VAR, &self.gpus[0].uuid),
-            false => command.env_remove(wire::FOLD_VAR),
-        };
-        if self.info.kind == RigKind::Sim {
-            command.env(
-                "LD_LIBRARY_PATH",
-                list([
-                    Some(self.stage.simulator().into()),
-                    inherited("LD_LIBRARY_PATH"),
-                ]),
-            );
-        }
-    }
-}
-
-/// Folded devices differ in their UUID's first byte. Device 0 keeps the true one.
-fn folded_uuid(uuid: &str, device: usize) -> String {
-    let first = uuid
-        .get(4..6)
-        .and_then(|digits| u8::from_str_radix(digits, 16).ok());
-    first.map_or_else(
-        || uuid.to_owned(),
-        |first| format!("GPU-{:02x}{}", first ^ device as u8, &uuid[6..]),
-    )
 }
 
 #[cfg(test)]

@@ -12,6 +12,7 @@ use tempfile::TempDir;
 use super::Unavailable;
 
 const SHIM: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/shim.so"));
+const FOLDING_SHIM: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/folding.so"));
 const SIMULATOR: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/sim.so"));
 /// A socket's whole path may have 107 bytes.
 const LONGEST_PARENT: usize = 75;
@@ -33,7 +34,8 @@ fn unwritable(error: io::Error) -> Unavailable {
 }
 
 impl Stage {
-    pub fn create() -> Result<Self, Unavailable> {
+    pub fn create(folded: bool) -> Result<Self, Unavailable> {
+        let shim = if folded { FOLDING_SHIM } else { SHIM };
         let mut result = Err(io::Error::other("none allows executables"));
         for parent in [
             env::temp_dir(),
@@ -50,7 +52,7 @@ impl Stage {
                     .tempdir_in(parent);
                 result = folder
                     .map(Self)
-                    .and_then(|stage| fs::write(stage.shim(), SHIM).map(|()| stage));
+                    .and_then(|stage| fs::write(stage.shim(), shim).map(|()| stage));
             }
         }
         result.map_err(unwritable)

@@ -50,6 +50,7 @@ pub struct Observer<'a> {
     examined: HashSet<u32>,
     contexts: u64,
     managed: u64,
+    overlapped: bool,
     /// Nothing that follows could be measured.
     pub hopeless: bool,
 }
@@ -69,6 +70,7 @@ impl<'a> Observer<'a> {
             examined,
             contexts: 0,
             managed: 0,
+            overlapped: false,
             hopeless: false,
         })
     }
@@ -223,7 +225,17 @@ impl<'a> Observer<'a> {
             }
             Message::Step(step) => self.origins[origin].step = Some(step),
             Message::Notice(notice) => self.notice(notice, origin),
-            Message::Hello { .. } | Message::Leaving | Message::Mark(_) => {}
+            // The first is the cause, and the other ranks are about to meet it too.
+            Message::Unfoldable { obstacle, stack } if !self.hopeless => {
+                let site = (!stack.is_empty()).then(|| Site::Stack(stack::condense(stack)));
+                let site = site.and_then(|site| self.recorder.site(site));
+                self.gap(Gap::Unfoldable { obstacle, site });
+                self.hopeless = true;
+            }
+            Message::Hello { .. }
+            | Message::Leaving
+            | Message::Mark(_)
+            | Message::Unfoldable { .. } => {}
         }
     }
 
@@ -231,9 +243,10 @@ impl<'a> Observer<'a> {
         let simulated = self.job.rig.info.kind == RigKind::Sim;
         match notice {
             Notice::Managed { bytes } => self.managed = self.managed.saturating_add(bytes),
+            Notice::Overlap => self.overlapped = true,
             Notice::LostCall => self.gap(Gap::LostCall),
             Notice::ForeignDevice => self.gap(Gap::ForeignDevice),
-            Notice::Runtime if simulated || self.job.rig.info.layout().folded => {
+            Notice::Runtime if simulated => {
                 self.gap(Gap::Runtime);
                 self.hopeless = true;
             }
@@ -363,6 +376,9 @@ impl<'a> Observer<'a> {
             self.incident(Incident::Managed {
                 bytes: self.managed,
             });
+        }
+        if self.overlapped {
+            self.incident(Incident::Overlap);
         }
         self.recorder
     }

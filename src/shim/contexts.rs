@@ -1,9 +1,17 @@
 //! Contexts that a program creates, and the device that each context stands for.
 
-use std::{collections::HashMap, sync::MutexGuard};
+use std::{
+    cell::Cell,
+    collections::HashMap,
+    sync::{
+        MutexGuard,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+};
 
 use crate::{
-    devices::{self, folded, physical},
+    callers::{self, Caller},
+    devices::{self, physical},
     driver::{self, Handle, INVALID_VALUE, Ordinal, Out, Status, answer, checked, query, status},
     focus::follow,
     pools,
@@ -16,21 +24,45 @@ use crate::{
 pub struct Contexts {
     ordinals: HashMap<Handle, Ordinal>,
     pub primaries: HashMap<Ordinal, Primary>,
-    /// The folded device that the process last turned to.
-    pub focus: Option<Ordinal>,
+}
+
+impl Contexts {
+    pub fn span_devices(&self) -> bool {
+        self.ordinals.values().min() != self.ordinals.values().max()
+    }
+}
+
+/// Rises whenever a handle may have changed its meaning.
+static EPOCH: AtomicU64 = AtomicU64::new(0);
+
+thread_local! {
+    /// PyTorch asks for the thread's device several times in each operation.
+    static RECENT: Cell<Option<(u64, Handle, Ordinal)>> = const { Cell::new(None) };
 }
 
 pub fn contexts() -> MutexGuard<'static, Contexts> {
     process::lock(&process::state().contexts)
 }
 
+#[inline]
 pub fn ordinal_of(context: Handle) -> Option<Ordinal> {
-    contexts().ordinals.get(&context).copied()
+    let epoch = EPOCH.load(Relaxed);
+    match RECENT.get() {
+        Some((then, known, ordinal)) if (then, known) == (epoch, context) => Some(ordinal),
+        _ => {
+            let ordinal = *contexts().ordinals.get(&context)?;
+            RECENT.set(Some((epoch, context, ordinal)));
+            Some(ordinal)
+        }
+    }
 }
 
 /// The calling thread's context and its device.
+#[inline]
 pub fn current() -> Option<(Handle, Ordinal)> {
-    let context = query(driver::cuCtxGetCurrent).ok()?;
+    let context = query(driver::cuCtxGetCurrent)
+        .ok()
+        .filter(|&context| context != 0)?;
     let ordinal = ordinal_of(context).or_else(|| query(driver::cuCtxGetDevice).ok())?;
     Some((context, ordinal))
 }
@@ -41,7 +73,7 @@ pub fn open(
     make: impl FnOnce() -> Result<Handle, Status>,
 ) -> Result<Handle, Status> {
     let mut context = 0;
-    runner::observe(|| {
+    runner::observe_alone(|| {
         context = make()?;
         contexts().ordinals.insert(context, ordinal);
         let Some(device) = devices::in_scenario(ordinal) else {
@@ -60,10 +92,17 @@ pub fn open(
 /// Forgets a context that has just been destroyed.
 pub fn closed(context: Handle) -> Call {
     contexts().ordinals.remove(&context);
+    EPOCH.fetch_add(1, Relaxed);
     pools::forget_recent();
     Call::Close {
         context: context as u64,
     }
+}
+
+callers::export! {
+    cuCtxCreate_v2 => create_v2;
+    cuCtxCreate_v3 => create_v3;
+    cuCtxCreate_v4 => create_v4;
 }
 
 fn create(out: Out<Handle>, ordinal: Ordinal, make: impl FnOnce(Out<Handle>) -> Status) -> Status {
@@ -73,34 +112,33 @@ fn create(out: Out<Handle>, ordinal: Ordinal, make: impl FnOnce(Out<Handle>) -> 
     follow(answer(out, open(ordinal, || query(make))))
 }
 
-#[unsafe(no_mangle)]
-extern "C" fn cuCtxCreate_v2(out: Out<Handle>, flags: u32, ordinal: Ordinal) -> Status {
-    create(out, ordinal, |out| {
+extern "C" fn create_v2(caller: Caller, out: Out<Handle>, flags: u32, ordinal: Ordinal) -> Status {
+    create(out, caller.means(ordinal), |out| {
         driver::cuCtxCreate_v2(out, flags, physical(ordinal))
     })
 }
 
-#[unsafe(no_mangle)]
-extern "C" fn cuCtxCreate_v3(
+extern "C" fn create_v3(
+    caller: Caller,
     out: Out<Handle>,
     affinity: usize,
     count: i32,
     flags: u32,
     ordinal: Ordinal,
 ) -> Status {
-    create(out, ordinal, |out| {
+    create(out, caller.means(ordinal), |out| {
         driver::cuCtxCreate_v3(out, affinity, count, flags, physical(ordinal))
     })
 }
 
-#[unsafe(no_mangle)]
-extern "C" fn cuCtxCreate_v4(
+extern "C" fn create_v4(
+    caller: Caller,
     out: Out<Handle>,
     parameters: usize,
     flags: u32,
     ordinal: Ordinal,
 ) -> Status {
-    create(out, ordinal, |out| {
+    create(out, caller.means(ordinal), |out| {
         driver::cuCtxCreate_v4(out, parameters, flags, physical(ordinal))
     })
 }
@@ -119,21 +157,4 @@ extern "C" fn cuCtxDestroy(context: Handle) -> Status {
 #[unsafe(no_mangle)]
 extern "C" fn cuCtxDestroy_v2(context: Handle) -> Status {
     destroy(context, driver::cuCtxDestroy_v2)
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn cuCtxGetDevice(out: Out<Ordinal>) -> Status {
-    match folded().then(current).flatten() {
-        Some((_, ordinal)) => answer(out, Ok(ordinal)),
-        None => driver::cuCtxGetDevice(out),
-    }
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn cuCtxGetDevice_v2(out: Out<Ordinal>, context: Handle) -> Status {
-    match folded().then(|| ordinal_of(context)).flatten() {
-        Some(ordinal) => answer(out, Ok(ordinal)),
-        None if folded() && context == 0 => cuCtxGetDevice(out),
-        None => driver::cuCtxGetDevice_v2(out, context),
-    }
 }

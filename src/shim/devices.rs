@@ -7,15 +7,15 @@
 use std::env;
 
 use crate::{
-    driver::{self, INVALID_DEVICE, NO_DEVICE, Ordinal, Out, Status, answer, query},
-    focus, process, stack,
+    driver::{self, NO_DEVICE, Ordinal, Status, query},
+    process, stack,
 };
 
 const VISIBLE: &str = "CUDA_VISIBLE_DEVICES";
 
 #[inline]
 pub fn folded() -> bool {
-    process::settings().is_some_and(|settings| settings.fold_onto.is_some())
+    cfg!(not(plain)) && process::settings().is_some_and(|settings| settings.fold_onto.is_some())
 }
 
 /// The driver's rules: an entry is an index or the start of a UUID, and a bad one ends the list.
@@ -46,8 +46,8 @@ extern "C" fn cuInit(flags: u32) -> Status {
     };
     let visible = process::state().visible.get_or_init(|| {
         driver::resolve();
-        real::resolve();
-        focus::resolve();
+        #[cfg(not(plain))]
+        crate::fold::prepare();
         stack::prepare();
         let original = env::var_os(VISIBLE);
         let wanted = original.as_ref().map(|text| text.to_string_lossy());
@@ -78,7 +78,7 @@ extern "C" fn cuInit(flags: u32) -> Status {
     }
 }
 
-fn visible() -> Option<&'static [usize]> {
+pub fn visible() -> Option<&'static [usize]> {
     process::state().visible.get().map(Vec::as_slice)
 }
 
@@ -92,7 +92,7 @@ pub fn in_scenario(ordinal: Ordinal) -> Option<usize> {
     uuids.iter().position(|text| uuid_bytes(text) == Some(uuid))
 }
 
-fn uuid_bytes(text: &str) -> Option<[u8; 16]> {
+pub fn uuid_bytes(text: &str) -> Option<[u8; 16]> {
     let digits = text.strip_prefix("GPU-")?.replace('-', "");
     u128::from_str_radix(&digits, 16)
         .ok()
@@ -131,92 +131,12 @@ impl Location {
         (self.kind == Self::DEVICE).then_some(self.id)
     }
 
-    pub fn physical(self) -> Self {
+    pub fn map(self, change: impl FnOnce(Ordinal) -> Ordinal) -> Self {
         self.ordinal()
-            .map_or(self, |ordinal| Self::device(physical(ordinal)))
+            .map_or(self, |ordinal| Self::device(change(ordinal)))
     }
-}
 
-#[unsafe(no_mangle)]
-extern "C" fn cuDeviceGetCount(count: Out<i32>) -> Status {
-    let folded_count = visible()
-        .filter(|_| folded())
-        .map(|visible| visible.len() as i32);
-    answer(
-        count,
-        query(driver::cuDeviceGetCount).map(|real| folded_count.unwrap_or(real)),
-    )
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn cuDeviceGet(device: Out<Ordinal>, ordinal: Ordinal) -> Status {
-    let real = query(|device| driver::cuDeviceGet(device, physical(ordinal)));
-    answer(
-        device,
-        real.map(|real| if folded() { ordinal } else { real }),
-    )
-}
-
-fn folded_uuid(ordinal: Ordinal) -> Option<[u8; 16]> {
-    let settings = process::settings().filter(|_| folded())?;
-    uuid_bytes(&settings.device_uuids[in_scenario(ordinal)?])
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn cuDeviceGetUuid(uuid: Out<[u8; 16]>, ordinal: Ordinal) -> Status {
-    match folded_uuid(ordinal) {
-        Some(bytes) => answer(uuid, Ok(bytes)),
-        None => driver::cuDeviceGetUuid(uuid, ordinal),
+    pub fn physical(self) -> Self {
+        self.map(physical)
     }
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn cuDeviceGetUuid_v2(uuid: Out<[u8; 16]>, ordinal: Ordinal) -> Status {
-    match folded_uuid(ordinal) {
-        Some(bytes) => answer(uuid, Ok(bytes)),
-        None => driver::cuDeviceGetUuid_v2(uuid, ordinal),
-    }
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn cuDeviceCanAccessPeer(can: Out<i32>, device: Ordinal, peer: Ordinal) -> Status {
-    if !folded() {
-        return driver::cuDeviceCanAccessPeer(can, device, peer);
-    }
-    let both = in_scenario(device).and(in_scenario(peer));
-    answer(can, both.map(|_| 0).ok_or(INVALID_DEVICE))
-}
-
-/// Hooks that only redirect the argument in brackets to the physical GPU.
-macro_rules! redirect {
-    ($($name:ident($($before:ident: $a:ty,)* [$device:ident] $(, $after:ident: $b:ty)*);)*) => {
-        mod real {
-            crate::driver::functions! { $($name($($before: $a,)* $device: i32 $(, $after: $b)*);)* }
-        }
-
-        $(
-            #[unsafe(no_mangle)]
-            extern "C" fn $name($($before: $a,)* $device: Ordinal $(, $after: $b)*) -> Status {
-                real::$name($($before,)* physical($device) $(, $after)*)
-            }
-        )*
-    };
-}
-
-redirect! {
-    cuDeviceComputeCapability(major: usize, minor: usize, [device]);
-    cuDeviceGetAttribute(value: usize, attribute: u32, [device]);
-    cuDeviceGetExecAffinitySupport(supported: usize, kind: u32, [device]);
-    cuDeviceGetGraphMemAttribute([device], attribute: u32, value: usize);
-    cuDeviceGetName(name: usize, length: i32, [device]);
-    cuDeviceGetPCIBusId(text: usize, length: i32, [device]);
-    cuDeviceGetProperties(properties: usize, [device]);
-    cuDeviceGraphMemTrim([device]);
-    cuDevicePrimaryCtxSetFlags([device], flags: u32);
-    cuDevicePrimaryCtxSetFlags_v2([device], flags: u32);
-    cuDeviceSetGraphMemAttribute([device], attribute: u32, value: usize);
-    cuDeviceTotalMem_v2(bytes: usize, [device]);
-    cuMemAdvise(pointer: u64, bytes: usize, advice: u32, [device]);
-    cuMemPrefetchAsync(pointer: u64, bytes: usize, [device], stream: usize);
-    cuMemPrefetchAsync_ptsz(pointer: u64, bytes: usize, [device], stream: usize);
 }

@@ -7,7 +7,7 @@ use std::ffi::CStr;
 
 use crate::{
     loader::{self, Cached},
-    pools, virtual_memory,
+    modules, pools, virtual_memory,
 };
 
 pub type Status = i32;
@@ -31,10 +31,19 @@ pub fn loaded() -> Option<Handle> {
     HANDLE.get(|| loader::already_loaded(LIBRARY))
 }
 
+#[inline]
+pub fn is_driver_name(name: &CStr) -> bool {
+    matches!(name.to_bytes(), [b'c', b'u', b'A'..=b'Z', ..])
+}
+
 #[cold]
 fn find(name: &str) -> Option<usize> {
-    let library = loaded().or_else(|| loader::load(LIBRARY))?;
-    loader::symbol(library, CStr::from_bytes_with_nul(name.as_bytes()).ok()?)
+    let name = CStr::from_bytes_with_nul(name.as_bytes()).ok()?;
+    if is_driver_name(name) {
+        loader::symbol(loaded().or_else(|| loader::load(LIBRARY))?, name)
+    } else {
+        modules::next_definition(name)
+    }
 }
 
 /// Runs a call that has one result.
@@ -77,6 +86,7 @@ macro_rules! functions {
 
         /// A lookup takes the loader's lock, which a constructor may hold while it waits for a
         /// thread that is calling the driver. So they are all done when the driver starts.
+        #[allow(dead_code, reason = "other libraries may not be loaded by then")]
         pub fn resolve() {
             $($crate::driver::address(&addresses::$name, concat!(stringify!($name), "\0"));)*
         }
@@ -87,7 +97,7 @@ macro_rules! functions {
             pub fn $name($($argument: $type),*) -> $crate::driver::Status {
                 type Function = extern "C" fn($($type),*) -> $crate::driver::Status;
                 match $crate::driver::address(&addresses::$name, concat!(stringify!($name), "\0")) {
-                    // SAFETY: the signature is the one that `cuda.h` gives this versioned name.
+                    // SAFETY: the signature is the one that NVIDIA's headers give this versioned name.
                     Some(address) => unsafe { std::mem::transmute::<usize, Function>(address)($($argument),*) },
                     None => $crate::driver::NOT_FOUND,
                 }
@@ -126,6 +136,7 @@ functions! {
     cuCtxCreate_v4(context: Out<Handle>, parameters: usize, flags: u32, device: Ordinal);
     cuCtxDestroy(context: Handle);
     cuCtxDestroy_v2(context: Handle);
+    cuCtxGetApiVersion(context: Handle, version: usize);
     cuCtxGetCurrent(context: Out<Handle>);
     cuCtxSetCurrent(context: Handle);
     cuCtxPushCurrent_v2(context: Handle);

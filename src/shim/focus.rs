@@ -1,24 +1,88 @@
 //! Which folded device a process is working on.
 //!
-//! NVML cannot tell folded devices apart. Memory that arrives between hooks goes to the device that
-//! the process last turned to, so the runner needs a reading whenever that changes.
+//! NVML cannot tell folded devices apart. Memory that arrives between readings goes to the device in
+//! focus, so a change of focus needs a reading, and must wait for the calls on the old device.
 
-use crate::{
-    contexts::{self, contexts},
-    devices::{self, folded},
-    driver::{self, Handle, Out, SUCCESS, Status},
-    runner,
-    wire::Call,
+use std::{
+    sync::atomic::{AtomicU32, AtomicUsize, Ordering::SeqCst},
+    thread,
+    time::{Duration, Instant},
 };
 
+use crate::{
+    contexts,
+    devices::{self, folded},
+    driver::{Ordinal, SUCCESS, Status},
+    process, runner,
+    turn::in_turn,
+    wire::{Call, Message, Notice},
+};
+
+/// A launch can wait for a kernel that waits for the other device. After this long, that goes ahead.
+const PATIENCE: Duration = Duration::from_secs(5);
+const NONE: usize = usize::MAX;
+
+pub struct Focus {
+    /// The ordinal whose calls may start.
+    admitted: AtomicUsize,
+    /// The ordinal that the runner was last told of.
+    reported: AtomicUsize,
+    /// How many calls are under way, by ordinal.
+    busy: Vec<AtomicU32>,
+}
+
+impl Default for Focus {
+    fn default() -> Self {
+        let devices = process::settings().map_or(0, |settings| settings.device_uuids.len());
+        Self {
+            admitted: NONE.into(),
+            reported: NONE.into(),
+            busy: (0..devices).map(|_| 0.into()).collect(),
+        }
+    }
+}
+
 #[inline]
-fn turn_to_current() {
-    if folded()
-        && let Some((_, ordinal)) = contexts::current()
-        && contexts().focus.replace(ordinal) != Some(ordinal)
-        && let Some(device) = devices::in_scenario(ordinal)
+fn current() -> Option<usize> {
+    let (_, ordinal) = folded().then(contexts::current)??;
+    Some(ordinal as usize)
+}
+
+/// Lets the calls that are under way end, and holds back new ones. Must be called in a turn.
+pub fn pause() {
+    let (focus, start) = (&process::state().focus, Instant::now());
+    let Some(busy) = focus.busy.get(focus.admitted.swap(NONE, SeqCst)) else {
+        return;
+    };
+    while busy.load(SeqCst) > 0 {
+        if start.elapsed() > PATIENCE {
+            return runner::tell(&Message::Notice(Notice::Overlap));
+        }
+        thread::sleep(Duration::from_micros(10));
+    }
+}
+
+/// Must be called in a turn.
+fn turn_to(ordinal: usize) {
+    let focus = &process::state().focus;
+    if focus.admitted.load(SeqCst) == ordinal {
+        return;
+    }
+    pause();
+    if focus.reported.swap(ordinal, SeqCst) != ordinal
+        && let Some(device) = devices::in_scenario(ordinal as Ordinal)
     {
         runner::report(Call::Switch { device });
+    }
+    focus.admitted.store(ordinal, SeqCst);
+}
+
+#[inline]
+pub fn turn_to_current() {
+    if let Some(ordinal) = current()
+        && process::state().focus.admitted.load(SeqCst) != ordinal
+    {
+        in_turn(|| turn_to(ordinal));
     }
 }
 
@@ -30,45 +94,22 @@ pub fn follow(status: Status) -> Status {
     status
 }
 
-#[unsafe(no_mangle)]
-extern "C" fn cuCtxSetCurrent(context: Handle) -> Status {
-    follow(driver::cuCtxSetCurrent(context))
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn cuCtxPushCurrent_v2(context: Handle) -> Status {
-    follow(driver::cuCtxPushCurrent_v2(context))
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn cuCtxPopCurrent_v2(context: Out<Handle>) -> Status {
-    follow(driver::cuCtxPopCurrent_v2(context))
-}
-
-/// Hooks on calls that take memory of their own, since another thread may have turned elsewhere.
-macro_rules! growing {
-    ($($name:ident($($argument:ident: $type:ty),*);)*) => {
-        mod real {
-            crate::driver::functions! { $($name($($argument: $type),*);)* }
-        }
-        pub use real::resolve;
-
-        $(
-            #[unsafe(no_mangle)]
-            extern "C" fn $name($($argument: $type),*) -> Status {
-                turn_to_current();
-                real::$name($($argument),*)
-            }
-        )*
+/// Runs a call that may take memory of its own, while the thread's device is in focus.
+#[inline]
+pub fn hold<T>(call: impl FnOnce() -> T) -> T {
+    let focus = &process::state().focus;
+    let Some((ordinal, busy)) = current().and_then(|at| Some((at, focus.busy.get(at)?))) else {
+        return call();
     };
-}
-
-growing! {
-    cuCtxSetLimit(limit: u32, value: usize);
-    cuModuleGetFunction(function: usize, module: usize, name: usize);
-    cuModuleLoad(module: usize, path: usize);
-    cuModuleLoadData(module: usize, image: usize);
-    cuModuleLoadDataEx(module: usize, image: usize, count: u32, options: usize, values: usize);
-    cuStreamCreate(stream: usize, flags: u32);
-    cuStreamCreateWithPriority(stream: usize, flags: u32, priority: i32);
+    busy.fetch_add(1, SeqCst);
+    if focus.admitted.load(SeqCst) != ordinal {
+        busy.fetch_sub(1, SeqCst);
+        in_turn(|| {
+            turn_to(ordinal);
+            busy.fetch_add(1, SeqCst);
+        });
+    }
+    let result = call();
+    busy.fetch_sub(1, SeqCst);
+    result
 }

@@ -5,7 +5,7 @@ use std::ffi::{CStr, CString, c_char};
 use crate::{
     driver::{self, SUCCESS, Status},
     loader::{self, RTLD_DEFAULT, RTLD_NEXT},
-    runner,
+    modules, obstacles, runner,
     wire::{Message, Notice},
 };
 
@@ -48,12 +48,15 @@ unsafe extern "C" fn dlsym(handle: usize, name: *const c_char) -> usize {
 unsafe extern "C" fn route(handle: usize, name: *const c_char) -> usize {
     // SAFETY: the caller of `dlsym` passes a C string.
     let name = unsafe { CStr::from_ptr(name) };
-    let is_driver_name = matches!(name.to_bytes(), [b'c', b'u', b'A'..=b'Z', ..]);
-    if is_driver_name && handle != RTLD_DEFAULT && handle != RTLD_NEXT {
+    if may_have_hook(name) && handle != RTLD_DEFAULT && handle != RTLD_NEXT {
         find_in_library as *const () as usize
     } else {
         loader::system_dlsym()
     }
+}
+
+fn may_have_hook(name: &CStr) -> bool {
+    driver::is_driver_name(name) || cfg!(not(plain)) && modules::library_of(name).is_some()
 }
 
 unsafe extern "C" fn find_in_library(handle: usize, name: *const c_char) -> usize {
@@ -62,7 +65,7 @@ unsafe extern "C" fn find_in_library(handle: usize, name: *const c_char) -> usiz
     match loader::symbol(handle, name) {
         Some(address) => hook_for(name, address).unwrap_or(address),
         None => {
-            if driver::loaded() == Some(handle) {
+            if driver::is_driver_name(name) && driver::loaded() == Some(handle) {
                 report_missing(name);
             }
             // Again, so that `dlerror` explains the miss.
@@ -76,10 +79,14 @@ fn report_missing(name: &CStr) {
     runner::tell(&Message::Notice(Notice::MissingFunction(name)));
 }
 
-/// The hook named `name`, if `address` is the driver's function of that name.
+/// The hook named `name`, unless `address` only shares its name with a driver function.
 fn hook_for(name: &CStr, address: usize) -> Option<usize> {
     let hook = loader::own_export(name)?;
-    (loader::symbol(driver::loaded()?, name)? == address).then_some(hook)
+    if driver::is_driver_name(name) {
+        return (loader::symbol(driver::loaded()?, name)? == address).then_some(hook);
+    }
+    obstacles::check_lookup(name, address);
+    Some(hook)
 }
 
 /// `cuGetProcAddress` takes a bare name and picks a version. Matching its answer by address never
@@ -90,7 +97,7 @@ unsafe fn substitute(status: Status, name: *const c_char, function: Option<&mut 
     };
     // SAFETY: the driver has just accepted the name as a C string.
     let name = unsafe { CStr::from_ptr(name) }.to_bytes();
-    let hook = ["", "_v2", "_v3", "_v4", "_ptsz"]
+    let hook = ["", "_v2", "_v3", "_v4", "_ptsz", "_v2_ptsz"]
         .iter()
         .find_map(|suffix| {
             hook_for(

@@ -13,6 +13,7 @@ use std::{
 };
 
 use crate::{
+    callers::{self, Caller},
     contexts,
     devices::{self, Location, folded},
     driver::{
@@ -34,12 +35,13 @@ const PINNED: u32 = 1;
 pub struct Properties {
     kind: u32,
     handle_types: u32,
-    location: Location,
+    pub location: Location,
     rest: [u64; 9],
 }
 
 struct Pool {
     handle: Handle,
+    ordinal: Ordinal,
     device: usize,
     /// What the runner was last told.
     reserved: AtomicU64,
@@ -72,11 +74,16 @@ pub fn forget_recent() {
     }
 }
 
+pub fn ordinal_of(pool: Handle) -> Option<Ordinal> {
+    pools().known.get(&pool).map(|pool| pool.ordinal)
+}
+
 fn track(handle: Handle, ordinal: Ordinal) -> Handle {
     if let Some(device) = devices::in_scenario(ordinal) {
         let pool = || {
             &*Box::leak(Box::new(Pool {
                 handle,
+                ordinal,
                 device,
                 reserved: AtomicU64::new(0),
             }))
@@ -290,24 +297,29 @@ extern "C" fn cuMemAllocFromPoolAsync_ptsz(
     })
 }
 
-#[unsafe(no_mangle)]
-extern "C" fn cuDeviceGetDefaultMemPool(pool: Out<Handle>, ordinal: Ordinal) -> Status {
-    answer(pool, default_pool(ordinal))
+callers::export! {
+    cuDeviceGetDefaultMemPool => get_default;
+    cuDeviceGetMemPool => get_current;
+    cuDeviceSetMemPool => set_current;
+    cuMemPoolCreate => create_for;
 }
 
-#[unsafe(no_mangle)]
-extern "C" fn cuDeviceGetMemPool(pool: Out<Handle>, ordinal: Ordinal) -> Status {
-    answer(pool, current_pool(ordinal))
+extern "C" fn get_default(caller: Caller, pool: Out<Handle>, ordinal: Ordinal) -> Status {
+    answer(pool, default_pool(caller.means(ordinal)))
 }
 
-#[unsafe(no_mangle)]
-extern "C" fn cuDeviceSetMemPool(ordinal: Ordinal, pool: Handle) -> Status {
+extern "C" fn get_current(caller: Caller, pool: Out<Handle>, ordinal: Ordinal) -> Status {
+    answer(pool, current_pool(caller.means(ordinal)))
+}
+
+extern "C" fn set_current(caller: Caller, ordinal: Ordinal, pool: Handle) -> Status {
+    let ordinal = caller.means(ordinal);
     let status = if folded() {
         let mut pools = pools();
         let fits = pools
             .known
             .get(&pool)
-            .is_some_and(|pool| Some(pool.device) == devices::in_scenario(ordinal));
+            .is_some_and(|pool| pool.ordinal == ordinal);
         status(
             fits.then(|| pools.chosen.extend([(ordinal, pool)]))
                 .ok_or(INVALID_VALUE),
@@ -319,13 +331,21 @@ extern "C" fn cuDeviceSetMemPool(ordinal: Ordinal, pool: Handle) -> Status {
     status
 }
 
-#[unsafe(no_mangle)]
-extern "C" fn cuMemPoolCreate(pool: Out<Handle>, properties: Option<&Properties>) -> Status {
+extern "C" fn create_for(
+    caller: Caller,
+    pool: Out<Handle>,
+    properties: Option<&Properties>,
+) -> Status {
+    let Some(&properties) = properties else {
+        return INVALID_VALUE;
+    };
+    let location = properties.location.map(|ordinal| caller.means(ordinal));
     answer(
         pool,
-        properties
-            .ok_or(INVALID_VALUE)
-            .and_then(|properties| create(*properties)),
+        create(Properties {
+            location,
+            ..properties
+        }),
     )
 }
 

@@ -13,7 +13,9 @@ use std::{
 };
 
 use crate::{
+    callers::Callers,
     contexts::Contexts,
+    focus::Focus,
     loader::{self, Cached},
     pools::Pools,
     runner,
@@ -81,6 +83,8 @@ pub fn local_rank() -> Option<u32> {
 #[derive(Default)]
 pub struct State {
     pub turn: Turn,
+    pub focus: Focus,
+    pub callers: Callers,
     /// The scenario's number for each ordinal, fixed when the driver starts.
     pub visible: OnceLock<Vec<usize>>,
     pub contexts: Mutex<Contexts>,
@@ -119,6 +123,8 @@ extern "C" fn on_load() {
     system_exit();
     if settings().is_some() {
         pthread_atfork(None, None, Some(on_fork));
+        #[cfg(not(plain))]
+        crate::fold::name_host();
     }
 }
 

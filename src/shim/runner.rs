@@ -3,10 +3,11 @@
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use crate::{
+    devices::folded,
     driver::Status,
-    pools, process, stack,
+    focus, obstacles, pools, process, stack,
     turn::in_turn,
-    wire::{Call, Connection, Frame, Message, Notice},
+    wire::{Call, Connection, Frame, Message, Notice, Obstacle},
 };
 
 static LOST_A_CALL: AtomicBool = AtomicBool::new(false);
@@ -29,9 +30,33 @@ pub fn tell(message: &Message) {
     }
 }
 
+/// The runner ends the scenario when it hears of this.
+pub fn give_up(obstacle: Obstacle) {
+    tell(&Message::Unfoldable {
+        obstacle,
+        stack: own_stack(),
+    });
+}
+
 /// Makes a driver call between two readings. `call` says what it did, or fails.
 pub fn observe(call: impl FnOnce() -> Result<Call, Status>) -> Result<(), Status> {
+    between_readings(focus::turn_to_current, call)
+}
+
+/// For a call that is charged the whole difference, so no other may load kernels meanwhile.
+pub fn observe_alone(call: impl FnOnce() -> Result<Call, Status>) -> Result<(), Status> {
+    between_readings(focus::pause, call)
+}
+
+fn between_readings(
+    make_way: fn(),
+    call: impl FnOnce() -> Result<Call, Status>,
+) -> Result<(), Status> {
     in_turn(|| {
+        if folded() {
+            obstacles::check_primary();
+            make_way();
+        }
         pools::refresh();
         let mut runner = connect();
         runner.take_if(|runner| runner.send(&Message::Before).is_err());

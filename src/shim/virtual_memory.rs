@@ -8,8 +8,9 @@ use std::{
 };
 
 use crate::{
+    callers::{self, Caller},
     devices::{self, Location, folded},
-    driver::{self, Handle, INVALID_VALUE, Out, SUCCESS, Status, checked, status},
+    driver::{self, Handle, INVALID_VALUE, Ordinal, Out, SUCCESS, Status, checked, status},
     process, runner,
     wire::Call,
 };
@@ -49,24 +50,31 @@ pub struct Blocks {
     created: u64,
     /// The driver may use a released handle's value again while its memory is still mapped.
     by_handle: HashMap<u64, u64>,
-    by_address: BTreeMap<u64, u64>,
-    references: HashMap<u64, u32>,
+    /// The block and the length of each mapping.
+    by_address: BTreeMap<u64, (u64, usize)>,
+    alive: HashMap<u64, Block>,
+}
+
+struct Block {
+    ordinal: Ordinal,
+    references: u32,
 }
 
 impl Blocks {
     fn refer(&mut self, handle: u64) -> Option<u64> {
         let block = *self.by_handle.get(&handle)?;
-        *self.references.get_mut(&block)? += 1;
+        self.alive.get_mut(&block)?.references += 1;
         Some(block)
     }
 
     /// Drops a reference to each, and returns those that have none left.
     fn release(&mut self, mut blocks: Vec<u64>) -> Call {
-        blocks.retain(|block| {
-            self.references
-                .entry(*block)
-                .and_modify(|count| *count -= 1);
-            self.references.get(block) == Some(&0) && self.references.remove(block).is_some()
+        blocks.retain(|id| {
+            let was_last = self.alive.get_mut(id).is_some_and(|block| {
+                block.references -= 1;
+                block.references == 0
+            });
+            was_last && self.alive.remove(id).is_some()
         });
         Call::Free { blocks }
     }
@@ -76,8 +84,17 @@ fn blocks() -> MutexGuard<'static, Blocks> {
     process::lock(&process::state().virtual_blocks)
 }
 
-#[unsafe(no_mangle)]
-extern "C" fn cuMemCreate(
+pub fn ordinal_at(address: u64) -> Option<Ordinal> {
+    let blocks = blocks();
+    let (start, (block, length)) = blocks.by_address.range(..=address).next_back()?;
+    let block = blocks.alive.get(block)?;
+    (address - start < *length as u64).then_some(block.ordinal)
+}
+
+callers::export! { cuMemCreate => create; }
+
+extern "C" fn create(
+    caller: Caller,
     handle: Out<u64>,
     bytes: usize,
     properties: Option<&Properties>,
@@ -86,6 +103,10 @@ extern "C" fn cuMemCreate(
     let (Some(handle), Some(properties)) = (handle, properties) else {
         return INVALID_VALUE;
     };
+    let ordinal = properties
+        .location
+        .ordinal()
+        .map(|ordinal| caller.means(ordinal));
     status(runner::observe(|| {
         checked(driver::cuMemCreate(
             Some(handle),
@@ -95,13 +116,19 @@ extern "C" fn cuMemCreate(
         ))?;
         let mut blocks = blocks();
         blocks.by_handle.remove(handle);
-        let Some(device) = properties.location.ordinal().and_then(devices::in_scenario) else {
+        let Some((ordinal, device)) = ordinal.zip(ordinal.and_then(devices::in_scenario)) else {
             return Ok(Call::Nothing);
         };
         blocks.created += 1;
         let block = FIRST_BLOCK + blocks.created;
         blocks.by_handle.insert(*handle, block);
-        blocks.references.insert(block, 1);
+        blocks.alive.insert(
+            block,
+            Block {
+                ordinal,
+                references: 1,
+            },
+        );
         Ok(Call::Alloc {
             block,
             context: None,
@@ -143,7 +170,7 @@ extern "C" fn cuMemMap(
     if status == SUCCESS
         && let Some(block) = blocks.refer(handle)
     {
-        blocks.by_address.insert(address, block);
+        blocks.by_address.insert(address, (block, bytes));
     }
     status
 }
@@ -157,7 +184,7 @@ extern "C" fn cuMemUnmap(address: u64, bytes: usize) -> Status {
         let unmapped = blocks
             .by_address
             .extract_if(range, |_, _| true)
-            .map(|(_, block)| block)
+            .map(|(_, (block, _))| block)
             .collect();
         Ok(blocks.release(unmapped))
     }))

@@ -37,6 +37,8 @@ pub struct Machine {
     pub cuda_order: Vec<usize>,
     pub memory: u64,
     pub context_cost: u64,
+    /// What a kernel takes in each context, from its first launch there.
+    pub kernel_cost: u64,
     pub driver_version: String,
     pub fault: Option<Fault>,
 }
@@ -59,6 +61,7 @@ pub static MACHINE: LazyLock<Machine> = LazyLock::new(|| {
         // The defaults are an H200's.
         memory: number("memory_mib", 143_771) * MIB,
         context_cost: number("context_mib", 518) * MIB,
+        kernel_cost: number("kernel_mib", 0) * MIB,
         driver_version: setting("driver").unwrap_or("0.0").to_owned(),
         fault: match setting("fault") {
             Some("broken") => Some(Fault::Broken),

@@ -1,7 +1,8 @@
-//! The part of NVML that the runner uses. A device handle is the GPU's index plus one.
+//! The part of NVML that the runner and folding use. A device handle is the GPU's index plus one.
 
 use std::{
     collections::BTreeSet,
+    ffi::{CStr, c_char},
     sync::{Mutex, PoisonError},
 };
 
@@ -13,6 +14,7 @@ use crate::{
 type Status = u32;
 const SUCCESS: Status = 0;
 const INVALID_ARGUMENT: Status = 2;
+const NOT_FOUND: Status = 6;
 const INSUFFICIENT_SIZE: Status = 7;
 const LIBRARY_VERSION_MISMATCH: Status = 18;
 
@@ -72,6 +74,16 @@ extern "C" fn nvmlDeviceGetHandleByIndex_v2(index: u32, device: &mut usize) -> S
         SUCCESS
     } else {
         INVALID_ARGUMENT
+    }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn nvmlDeviceGetHandleByUUID(uuid: *const c_char, device: &mut usize) -> Status {
+    // SAFETY: NVML's callers pass a C string.
+    let uuid = unsafe { CStr::from_ptr(uuid) }.to_string_lossy();
+    match (0..MACHINE.gpus()).find(|&gpu| MACHINE.uuid_text(gpu) == uuid) {
+        Some(gpu) => nvmlDeviceGetHandleByIndex_v2(gpu as u32, device),
+        None => NOT_FOUND,
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::{
     cell::RefCell,
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, HashMap, HashSet},
     env,
     ops::Range,
     sync::{Mutex, OnceLock, PoisonError},
@@ -26,13 +26,16 @@ pub struct Context {
     pub gpu: usize,
     pub heap: Heap,
     pub stack_limit: u64,
+    /// The kernels that have been launched here.
+    pub kernels: HashSet<Handle>,
 }
 
 impl Context {
     fn bytes(&self) -> u64 {
         let threads = MULTIPROCESSORS * THREADS_PER_MULTIPROCESSOR;
         let stacks = self.stack_limit.saturating_sub(DEFAULT_STACK) * threads;
-        MACHINE.context_cost + stacks.next_multiple_of(PAGE) + self.heap.bytes()
+        let kernels = self.kernels.len() as u64 * MACHINE.kernel_cost;
+        MACHINE.context_cost + stacks.next_multiple_of(PAGE) + kernels + self.heap.bytes()
     }
 }
 
@@ -219,6 +222,7 @@ impl Process {
             gpu,
             heap: Heap::default(),
             stack_limit: DEFAULT_STACK,
+            kernels: HashSet::new(),
         };
         self.contexts.insert(handle, context);
         Ok(())
@@ -232,6 +236,18 @@ impl Process {
 
     pub fn context(&mut self, handle: Handle) -> Result<&mut Context, Error> {
         self.contexts.get_mut(&handle).ok_or(Error::InvalidContext)
+    }
+
+    /// A primary context can be made current while it is not open.
+    pub fn ordinal_of(&mut self, context: Handle) -> Result<i32, Error> {
+        match self
+            .devices
+            .iter()
+            .position(|device| device.primary == context)
+        {
+            Some(ordinal) => Ok(ordinal as i32),
+            None => Ok(self.context(context)?.ordinal),
+        }
     }
 
     pub fn current(&mut self) -> Result<&mut Context, Error> {

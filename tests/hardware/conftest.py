@@ -11,6 +11,9 @@ import pytest
 REPOSITORY = Path(__file__).resolve().parents[2]
 BINARIES = Path(os.environ.get("VRAMGATE_BINARIES", REPOSITORY / "target/release")).resolve()
 MIB = 1 << 20
+EXPANDABLE = {"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"}
+# This pool ends a chunk larger or smaller from run to run, observed or not.
+POOLED = {"PYTORCH_CUDA_ALLOC_CONF": "backend:cudaMallocAsync"}
 
 
 class Project:
@@ -63,6 +66,11 @@ class Project:
 @pytest.fixture
 def project(tmp_path_factory):
     return Project(tmp_path_factory.mktemp("p"))
+
+
+def peaks(project, figure):
+    unit = 1 if figure == "contexts" else MIB
+    return [device["peak"][figure] / unit for device in project.report()[0]["devices"]]
 
 
 def nvidia_smi():

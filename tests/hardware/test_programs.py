@@ -4,11 +4,8 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from conftest import MIB, nvidia_smi
+from conftest import EXPANDABLE, MIB, POOLED, nvidia_smi, peaks
 
-EXPANDABLE = {"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"}
-# This pool ends a chunk larger or smaller from run to run, observed or not.
-POOLED = {"PYTORCH_CUDA_ALLOC_CONF": "backend:cudaMallocAsync"}
 MARK = "import subprocess\ndef mark(name): subprocess.run(['vramgate', 'mark', name], check=True)\n"
 
 
@@ -16,11 +13,6 @@ def gate(project, script, rest="", code=0, flags=()):
     project.write("main.py", script)
     project.write("cases/a.yaml", f"processes:\n  p:\n    run: [python, main.py]\n{rest}\n")
     return project.vramgate("run", "--json", "report.json", *flags, code=code)
-
-
-def peaks(project, figure):
-    unit = 1 if figure == "contexts" else MIB
-    return [device["peak"][figure] / unit for device in project.report()[0]["devices"]]
 
 
 def unobserved_mib(project, command):
@@ -212,10 +204,8 @@ def test_folded_devices_have_a_pool_each(project):
     assert peaks(project, "other")[0] == 0 < peaks(project, "other")[1]
 
 
-@pytest.mark.parametrize("rig", ["folded", "sim"])
 @pytest.mark.parametrize("script", ["torch_step.py", "jax_sum.py", "cupy_product.py"])
-def test_the_runtime_is_inconclusive_where_it_cannot_be_served(project, rig, script):
+def test_the_runtime_is_inconclusive_on_the_simulator(project, script):
     project.copy("tests/hardware/programs")
-    flags = ["--rig", rig, "--devices", 2]
-    output = project.vramgate("watch", *flags, "python", f"programs/{script}", code=3)
+    output = project.vramgate("watch", "--rig", "sim", "python", f"programs/{script}", code=3)
     assert "uses the CUDA runtime" in output

@@ -4,6 +4,7 @@ mod blame;
 mod conformance;
 mod descendants;
 mod docs;
+mod folding;
 mod harness;
 mod input;
 mod lifecycle;

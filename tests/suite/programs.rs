@@ -233,13 +233,15 @@ fn the_users_own_preload_is_kept() {
 
 #[test]
 fn what_a_rig_cannot_serve_is_inconclusive_with_the_reason() {
-    for machine in ["gpus 0", "gpus 1"] {
-        Project::with_program("runtime", "devices: 2")
-            .on(machine)
-            .vramgate("run")
-            .exits(3)
-            .says("uses the CUDA runtime");
-    }
+    Project::with_program("runtime", "")
+        .vramgate("run")
+        .exits(3)
+        .says("uses the CUDA runtime");
+    Project::with_program("runtime", "devices: 2")
+        .on("gpus 1")
+        .vramgate("run")
+        .exits(3)
+        .says("`gpu-user` has a statically linked");
     Project::with_program("open=0 graph", "")
         .vramgate("run")
         .exits(3)

@@ -3,6 +3,7 @@
 use super::{Error, Out, export, put};
 use crate::process::{CONTEXT_STACK, Handle, Process, current_handle};
 
+const API_VERSION: u32 = 3020;
 const STACK_SIZE_LIMIT: u32 = 0;
 const LARGEST_STACK: u64 = 512 * 1024;
 
@@ -60,7 +61,7 @@ fn reset(process: &mut Process, ordinal: i32) -> Result<(), Error> {
 
 fn set_current(process: &mut Process, handle: Handle) -> Result<(), Error> {
     if handle != 0 {
-        process.context(handle)?;
+        process.ordinal_of(handle)?;
     }
     pop();
     if handle != 0 {
@@ -98,12 +99,13 @@ export! {
 
     [cuCtxGetCurrent](out: Out<Handle>) => |_| put(out, current_handle());
     [cuCtxSetCurrent](context: Handle) => |p| set_current(p, context);
-    [cuCtxPushCurrent_v2](context: Handle) => |p| p.context(context).map(|_| push(context));
+    [cuCtxPushCurrent_v2](context: Handle) => |p| p.ordinal_of(context).map(|_| push(context));
     [cuCtxPopCurrent_v2](out: Out<Handle>) => |_| {
         let popped = pop().ok_or(Error::InvalidContext)?;
         put(out, popped).or(Ok(()))
     };
-    [cuCtxGetDevice](out: Out<i32>) => |p| put(out, p.current()?.ordinal);
+    [cuCtxGetApiVersion](context: Handle, out: Out<u32>) => |p| p.context(context).and_then(|_| put(out, API_VERSION));
+    [cuCtxGetDevice](out: Out<i32>) => |p| put(out, p.ordinal_of(current_handle())?);
     [cuCtxGetDevice_v2](out: Out<i32>, context: Handle) =>
         |p| put(out, p.context(if context == 0 { current_handle() } else { context })?.ordinal);
     [cuCtxSetFlags]() => |p| p.current().map(drop);

@@ -51,6 +51,9 @@ export! {
     [cuMemcpyHtoD_v2, cuMemcpyHtoDAsync_v2](to: u64, from: *const u8, length: usize) => |p| upload(p, to, from, length);
     [cuMemcpyDtoH_v2, cuMemcpyDtoHAsync_v2](to: *mut u8, from: u64, length: usize) => |p| download(p, to, from, length);
     [cuMemcpyDtoD_v2, cuMemcpyDtoDAsync_v2](to: u64, from: u64, length: usize) => |p| copy(p, to, from, length);
-    [cuMemcpyPeer, cuMemcpyPeerAsync](to: u64, _to_context: u64, from: u64, _from_context: u64, length: usize) =>
-        |p| copy(p, to, from, length);
+    [cuMemcpyPeer, cuMemcpyPeerAsync](to: u64, to_context: u64, from: u64, from_context: u64, length: usize) => |p| {
+        p.context(to_context)?;
+        p.context(from_context)?;
+        copy(p, to, from, length)
+    };
 }

@@ -33,7 +33,43 @@ pub fn free(process: &mut Process, address: u64) -> Result<(), Error> {
     Ok(())
 }
 
+/// By `CUpointer_attribute`: its context, its device and its pool.
+fn attribute(
+    process: &mut Process,
+    out: *mut u64,
+    attribute: u32,
+    address: u64,
+) -> Result<(), Error> {
+    process.locate(address, 1)?;
+    let owner = process
+        .blocks
+        .range(..=address)
+        .next_back()
+        .map(|(_, block)| block.owner);
+    let (context, pool, gpu) = match owner {
+        Some(Owner::Context(context)) => (context, 0, process.context(context)?.gpu),
+        Some(Owner::Pool(pool)) => (0, pool, process.pool(pool)?.gpu),
+        Some(Owner::Physical(handle)) => (0, 0, process.physical[&handle].gpu),
+        Some(Owner::Managed) | None => return Err(Error::NotSupported),
+    };
+    let ordinal = (0..process.device_count() as i32)
+        .find(|&at| process.device(at).is_ok_and(|device| device.gpu == gpu));
+    // SAFETY: the driver's callers pass room for the attribute's type.
+    unsafe {
+        match attribute {
+            1 => put(out.as_mut(), context),
+            9 => put(
+                out.cast::<i32>().as_mut(),
+                ordinal.ok_or(Error::InvalidValue)?,
+            ),
+            17 => put(out.as_mut(), pool),
+            _ => Err(Error::NotSupported),
+        }
+    }
+}
+
 export! {
+    [cuPointerGetAttribute](out: *mut u64, which: u32, address: u64) => |p| attribute(p, out, which, address);
     [cuMemAlloc_v2](out: Out<u64>, bytes: u64) => |p| allocate(p, out, bytes);
     [cuMemAllocPitch_v2](out: Out<u64>, pitch: Out<u64>, width: u64, height: u64) => |p| {
         let row = width.checked_next_multiple_of(PITCH).ok_or(Error::InvalidValue)?;

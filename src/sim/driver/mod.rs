@@ -3,6 +3,7 @@
 mod contexts;
 mod copies;
 mod devices;
+mod kernels;
 mod memory;
 mod pools;
 mod streams;
@@ -30,12 +31,13 @@ pub enum Error {
     NoDevice = 100,
     InvalidDevice = 101,
     InvalidContext = 201,
+    FileNotFound = 301,
     OperatingSystem = 304,
     InvalidHandle = 400,
     NotSupported = 801,
 }
 
-const ERRORS: [(Status, &CStr, &CStr); 10] = [
+const ERRORS: [(Status, &CStr, &CStr); 11] = [
     (0, c"CUDA_SUCCESS", c"no error"),
     (1, c"CUDA_ERROR_INVALID_VALUE", c"invalid argument"),
     (2, c"CUDA_ERROR_OUT_OF_MEMORY", c"out of memory"),
@@ -51,6 +53,7 @@ const ERRORS: [(Status, &CStr, &CStr); 10] = [
         c"CUDA_ERROR_INVALID_CONTEXT",
         c"invalid device context",
     ),
+    (301, c"CUDA_ERROR_FILE_NOT_FOUND", c"file not found"),
     (304, c"CUDA_ERROR_OPERATING_SYSTEM", c"OS call failed"),
     (
         400,
@@ -119,10 +122,18 @@ extern "C" fn cuGetErrorString(status: Status, text: Out<*const c_char>) -> Stat
     )
 }
 
-/// The door to the driver's private tables, which the CUDA runtime cannot do without.
+/// The real driver's private tables, which the CUDA runtime cannot do without, are not served. This
+/// one lets the tests' stand-in runtime have a primary context's handle without opening it.
 #[unsafe(no_mangle)]
-extern "C" fn cuGetExportTable() -> Status {
-    Error::NotSupported as Status
+extern "C" fn cuGetExportTable(table: Out<usize>, id: Option<&[u8; 16]>) -> Status {
+    extern "C" fn primary_handle(out: Out<u64>, ordinal: i32) -> Status {
+        process::with(|p| put(out, p.device(ordinal)?.primary))
+    }
+    static TABLE: extern "C" fn(Out<u64>, i32) -> Status = primary_handle;
+    match id {
+        Some(b"primary contexts") => answer(table, Some(&raw const TABLE as usize)),
+        _ => Error::NotSupported as Status,
+    }
 }
 
 fn find(name: &[u8], version: i32, flags: u64) -> Option<usize> {

@@ -1,9 +1,9 @@
-//! Streams, events and kernels. All work is done the moment it is queued, and kernels do nothing.
+//! Streams and events. All work is done the moment it is queued.
 
 use super::{Error, Out, export, put};
 use crate::process::{Handle, Process, current_handle, named_stream};
 
-fn new_handle(process: &mut Process, out: Out<Handle>) -> Result<(), Error> {
+pub fn new_handle(process: &mut Process, out: Out<Handle>) -> Result<(), Error> {
     process.current()?;
     put(out, process.handle())
 }
@@ -22,6 +22,8 @@ export! {
     };
     [cuStreamDestroy_v2](stream: Handle) => |p| p.streams.remove(&stream).map(drop).ok_or(Error::InvalidHandle);
     [cuStreamGetCtx](stream: Handle, out: Out<Handle>) => |p| put(out, p.stream_context(stream)?);
+    [cuStreamGetDevice](stream: Handle, out: Out<i32>) =>
+        |p| p.stream_context(stream).and_then(|context| put(out, p.ordinal_of(context)?));
     [cuStreamIsCapturing](stream: Handle, out: Out<i32>) => |p| p.stream_context(stream).and(put(out, 0));
     [cuStreamQuery, cuStreamWaitEvent](stream: Handle) => |p| p.stream_context(stream).map(drop);
     [cuStreamSynchronize](stream: Handle) => |p| wait(p, named_stream(stream, false));
@@ -29,8 +31,6 @@ export! {
     [cuCtxSynchronize]() => |p| p.current().map(drop).and_then(|()| p.synchronize(None));
     [cuCtxSynchronize_v2, cuEventSynchronize]() => |p| p.synchronize(None);
 
-    [cuEventCreate, cuModuleLoad, cuModuleLoadData, cuModuleLoadDataEx, cuModuleGetFunction](out: Out<Handle>) =>
-        |p| new_handle(p, out);
-    [cuEventRecord, cuEventQuery, cuEventDestroy_v2, cuModuleUnload, cuThreadExchangeStreamCaptureMode]() => |_| Ok(());
-    [cuLaunchKernel, cuLaunchKernel_ptsz]() => |p| p.current().map(drop);
+    [cuEventCreate](out: Out<Handle>) => |p| new_handle(p, out);
+    [cuEventRecord, cuEventQuery, cuEventDestroy_v2, cuThreadExchangeStreamCaptureMode]() => |_| Ok(());
 }

@@ -1,0 +1,9 @@
+description: Four ranks train over NCCL, each on its own device.
+devices: 4
+requires: {gpu: true, command: [python, cases/pytorch/has_torch.py]}
+processes:
+  trainer:
+    run: [torchrun, --standalone, --nproc-per-node, 4, cases/pytorch/ddp.py]
+expect:
+  - stay_home: trainer
+  - balance: {ratio: 1.05}

@@ -1,0 +1,11 @@
+description: Each worker uses CUDA before it selects its device.
+source: https://github.com/JuliaGPU/CuArrays.jl/issues/237
+devices: 4
+requires: {gpu: true, command: [python, cases/pytorch/has_torch.py]}
+processes:
+  worker:
+    count: 8
+    run: [python, cases/pytorch/workers.py, library-first]
+expect_failure:
+  - stay_home: worker
+  - balance: {ratio: 1.1}

@@ -1,0 +1,95 @@
+//! The reasons why a run is inconclusive, each with its remedy.
+
+use super::{Cause, Finding, MEASUREMENT};
+use crate::{ledger::Measurement, recording::Gap, scenario::Scenario, text, wire::Obstacle};
+
+pub fn explain(gap: &Gap, scenario: &Scenario, measurement: &Measurement) -> Finding {
+    let finding = |message: &str, help: &str| Finding::unmeasured(MEASUREMENT, message, help);
+    match gap {
+        Gap::Unobserved { pid, command } => finding(
+            &format!(
+                "pid {pid} (`{}`) held GPU memory that vramgate did not see it take",
+                text::clipped(command, 60)
+            ),
+            "pass LD_PRELOAD and the VRAMGATE_ variables on to every child; an empty environment hides it",
+        ),
+        Gap::NoHandshake { group } => finding(
+            &format!(
+                "a `{}` process ran without vramgate's preloaded library",
+                scenario.groups[*group].name
+            ),
+            "run a dynamically linked program that is not setuid; only those honour LD_PRELOAD",
+        ),
+        Gap::NoReading => finding(
+            "a context was opened, but NVML charged the process nothing for it",
+            "in a container, use `--pid=host` or driver 580 or later; WSL2 and MPS have no figures per process",
+        ),
+        Gap::Nvml { error } => finding(
+            &format!("NVML could not be read: {error}"),
+            "check that `nvidia-smi` shows memory for each process",
+        ),
+        Gap::Driver { output } => finding(
+            "NVML works, but CUDA does not start",
+            "repair the driver, or use the simulator: `--rig sim` or VRAMGATE_RIG=sim",
+        )
+        .with_output(output),
+        Gap::LostCall => finding(
+            "a process made driver calls while it could not reach vramgate",
+            "see whether it runs out of file descriptors (`ulimit -n`)",
+        ),
+        Gap::ForeignDevice => finding(
+            "a process used a GPU that is none of the scenario's devices",
+            "raise `devices`, and select GPUs with CUDA_VISIBLE_DEVICES before CUDA starts",
+        ),
+        Gap::Runtime => finding(
+            "the program uses the CUDA runtime, as PyTorch, JAX and CuPy do, which the simulator cannot serve",
+            "run it on a GPU; `requires: {gpu: true}` skips it on the simulator",
+        ),
+        Gap::Unfoldable { obstacle, site } => {
+            let (cause, remedy) = explain_obstacle(obstacle);
+            let place = measurement.site(*site).map(|site| Cause {
+                site: Some(site),
+                note: String::new(),
+            });
+            finding(
+                &format!("the program cannot be folded: {cause}"),
+                &format!("{remedy}, or run it with one GPU for each device"),
+            )
+            .caused_by(place.into_iter().collect())
+        }
+        Gap::MissingFunction { name, output } => finding(
+            &format!("the program failed after asking for `{name}`, which the simulator lacks"),
+            "run it on a GPU; `requires: {gpu: true}` skips it on the simulator",
+        )
+        .with_output(output),
+    }
+}
+
+fn explain_obstacle(obstacle: &Obstacle) -> (String, &'static str) {
+    match obstacle {
+        Obstacle::StaticRuntime { file } => (
+            format!(
+                "`{}` has a statically linked CUDA runtime, which would see one device",
+                text::clipped(file, 60)
+            ),
+            "link it with `nvcc -cudart shared`, gate it with `devices: 1`",
+        ),
+        Obstacle::OldRuntime { major } => (
+            format!("it uses the CUDA {major} runtime, which opens contexts at other moments"),
+            "build it with CUDA 12 or 13",
+        ),
+        Obstacle::MixedRuntimes => (
+            "one process uses CUDA runtimes of two major versions".to_owned(),
+            "install its libraries for one CUDA version",
+        ),
+        Obstacle::TwoNccls => ("one process uses two copies of NCCL".to_owned(), "point all its libraries at one `libnccl.so`"),
+        Obstacle::NcclDevices => (
+            "one process asks NCCL for several devices, as `nn.DataParallel` does".to_owned(),
+            "use one process for each device, as `DistributedDataParallel` does",
+        ),
+        Obstacle::HiddenContext => (
+            "the driver opened a context of its own, as it does for green contexts, which belongs to no device".to_owned(),
+            "turn that feature off",
+        ),
+    }
+}

@@ -1,0 +1,186 @@
+//! Who is calling the driver, and which folded device it means.
+//!
+//! The CUDA runtime checks the devices against the driver's private tables, so it must be shown the
+//! one true GPU. It works in whatever context is current, and that is what folds it: to every
+//! runtime, "device 0" is the device that the calling thread is on.
+
+use std::{cell::Cell, ops::Range, sync::OnceLock};
+
+use crate::{
+    contexts,
+    devices::folded,
+    driver::Ordinal,
+    modules::{self, file_name},
+    process::{self, lock},
+};
+
+/// NVIDIA's code that carries a runtime of its own, or describes the machine, by how its file's
+/// name starts. It follows the thread's context, and leaves the choice of device to the program.
+const FOLLOWERS: [&str; 16] = [
+    "libcublas",
+    "libcudnn",
+    "libcudss",
+    "libcufft",
+    "libcufile",
+    "libcupti",
+    "libcurand",
+    "libcusolver",
+    "libcusparse",
+    "libcutensor",
+    "libnpp",
+    "libnvblas",
+    "libnvjpeg",
+    "libnvshmem",
+    "nvidia-smi",
+    "nvshmem_",
+];
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Role {
+    /// It sees the folded devices. All others see one GPU.
+    Program,
+    /// The shared runtime, whose own functions are hooked.
+    Runtime,
+    Follower,
+    /// A follower that has threads of its own.
+    Nccl,
+}
+
+impl Role {
+    fn of(path: &str) -> Self {
+        match file_name(path) {
+            name if name.starts_with("libcudart") => Self::Runtime,
+            name if name.starts_with("libnccl") => Self::Nccl,
+            name if FOLLOWERS.iter().any(|start| name.starts_with(start)) => Self::Follower,
+            _ => Self::Program,
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Callers {
+    roles: std::sync::Mutex<Vec<(Range<u64>, Role)>>,
+    /// The device of the process's NCCL communicators.
+    pub nccl_device: OnceLock<Ordinal>,
+}
+
+thread_local! {
+    /// The device that the runtime call in progress was given.
+    static SUBJECT: Cell<Option<Ordinal>> = const { Cell::new(None) };
+    /// The thread's device while it has no context.
+    pub static CHOSEN: Cell<Ordinal> = const { Cell::new(0) };
+    static LAST_ROLE: Cell<(u64, u64, Role)> = const { Cell::new((0, 0, Role::Program)) };
+}
+
+/// Runs a runtime call in which device 0 stands for `ordinal`.
+pub fn about<T>(ordinal: Ordinal, call: impl FnOnce() -> T) -> T {
+    let outer = SUBJECT.replace(Some(ordinal));
+    let result = call();
+    SUBJECT.set(outer);
+    result
+}
+
+pub fn thread_device() -> Ordinal {
+    contexts::current().map_or(CHOSEN.get(), |(_, ordinal)| ordinal)
+}
+
+/// The address that a hook returns to.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub struct Caller(u64);
+
+impl Caller {
+    fn module(self) -> Option<(Range<u64>, String)> {
+        let mut found = None;
+        modules::each(|module| {
+            if let Some(segment) = module.segment_at(self.0) {
+                found = Some((segment, module.path()));
+            }
+        });
+        found
+    }
+
+    pub fn path(self) -> String {
+        self.module().map(|(_, path)| path).unwrap_or_default()
+    }
+
+    #[inline]
+    pub fn role(self) -> Role {
+        if !folded() {
+            return Role::Program;
+        }
+        match LAST_ROLE.get() {
+            (start, end, role) if (start..end).contains(&self.0) => role,
+            _ => self.find_role(),
+        }
+    }
+
+    fn find_role(self) -> Role {
+        let roles = &process::state().callers.roles;
+        let known = lock(roles)
+            .iter()
+            .find(|(code, _)| code.contains(&self.0))
+            .cloned();
+        let found = known.or_else(|| {
+            let (code, path) = self.module()?;
+            let entry = (code, Role::of(&path));
+            lock(roles).push(entry.clone());
+            Some(entry)
+        });
+        found.map_or(Role::Program, |(code, role)| {
+            LAST_ROLE.set((code.start, code.end, role));
+            role
+        })
+    }
+
+    #[inline]
+    pub fn sees_folded(self) -> bool {
+        folded() && self.role() == Role::Program
+    }
+
+    #[inline]
+    pub fn sees_one(self) -> bool {
+        self.role() != Role::Program
+    }
+
+    /// The device that this caller means by `ordinal`, as the program numbers them.
+    pub fn means(self, ordinal: Ordinal) -> Ordinal {
+        let role = self.role();
+        if role == Role::Program || ordinal != 0 {
+            return ordinal;
+        }
+        let nccl = &process::state().callers.nccl_device;
+        SUBJECT
+            .get()
+            .or_else(|| contexts::current().map(|(_, ordinal)| ordinal))
+            .or_else(|| nccl.get().copied().filter(|_| role == Role::Nccl))
+            .unwrap_or(CHOSEN.get())
+    }
+}
+
+/// Exports functions that take a [`Caller`] before at most five integer arguments. Stable Rust has
+/// no other way to a return address.
+macro_rules! export {
+    ($($($name:ident),+ => $function:ident;)*) => {$($(
+        #[cfg(target_arch = "x86_64")]
+        #[unsafe(naked)]
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn $name() {
+            std::arch::naked_asm!(
+                "mov r9, r8", "mov r8, rcx", "mov rcx, rdx", "mov rdx, rsi", "mov rsi, rdi",
+                "mov rdi, [rsp]", "jmp {}", sym $function,
+            )
+        }
+
+        #[cfg(target_arch = "aarch64")]
+        #[unsafe(naked)]
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn $name() {
+            std::arch::naked_asm!(
+                "mov x5, x4", "mov x4, x3", "mov x3, x2", "mov x2, x1", "mov x1, x0",
+                "mov x0, x30", "b {}", sym $function,
+            )
+        }
+    )+)*};
+}
+pub(crate) use export;

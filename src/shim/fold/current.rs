@@ -1,0 +1,67 @@
+//! The thread's current context.
+//!
+//! A runtime opens a device by making its primary context current, whose handle it has from a
+//! private table. It does so exactly when a call needs a context, so no list of such calls is kept.
+
+use crate::{
+    callers::{self, Caller},
+    contexts,
+    driver::{self, Handle, Ordinal, Out, Status, answer},
+    focus::follow,
+    primary,
+};
+
+callers::export! {
+    cuCtxSetCurrent => set_current;
+    cuCtxPushCurrent_v2 => push_current;
+    cuCtxGetApiVersion => api_version;
+    cuCtxGetDevice => device_v1;
+    cuCtxGetDevice_v2 => device_v2;
+}
+
+/// Makes a call with the context that the caller means. A runtime knows of no other that we do not.
+fn with_meant(caller: Caller, context: Handle, call: impl FnOnce(Handle) -> Status) -> Status {
+    if context != 0 && caller.sees_one() && contexts::ordinal_of(context).is_none() {
+        primary::hold(caller.means(0)).map_or_else(|status| status, call)
+    } else {
+        call(context)
+    }
+}
+
+extern "C" fn set_current(caller: Caller, context: Handle) -> Status {
+    follow(with_meant(caller, context, driver::cuCtxSetCurrent))
+}
+
+extern "C" fn push_current(caller: Caller, context: Handle) -> Status {
+    follow(with_meant(caller, context, driver::cuCtxPushCurrent_v2))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuCtxPopCurrent_v2(context: Out<Handle>) -> Status {
+    follow(driver::cuCtxPopCurrent_v2(context))
+}
+
+/// How a runtime checks a context before it uses it.
+extern "C" fn api_version(caller: Caller, context: Handle, version: usize) -> Status {
+    if caller.sees_one() {
+        primary::hold_if_primary(context);
+    }
+    with_meant(caller, context, |context| {
+        driver::cuCtxGetApiVersion(context, version)
+    })
+}
+
+extern "C" fn device_v1(caller: Caller, out: Out<Ordinal>) -> Status {
+    match caller.sees_folded().then(contexts::current).flatten() {
+        Some((_, ordinal)) => answer(out, Ok(ordinal)),
+        None => driver::cuCtxGetDevice(out),
+    }
+}
+
+extern "C" fn device_v2(caller: Caller, out: Out<Ordinal>, context: Handle) -> Status {
+    match caller.sees_folded().then(|| contexts::ordinal_of(context)) {
+        Some(Some(ordinal)) => answer(out, Ok(ordinal)),
+        Some(None) if context == 0 => device_v1(caller, out),
+        _ => driver::cuCtxGetDevice_v2(out, context),
+    }
+}

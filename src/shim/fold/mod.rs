@@ -1,0 +1,21 @@
+//! Hooks that only folding needs. The shim of the other rigs is built without them.
+
+mod current;
+mod identity;
+mod kernels;
+mod nccl;
+mod nvml;
+mod peers;
+mod pointers;
+mod runtime;
+
+pub use nccl::name_host;
+
+/// For when the driver starts.
+pub fn prepare() {
+    identity::resolve();
+    kernels::resolve();
+    peers::resolve();
+    pointers::resolve();
+    name_host();
+}

@@ -1,0 +1,114 @@
+//! The binaries that are loaded into the process.
+
+use std::{
+    ffi::{CStr, CString, c_char, c_int},
+    ops::Range,
+    slice,
+};
+
+use crate::loader;
+
+const LOADED_SEGMENT: u32 = 1;
+
+/// `Elf64_Phdr`.
+#[repr(C)]
+struct Segment {
+    kind: u32,
+    flags: u32,
+    offset: u64,
+    address: u64,
+    physical_address: u64,
+    file_size: u64,
+    size: u64,
+    alignment: u64,
+}
+
+/// The start of `dl_phdr_info`.
+#[repr(C)]
+pub struct Module {
+    pub bias: u64,
+    name: *const c_char,
+    segments: *const Segment,
+    segment_count: u16,
+}
+
+type Visitor<'a> = &'a mut dyn FnMut(&Module);
+
+#[allow(improper_ctypes, reason = "the loader only hands the visitor back")]
+unsafe extern "C" {
+    safe fn dl_iterate_phdr(
+        visit: extern "C" fn(&Module, usize, &mut Visitor) -> c_int,
+        visitor: &mut Visitor,
+    ) -> c_int;
+}
+
+/// In the order of loading. The visitor must not call the loader.
+pub fn each(mut visitor: impl FnMut(&Module)) {
+    extern "C" fn visit(module: &Module, _size: usize, visitor: &mut Visitor) -> c_int {
+        visitor(module);
+        0
+    }
+    dl_iterate_phdr(visit, &mut (&mut visitor as Visitor));
+}
+
+impl Module {
+    /// Empty for the program itself.
+    fn name(&self) -> &CStr {
+        // SAFETY: the loader passes a C string.
+        unsafe { CStr::from_ptr(self.name) }
+    }
+
+    pub fn path(&self) -> String {
+        match self.name().to_string_lossy() {
+            name if name.is_empty() => {
+                let program = std::env::current_exe().unwrap_or_default();
+                program.to_string_lossy().into_owned()
+            }
+            name => name.into_owned(),
+        }
+    }
+
+    pub fn is_the_shim(&self) -> bool {
+        self.segment_at(Self::path as *const () as u64).is_some()
+    }
+
+    /// The addresses of the segment that holds `address`, if one does.
+    pub fn segment_at(&self, address: u64) -> Option<Range<u64>> {
+        // SAFETY: the loader passes that many segments.
+        let segments = unsafe { slice::from_raw_parts(self.segments, self.segment_count.into()) };
+        segments
+            .iter()
+            .filter(|segment| segment.kind == LOADED_SEGMENT)
+            .map(|segment| (self.bias.wrapping_add(segment.address), segment.size))
+            .map(|(start, size)| start..start + size)
+            .find(|range| range.contains(&address))
+    }
+}
+
+/// The start of the file name of a library that folding hooks, from the name of one of its functions.
+pub fn library_of(function: &CStr) -> Option<&'static str> {
+    match function.to_bytes().split_first_chunk()? {
+        (b"cuda", [b'A'..=b'Z', ..]) => Some("libcudart"),
+        (b"nccl", [b'A'..=b'Z', ..]) => Some("libnccl"),
+        (b"nvml", [b'A'..=b'Z', ..]) => Some("libnvidia-ml"),
+        _ => None,
+    }
+}
+
+pub fn file_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
+}
+
+/// As `RTLD_NEXT` does, but also in libraries that were loaded with `RTLD_LOCAL`, as Python's are.
+pub fn next_definition(function: &CStr) -> Option<usize> {
+    let mut paths = Vec::<CString>::new();
+    each(|module| paths.push(module.name().into()));
+    let shim = paths
+        .iter()
+        .position(|path| path.as_c_str() == loader::own_path())?;
+    let (later, library) = (&mut paths[shim + 1..], library_of(function)?);
+    later.sort_by_key(|path| !file_name(&path.to_string_lossy()).starts_with(library));
+    later
+        .iter()
+        .find_map(|path| loader::symbol(loader::already_loaded(path)?, function))
+}

@@ -1,0 +1,215 @@
+//! A CUDA runtime program for the tests. It carries out its arguments, each `word` or `word=value`,
+//! with sizes in MiB. `[ ... ]` runs on a new thread, which `wait` joins. Words that end in `?` assert
+//! what the runtime says.
+
+#![allow(unsafe_code)]
+
+use std::{
+    env,
+    ffi::{CStr, CString},
+    fs, thread,
+};
+
+use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_LOCAL, RTLD_NOW};
+
+const MIB: usize = 1 << 20;
+const INVALID_DEVICE: i32 = 101;
+
+/// `library` is a file name. With `LINKED` set, functions are found as the loader would bind them.
+fn try_call(library: &str, name: &str, arguments: &[usize]) -> i32 {
+    let linked = env::var_os("LINKED").is_some();
+    let mut all = [0; 6];
+    all[..arguments.len()].copy_from_slice(arguments);
+    let [a, b, c, d, e, f] = all;
+    // SAFETY: all arguments are integers or pointers, and the library stays loaded.
+    unsafe {
+        let scope = if linked { RTLD_GLOBAL } else { RTLD_LOCAL };
+        let library = Box::leak(Box::new(
+            Library::open(Some(library), RTLD_NOW | scope).unwrap(),
+        ));
+        let library = if linked { &Library::this() } else { library };
+        type Any = extern "C" fn(usize, usize, usize, usize, usize, usize) -> i32;
+        library.get::<Any>(name.as_bytes()).unwrap()(a, b, c, d, e, f)
+    }
+}
+
+fn library_of(name: &str) -> String {
+    match &name[..4] {
+        "cuda" => env::var("RUNTIME").unwrap_or("libcudart.so.13".into()),
+        "nccl" => "libnccl.so.2".into(),
+        "nvml" => "libnvidia-ml.so.1".into(),
+        _ => "libcuda.so.1".into(),
+    }
+}
+
+fn call(name: &str, arguments: &[usize]) {
+    assert_eq!(try_call(&library_of(name), name, arguments), 0, "{name}");
+}
+
+fn out<T: Default>(call: impl FnOnce(usize)) -> T {
+    let mut value = T::default();
+    call(&raw mut value as usize);
+    value
+}
+
+fn ask(name: &str, arguments: &[usize]) -> usize {
+    out(|value| call(name, &[&[value], arguments].concat()))
+}
+
+fn runtime_uuid(device: usize) -> String {
+    let mut properties = [0_u64; 256];
+    call(
+        "cudaGetDeviceProperties",
+        &[properties.as_mut_ptr() as usize, device],
+    );
+    format!(
+        "{:016x}{:016x}",
+        properties[32].to_be(),
+        properties[33].to_be()
+    )
+}
+
+fn nvml_uuid(index: usize) -> String {
+    let mut text = [0_u8; 96];
+    let device: usize = out(|device| call("nvmlDeviceGetHandleByIndex_v2", &[index, device]));
+    call(
+        "nvmlDeviceGetUUID",
+        &[device, text.as_mut_ptr() as usize, text.len()],
+    );
+    CStr::from_bytes_until_nul(&text).unwrap().to_string_lossy()[4..].replace('-', "")
+}
+
+#[derive(Default)]
+struct Program {
+    /// Each block, and the device that it was asked for on.
+    blocks: Vec<(usize, usize)>,
+    threads: Vec<thread::JoinHandle<()>>,
+    pipe: Option<fs::File>,
+}
+
+impl Program {
+    fn run(mut self, words: Vec<String>) {
+        let mut words = words.into_iter();
+        while let Some(word) = words.next() {
+            let (verb, value) = word.split_once('=').unwrap_or((&word, ""));
+            let value = env::var(value).unwrap_or(value.to_owned());
+            match verb {
+                "[" => {
+                    let inner = words.by_ref().take_while(|word| word != "]").collect();
+                    self.threads
+                        .push(thread::spawn(|| Self::default().run(inner)));
+                }
+                "wait" => self
+                    .threads
+                    .drain(..)
+                    .for_each(|thread| thread.join().unwrap()),
+                "library" => assert_eq!(try_call(&value, "cublasCreate_v2", &[]), 0),
+                "load" => {
+                    let path = CString::new(value).unwrap();
+                    ask("cuModuleLoad", &[path.as_ptr() as usize]);
+                }
+                // Opening a pipe waits for its reader, who then waits until it is closed.
+                "hold-pipe" => self.pipe = Some(fs::File::create(value).unwrap()),
+                "close-pipe" => self.pipe = None,
+                "print" => println!("{value}"),
+                _ if verb.ends_with('?') => self.check(verb, value.parse().unwrap_or(0)),
+                _ => self.act(verb, value.parse().unwrap_or(0)),
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn act(&mut self, verb: &str, number: usize) {
+        match verb {
+            "set" => call("cudaSetDevice", &[number]),
+            "init" => call("cudaInitDevice", &[number, 0, 0]),
+            "sync" => call("cudaDeviceSynchronize", &[]),
+            "reset" => call("cudaDeviceReset", &[]),
+            "alloc" => self.blocks.push((
+                ask("cudaMalloc", &[number * MIB]),
+                ask("cudaGetDevice", &[]),
+            )),
+            "from-pool" => {
+                let pool = ask("cudaDeviceGetDefaultMemPool", &[number]);
+                self.blocks
+                    .push((ask("cudaMallocFromPoolAsync", &[4 * MIB, pool, 0]), number));
+            }
+            "copy" => {
+                let [(from, from_device), (to, to_device)] = *self.blocks.last_chunk().unwrap();
+                call(
+                    "cudaMemcpyPeerAsync",
+                    &[to, to_device, from, from_device, MIB, 0],
+                );
+            }
+            "kernels" => (1..=number).for_each(|kernel| call("cudaLaunchKernel", &[kernel])),
+            "nccl" => call("ncclCommInitRankScalable", &[]),
+            "other-nccl" => {
+                assert_eq!(try_call("libnccl-2.so", "ncclCommInitRankScalable", &[]), 0)
+            }
+            "nccl-all" => call("ncclCommInitAll", &[0, number, 0]),
+            "retain" => {
+                call("cuInit", &[0]);
+                call(
+                    "cuCtxSetCurrent",
+                    &[ask("cuDevicePrimaryCtxRetain", &[number])],
+                );
+            }
+            "release" => call("cuDevicePrimaryCtxRelease_v2", &[number]),
+            _ => panic!("unknown word `{verb}`"),
+        }
+    }
+
+    fn check(&self, verb: &str, expected: usize) {
+        let found = match verb {
+            "count?" => ask("cudaGetDeviceCount", &[]),
+            "device?" => ask("cudaGetDevice", &[]),
+            "driver-device?" => ask("cuCtxGetDevice", &[]),
+            "peers?" => ask("cudaDeviceCanAccessPeer", &[0, 1]),
+            "nvml-count?" => {
+                call("nvmlInit_v2", &[]);
+                ask("nvmlDeviceGetCount_v2", &[])
+            }
+            // The index in NVML of the thread's device.
+            "nvml-index?" => {
+                let uuid = runtime_uuid(ask("cudaGetDevice", &[]));
+                (0..).find(|&index| nvml_uuid(index) == uuid).unwrap()
+            }
+            "open?" => (0..ask("cudaGetDeviceCount", &[]))
+                .map(|device| {
+                    out::<usize>(|active| {
+                        out::<u32>(|flags| {
+                            call("cuDevicePrimaryCtxGetState", &[device, flags, active])
+                        });
+                    })
+                })
+                .sum(),
+            "block?" => {
+                let (block, _) = *self.blocks.last().unwrap();
+                assert_eq!(ask("cuPointerGetAttribute", &[9, block]), expected);
+                out::<[u64; 16]>(|attributes| {
+                    call("cudaPointerGetAttributes", &[attributes, block])
+                })[0] as usize
+                    >> 32
+            }
+            "stream?" => out(|device| {
+                call(
+                    "cudaStreamGetDevice",
+                    &[ask("cudaStreamCreate", &[]), device],
+                )
+            }),
+            "missing?" => {
+                let name = "cudaSetDevice";
+                return assert_eq!(
+                    try_call(&library_of(name), name, &[expected]),
+                    INVALID_DEVICE
+                );
+            }
+            _ => panic!("unknown word `{verb}`"),
+        };
+        assert_eq!(found, expected, "{verb}");
+    }
+}
+
+fn main() {
+    Program::default().run(env::args().skip(1).collect());
+}
