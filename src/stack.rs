@@ -25,8 +25,9 @@ const SYSTEM_FOLDERS: [&str; 10] = [
     "<frozen ",
     NATIVE_THREAD,
 ];
-const PACKAGE_FOLDERS: [&str; 6] = [
+const PACKAGE_FOLDERS: [&str; 7] = [
     "/site-packages/",
+    "/torchinductor_",
     "/dist-packages/",
     "/lib/python3",
     "/registry/src/",

@@ -23,8 +23,8 @@ jobs:
       - run: cargo test --locked --test gpu
         env:
           VRAMGATE_JSON: vramgate.json
-          # Under CI a skip fails, and this case needs 40 GiB. Set GPU_SKIP to "," on a larger card.
-          VRAMGATE_SKIP: ${{ vars.GPU_SKIP || 'batch/full-size' }}
+          # Under CI a skip fails, and these need 40 GiB and PyTorch. Set GPU_SKIP to "," to run them.
+          VRAMGATE_SKIP: ${{ vars.GPU_SKIP || 'batch/full-size,pytorch/' }}
       # Download this and run `vramgate accept --from DIR` to take new bounds without a GPU.
       - if: ${{ !cancelled() }}
         uses: actions/upload-artifact@v4

@@ -221,6 +221,9 @@ impl<'a> View<'a> {
             let message =
                 format!("device {device} has {held}{cost} {point}; the limit is {limit}{also}");
             let help = match limit {
+                0 if self.devices.len() < self.standings.len() => {
+                    "keep this code off these devices, or hide them with CUDA_VISIBLE_DEVICES"
+                }
                 0 => "keep this code off the GPU, or make it initialise only when it is needed",
                 _ => {
                     "open fewer contexts: select the device first, and keep helper processes off the GPU"

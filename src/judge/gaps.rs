@@ -72,7 +72,7 @@ fn explain_obstacle(obstacle: &Obstacle) -> (String, &'static str) {
                 "`{}` has a statically linked CUDA runtime, which would see one device",
                 text::clipped(file, 60)
             ),
-            "link it with `nvcc -cudart shared`, gate it with `devices: 1`",
+            "if you build it, use `nvcc -cudart shared`; otherwise give it `devices: 1`",
         ),
         Obstacle::OldRuntime { major } => (
             format!("it uses the CUDA {major} runtime, which opens contexts at other moments"),

@@ -12,13 +12,15 @@ use crate::{
 
 const SITES_SHOWN: usize = 3;
 
+/// The device that it used most, or else the one that it chose last.
+pub fn busiest_device(holder: &Holder) -> Option<usize> {
+    let devices = holder.openings.iter().map(|opening| opening.device);
+    devices.max_by_key(|&device| holder.peak[device].figures.used)
+}
+
 fn home_of(holder: &Holder, scenario: &Scenario) -> Option<usize> {
     match (scenario.groups[holder.group].home, holder.rank) {
-        // It may use any one device: the one that it used most, or else the one that it chose last.
-        (Home::ByRank, None) => {
-            let devices = holder.openings.iter().map(|opening| opening.device);
-            devices.max_by_key(|&device| holder.peak[device].figures.used)
-        }
+        (Home::ByRank, None) => busiest_device(holder),
         (home, rank) => home.of_rank(rank.unwrap_or(0), scenario.devices),
     }
 }

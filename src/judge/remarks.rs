@@ -6,7 +6,7 @@ use super::{
     checks, home,
 };
 use crate::{
-    ledger::{Measurement, Standing},
+    ledger::{Holder, Measurement},
     scenario::{Check, Figure, PEAK, Scenario},
     text,
 };
@@ -49,15 +49,15 @@ pub fn remarks(scenario: &Scenario, measurement: &Measurement) -> Vec<Finding> {
             at: at(),
         },
     ];
-    // One process that works on several devices is a split model, and no stray.
-    let idle =
-        |standing: &Standing| standing.figures.contexts > 0 && standing.figures.allocated == 0;
+    // Without ranks, a process that works on several devices is a split model, and no stray.
     if measurement
         .holders
         .iter()
-        .any(|holder| holder.rank.is_some() || holder.peak.iter().any(idle))
+        .any(|holder| holder.rank.is_some())
     {
         remarks.extend(home::stay_home(scenario, 0, measurement));
+    } else {
+        remarks.extend(idle_contexts(measurement));
     }
     for finding in probes
         .iter()
@@ -78,6 +78,37 @@ pub fn remarks(scenario: &Scenario, measurement: &Measurement) -> Vec<Finding> {
             ..finding
         })
         .collect()
+}
+
+/// Contexts that hold nothing, in processes that are on more than one device.
+fn idle_contexts(measurement: &Measurement) -> Option<Finding> {
+    let is_idle = |holder: &Holder, device: usize| {
+        let (figures, home) = (holder.peak[device].figures, home::busiest_device(holder));
+        figures.contexts > 0 && figures.allocated == 0 && home != Some(device)
+    };
+    let (mut devices, mut bytes) = (Vec::new(), 0);
+    for holder in &measurement.holders {
+        for device in (0..measurement.devices).filter(|&device| is_idle(holder, device)) {
+            devices.push(device as u64);
+            bytes += holder.peak[device].figures.context;
+        }
+    }
+    let (first, cost) = (*devices.first()?, text::size(bytes));
+    let noun = if devices.iter().all(|&device| device == first) {
+        "device"
+    } else {
+        "devices"
+    };
+    let what = match devices.len() {
+        1 => format!("a context on device {first} was"),
+        _ => format!("contexts on {noun} {} were", text::ranges(devices)),
+    };
+    let message = format!("{what} opened and never allocated in: {cost}");
+    let help = "select the device before the first CUDA call in every thread, or hide the others with CUDA_VISIBLE_DEVICES";
+    let causes = home::openers(measurement, |holder, opening| {
+        is_idle(holder, opening.device)
+    });
+    Some(Finding::violation("idle", message, help).caused_by(causes))
 }
 
 fn composition(measurement: &Measurement, device: usize) -> Finding {

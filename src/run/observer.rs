@@ -14,7 +14,7 @@ use crate::{
     rig::{Listing, Meter, RigKind, Unavailable},
     scenario::END,
     stack,
-    wire::{Call, Frame, Message, Notice},
+    wire::{Call, Frame, Message, Notice, Obstacle},
 };
 
 /// A living process that has shaken hands.
@@ -174,6 +174,9 @@ impl<'a> Observer<'a> {
         if let Message::Hello { origin, rank } = message {
             return self.hello(pid, origin, rank);
         }
+        if let Message::Unfoldable { obstacle, stack } = message {
+            return self.give_up(obstacle, stack);
+        }
         // Without a handshake it stays unknown, and is caught when NVML lists it.
         let Some(&Known {
             id: process,
@@ -225,17 +228,19 @@ impl<'a> Observer<'a> {
             }
             Message::Step(step) => self.origins[origin].step = Some(step),
             Message::Notice(notice) => self.notice(notice, origin),
-            // The first is the cause, and the other ranks are about to meet it too.
-            Message::Unfoldable { obstacle, stack } if !self.hopeless => {
-                let site = (!stack.is_empty()).then(|| Site::Stack(stack::condense(stack)));
-                let site = site.and_then(|site| self.recorder.site(site));
-                self.gap(Gap::Unfoldable { obstacle, site });
-                self.hopeless = true;
-            }
             Message::Hello { .. }
             | Message::Leaving
             | Message::Mark(_)
             | Message::Unfoldable { .. } => {}
+        }
+    }
+
+    /// The first obstacle is the cause. The other ranks are about to meet it too.
+    fn give_up(&mut self, obstacle: Obstacle, stack: Vec<Frame>) {
+        if !std::mem::replace(&mut self.hopeless, true) {
+            let site = (!stack.is_empty()).then(|| Site::Stack(stack::condense(stack)));
+            let site = site.and_then(|site| self.recorder.site(site));
+            self.gap(Gap::Unfoldable { obstacle, site });
         }
     }
 

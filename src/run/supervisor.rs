@@ -248,6 +248,10 @@ impl<'a> Supervisor<'a> {
                         self.channel.answer(connection, ANSWER)
                     }
                 }
+                // Left waiting until it is killed, so that it does not fail with an error of its own.
+                Content::Message(message @ Message::Unfoldable { .. }) => {
+                    self.observer.handle(connection, pid, message, &mut listing);
+                }
                 Content::Message(message) => {
                     self.observer.handle(connection, pid, message, &mut listing);
                     self.channel.answer(connection, ANSWER);

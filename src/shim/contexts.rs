@@ -44,9 +44,13 @@ pub fn contexts() -> MutexGuard<'static, Contexts> {
     process::lock(&process::state().contexts)
 }
 
+pub fn epoch() -> u64 {
+    EPOCH.load(Relaxed)
+}
+
 #[inline]
 pub fn ordinal_of(context: Handle) -> Option<Ordinal> {
-    let epoch = EPOCH.load(Relaxed);
+    let epoch = epoch();
     match RECENT.get() {
         Some((then, known, ordinal)) if (then, known) == (epoch, context) => Some(ordinal),
         _ => {

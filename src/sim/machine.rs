@@ -37,7 +37,7 @@ pub struct Machine {
     pub cuda_order: Vec<usize>,
     pub memory: u64,
     pub context_cost: u64,
-    /// What a kernel takes in each context, from its first launch there.
+    /// What a kernel takes in each context, once it is loaded there.
     pub kernel_cost: u64,
     pub driver_version: String,
     pub fault: Option<Fault>,

@@ -2,7 +2,7 @@
 
 use std::{
     cell::RefCell,
-    collections::{BTreeMap, HashMap, HashSet},
+    collections::{BTreeMap, HashMap},
     env,
     ops::Range,
     sync::{Mutex, OnceLock, PoisonError},
@@ -26,8 +26,8 @@ pub struct Context {
     pub gpu: usize,
     pub heap: Heap,
     pub stack_limit: u64,
-    /// The kernels that have been launched here.
-    pub kernels: HashSet<Handle>,
+    /// The kernels that are loaded here, and the dynamic shared memory that each is allowed.
+    pub kernels: HashMap<Handle, u32>,
 }
 
 impl Context {
@@ -222,7 +222,7 @@ impl Process {
             gpu,
             heap: Heap::default(),
             stack_limit: DEFAULT_STACK,
-            kernels: HashSet::new(),
+            kernels: HashMap::new(),
         };
         self.contexts.insert(handle, context);
         Ok(())

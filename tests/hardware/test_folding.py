@@ -60,6 +60,9 @@ def test_a_one_line_regression_of_ddp_is_named(project, before, after):
     assert "stay_home: 3 of 4 `trainer` processes opened a context on device 0" in output
     blamed = output.split("stay_home:")[1].splitlines()[1]
     assert f"--> cases/pytorch/ddp.py:{line} " in blamed and "(ranks 1-3," in blamed
+    # Rank 0 has no stray context. NCCL's kernels must not be loaded into those of the others.
+    other = peaks(project, "other")
+    assert all(abs(mib - other[0]) <= 8 for mib in other)
 
 
 def test_pinning_on_a_new_thread_is_no_alarm(project):
@@ -124,6 +127,8 @@ def test_pytorchs_features_fold(project, feature, env, contexts):
     project.env.update(env)
     watch(project, 4, *FEATURES, feature)
     assert peaks(project, "contexts") == contexts
+    if feature in ("libraries", "compiled"):
+        assert peaks(project, "other")[1] == peaks(project, "other")[2]
 
 
 def test_jax_folds(project):

@@ -146,6 +146,7 @@ impl Program {
             "other-nccl" => {
                 assert_eq!(try_call("libnccl-2.so", "ncclCommInitRankScalable", &[]), 0)
             }
+            "multiply" => assert_eq!(try_call("libcublas.so.13", "cublasSgemm_v2", &[]), 0),
             "nccl-all" => call("ncclCommInitAll", &[0, number, 0]),
             "retain" => {
                 call("cuInit", &[0]);

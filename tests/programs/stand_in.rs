@@ -20,6 +20,7 @@ type Outcome<T = ()> = Result<T, Status>;
 const INVALID_DEVICE: Status = 101;
 const RUNTIME_TABLE: [u8; 16] = 0x6bd5fb6c_5bf4_e74a_8987_d93912fd9df9_u128.to_be_bytes();
 const DEVICE_ORDINAL: usize = 9;
+const MOST_SHARED_MEMORY: usize = 8;
 const MIB: usize = 1 << 20;
 
 type Lookup = extern "C" fn(*const c_char, &mut usize, i32, u64, usize) -> Status;
@@ -155,6 +156,21 @@ fn reset() -> Outcome {
     })
 }
 
+/// As libraries do, it allows its kernel more shared memory once for each device that it sees.
+fn multiply() -> Outcome {
+    static PREPARED: Mutex<Vec<i32>> = Mutex::new(Vec::new());
+    let (kernel, shared, mut prepared) = (1000, 100_000, PREPARED.lock().unwrap());
+    let device = get_device()?;
+    if !prepared.contains(&device) {
+        prepared.push(device);
+        in_context(
+            "cuKernelSetAttribute",
+            &[MOST_SHARED_MEMORY, shared, kernel, device as usize],
+        )?;
+    }
+    in_context("cuLaunchKernel", &[kernel, 1, 1, 1, 1, 1, 1, shared])
+}
+
 /// As NCCL does, it allocates on a thread of its own, on the device that the caller was on.
 fn start_communicator() -> Outcome {
     let device = get_device()?;
@@ -219,6 +235,7 @@ exports! {
     }
 
     cublasCreate_v2() { need_context().and_then(|()| get_device()).and_then(|_| ask("cuMemAlloc", &[8 * MIB])).map(drop) }
+    cublasSgemm_v2() { multiply() }
     ncclCommInitRankScalable() { start_communicator() }
     ncclCommInitAll(_communicators: usize, count: i32) { primary(count - 1).and_then(|_| start_communicator()) }
 }

@@ -14,7 +14,12 @@ fn blocks(page: &str, language: &str) -> Vec<String> {
 
 #[test]
 fn every_scenario_is_valid_and_those_made_of_steps_pass() {
-    for page in ["README.md", "docs/scenarios.md", "docs/programs.md"] {
+    for page in [
+        "README.md",
+        "docs/scenarios.md",
+        "docs/programs.md",
+        "docs/folding.md",
+    ] {
         let case = &blocks(page, "yaml")[0];
         let command = if case.contains("run:") {
             "check"

@@ -148,6 +148,21 @@ fn kernels_that_threads_load_at_once_go_to_their_own_devices() {
 }
 
 #[test]
+fn a_kernels_settings_reach_the_devices_that_use_it_and_no_others() {
+    let project = as_on_separate_gpus("", "set=0 set=1 set=2 multiply set=1 multiply multiply");
+    assert_eq!(project.figure("peak", "other"), [0, 2, 2, 0]);
+}
+
+#[test]
+fn watch_names_the_devices_that_were_opened_for_nothing() {
+    folded("sync")
+        .vramgate("watch --devices 4 runtime-user set=0 alloc=2 set=1 alloc=2 init=2 init=3")
+        .exits(0)
+        .says("idle: contexts on devices 2, 3 were opened and never allocated in: 1,036 MiB")
+        .never_says("stay_home");
+}
+
+#[test]
 fn memory_that_cannot_be_told_apart_is_said_to_be() {
     let note = "may have arrived on two folded devices at once";
     let eager = |words| {

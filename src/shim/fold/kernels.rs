@@ -1,9 +1,9 @@
 //! Calls that take memory without allocating it: kernels are loaded at their first use, and
 //! streams, graphs and stacks have a cost. Each runs while its device is in focus.
 
+use super::tuning::tuned;
 use crate::{
     contexts::contexts,
-    devices::physical,
     driver::{Out, Status, query},
     focus, runner,
     wire::{Message, Notice},
@@ -25,8 +25,10 @@ macro_rules! in_focus {
         $(
             #[unsafe(no_mangle)]
             extern "C" fn $name($($argument: $type),*) -> Status {
-                $($(let $argument = $change($argument);)?)*
-                focus::hold(|| real::$name($($argument),*))
+                focus::hold(|| {
+                    $($(let $argument = $change($argument);)?)*
+                    real::$name($($argument),*)
+                })
             }
         )*
     };
@@ -55,20 +57,17 @@ in_focus! {
     cuGraphInstantiateWithParams_ptsz(executable: usize, graph: usize, parameters: usize);
     cuGraphLaunch(executable: usize, stream: usize);
     cuGraphLaunch_ptsz(executable: usize, stream: usize);
-    cuKernelGetAttribute(value: usize, attribute: u32, kernel: usize, device: i32 => physical);
-    cuKernelGetFunction(function: usize, kernel: usize);
-    cuKernelSetAttribute(attribute: u32, value: i32, kernel: usize, device: i32 => physical);
-    cuKernelSetCacheConfig(kernel: usize, config: u32, device: i32 => physical);
-    cuLaunchCooperativeKernel(function: usize, x: u32, y: u32, z: u32, bx: u32, by: u32, bz: u32,
+    cuKernelGetFunction(function: usize, kernel: usize => tuned);
+    cuLaunchCooperativeKernel(function: usize => tuned, x: u32, y: u32, z: u32, bx: u32, by: u32, bz: u32,
         shared: u32, stream: usize, arguments: usize);
-    cuLaunchCooperativeKernel_ptsz(function: usize, x: u32, y: u32, z: u32, bx: u32, by: u32, bz: u32,
+    cuLaunchCooperativeKernel_ptsz(function: usize => tuned, x: u32, y: u32, z: u32, bx: u32, by: u32, bz: u32,
         shared: u32, stream: usize, arguments: usize);
-    cuLaunchKernel(function: usize, x: u32, y: u32, z: u32, bx: u32, by: u32, bz: u32,
+    cuLaunchKernel(function: usize => tuned, x: u32, y: u32, z: u32, bx: u32, by: u32, bz: u32,
         shared: u32, stream: usize, arguments: usize, extra: usize);
-    cuLaunchKernel_ptsz(function: usize, x: u32, y: u32, z: u32, bx: u32, by: u32, bz: u32,
+    cuLaunchKernel_ptsz(function: usize => tuned, x: u32, y: u32, z: u32, bx: u32, by: u32, bz: u32,
         shared: u32, stream: usize, arguments: usize, extra: usize);
-    cuLaunchKernelEx(config: usize, function: usize, arguments: usize, extra: usize);
-    cuLaunchKernelEx_ptsz(config: usize, function: usize, arguments: usize, extra: usize);
+    cuLaunchKernelEx(config: usize, function: usize => tuned, arguments: usize, extra: usize);
+    cuLaunchKernelEx_ptsz(config: usize, function: usize => tuned, arguments: usize, extra: usize);
     cuLibraryGetGlobal(pointer: usize, bytes: usize, library: usize, name: usize);
     cuLibraryGetKernel(kernel: usize, library: usize, name: usize);
     cuLibraryGetModule(module: usize, library: usize);
@@ -83,10 +82,10 @@ in_focus! {
     cuModuleLoadDataEx(module: usize, image: usize, count: u32, options: usize, values: usize);
     cuModuleLoadFatBinary(module: usize, image: usize);
     cuModuleUnload(module: usize);
-    cuOccupancyMaxActiveBlocksPerMultiprocessor(blocks: usize, function: usize, size: i32, shared: usize);
-    cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(blocks: usize, function: usize, size: i32,
+    cuOccupancyMaxActiveBlocksPerMultiprocessor(blocks: usize, function: usize => tuned, size: i32, shared: usize);
+    cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(blocks: usize, function: usize => tuned, size: i32,
         shared: usize, flags: u32);
-    cuOccupancyMaxActiveClusters(clusters: usize, function: usize, config: usize);
+    cuOccupancyMaxActiveClusters(clusters: usize, function: usize => tuned, config: usize);
     cuStreamCreate(stream: usize, flags: u32);
     cuStreamCreateWithPriority(stream: usize, flags: u32, priority: i32);
     cuStreamDestroy_v2(stream: usize);

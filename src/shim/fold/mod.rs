@@ -8,6 +8,7 @@ mod nvml;
 mod peers;
 mod pointers;
 mod runtime;
+mod tuning;
 
 pub use nccl::name_host;
 
@@ -17,5 +18,6 @@ pub fn prepare() {
     kernels::resolve();
     peers::resolve();
     pointers::resolve();
+    tuning::resolve();
     name_host();
 }

@@ -58,10 +58,18 @@ def across():
 
 
 def libraries():
+    """Both devices are open before any kernel is loaded."""
+    torch.cuda.set_device(2), torch.cuda.set_device(1)
     matrix = torch.rand(32, 32) + 32 * torch.eye(32)
     for device in (1, 2):
+        torch.cuda.set_device(device)
         for function in (torch.fft.fft, torch.linalg.inv, lambda x: x.to_sparse() @ x):
             assert_close(function(matrix.to(device)).cpu(), function(matrix), rtol=1e-4, atol=1e-4)
+        halves = torch.ones(2048, 2048, device=device).bfloat16()
+        assert (halves @ halves)[0, 0].item() == 2048
+        queries = BATCH.to(device).half()
+        attend = nn.functional.scaled_dot_product_attention
+        assert_close(attend(*[queries] * 3).cpu(), attend(*[BATCH] * 3).half(), atol=1e-2, rtol=0)
         assert torch.from_dlpack(matrix.to(device)).device.index == device
 
 
