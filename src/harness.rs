@@ -4,7 +4,6 @@ use std::{
     env,
     fmt::Display,
     io::{self, IsTerminal},
-    path::{Path, PathBuf},
     process,
     sync::{Arc, Mutex, PoisonError},
 };
@@ -13,13 +12,13 @@ use anstream::{eprint, eprintln};
 use libtest_mimic::{Arguments, ColorSetting, Completion, Trial};
 
 use crate::{
-    interrupt,
-    options::RunFlags,
+    interrupt, mark,
+    options::{RunFlags, Usage},
     outcome::{Outcome, Verdict},
-    report::{json, terminal},
+    report::terminal,
     scenario::{self, Scenario},
     snapshot,
-    suite::{Activity, Plan, Suite},
+    suite::{Activity, Plan, Purpose, Suite},
     worker,
 };
 
@@ -32,12 +31,7 @@ const LIBTEST_FAILURE: i32 = 101;
 /// `VRAMGATE_*` variables.
 pub fn harness() -> ! {
     worker::take_over_if_asked();
-    if env::args_os()
-        .next()
-        .is_some_and(|name| Path::new(&name).ends_with("vramgate"))
-    {
-        process::exit(crate::cli::run_command().into());
-    }
+    mark::take_over_if_asked();
     // A scenario has the GPU to itself, so more threads would only wait.
     let arguments = Arguments {
         test_threads: Some(1),
@@ -46,21 +40,22 @@ pub fn harness() -> ! {
     let options = RunFlags::default()
         .resolve()
         .unwrap_or_else(|usage| fail(usage));
-    if let Some(path) = options
-        .json
-        .as_deref()
-        .filter(|_| !arguments.list && !under_nextest())
-    {
-        json::clear(path).unwrap_or_else(|usage| fail(usage));
+    if !arguments.list && !under_nextest() {
+        options.reports.clear().unwrap_or_else(|usage| fail(usage));
     }
-    let scenarios =
-        scenario::load_all(&options.root).unwrap_or_else(|faults| fail(terminal::invalid(&faults)));
+    snapshot::tell_insta(&options.root).unwrap_or_else(|error| {
+        fail(format!(
+            "error: cannot list the snapshots for insta: {error}"
+        ))
+    });
+    let scenarios = scenario::load_all(&options.root)
+        .unwrap_or_else(|faults| fail(terminal::invalid(&faults, options.annotator.as_ref())));
     if scenarios.is_empty() {
         fail(terminal::no_scenarios(&options.root));
     }
     interrupt::catch();
     let session = Arc::new(Session {
-        suite: Suite::new(options),
+        suite: Suite::new(options, Purpose::Gate),
         outcomes: Mutex::default(),
         arguments,
     });
@@ -152,15 +147,11 @@ impl Session {
                     && anstream::AutoStream::choice(&io::stdout()) != anstream::ColorChoice::Never
             }
         };
-        if colour {
-            text
-        } else {
-            anstream::adapter::strip_str(&text).to_string()
-        }
+        if colour { text } else { terminal::plain(&text) }
     }
 
     /// libtest shows only failures. Notes and the reasons for skips must be seen too.
-    fn conclude(&self, scenarios: &[Scenario]) -> Result<(), String> {
+    fn conclude(&self, scenarios: &[Scenario]) -> Result<(), Usage> {
         let mut outcomes = self.outcomes.lock().unwrap_or_else(PoisonError::into_inner);
         outcomes.sort_by_key(|outcome| {
             scenarios
@@ -177,16 +168,15 @@ impl Session {
         }
         eprint!("{}", terminal::caveat(&outcomes));
         let options = &self.suite.options;
-        snapshot::tell_insta(&options.root, scenarios)
-            .map_err(|error| format!("error: cannot list the snapshots for insta: {error}"))?;
-        match (&options.json, &outcomes[..]) {
-            (Some(path), [only]) if under_nextest() => {
-                json::write(&own_file(path, &only.scenario.name), &outcomes)
-            }
-            (Some(path), _) => json::write(path, &outcomes),
-            (None, _) => Ok(()),
+        eprint!("{}", options.annotations(&outcomes));
+        match &outcomes[..] {
+            // nextest runs each test in a process of its own.
+            [only] if under_nextest() => options
+                .reports
+                .for_scenario(&only.scenario.name)
+                .write(&outcomes),
+            _ => options.reports.write(&outcomes),
         }
-        .map_err(|usage| usage.to_string())
     }
 }
 
@@ -194,13 +184,8 @@ fn under_nextest() -> bool {
     env::var_os("NEXTEST").is_some()
 }
 
-/// nextest runs each test in a process of its own, and they must not overwrite each other's report.
-fn own_file(path: &Path, scenario: &str) -> PathBuf {
-    path.with_extension("").join(format!("{scenario}.json"))
-}
-
 fn say_when_waiting(activity: Activity) {
     if matches!(activity, Activity::WaitingForGpu) {
-        eprintln!("{}", crate::report::progress::WAITING);
+        eprintln!("{}", terminal::WAITING);
     }
 }

@@ -15,12 +15,15 @@
 //! }
 //! ```
 #![allow(clippy::needless_doctest_main)]
+#![cfg_attr(not(feature = "cli"), allow(dead_code, unused_imports))]
 
+#[cfg(feature = "cli")]
 mod cli;
 mod harness;
 mod interrupt;
 mod judge;
 mod ledger;
+mod mark;
 mod options;
 mod outcome;
 mod recording;
@@ -36,6 +39,7 @@ mod wire;
 mod worker;
 
 /// The `vramgate` binary's `main`. Not part of the API.
+#[cfg(feature = "cli")]
 #[doc(hidden)]
 pub use cli::main as __cli;
 pub use harness::harness;

@@ -7,7 +7,14 @@ use std::{
 
 use clap::{Args, ValueEnum};
 
-use crate::{rig::Choice, scenario::CASES, snapshot::Policy, text};
+use crate::{
+    outcome::Outcome,
+    report::{Format, ReportFiles, annotations::Annotator},
+    rig::Choice,
+    scenario::CASES,
+    snapshot::Policy,
+    text,
+};
 
 #[derive(Debug, thiserror::Error)]
 #[error("error: {}\n  help: {}", text::inert(.message), text::inert(.help))]
@@ -52,6 +59,15 @@ pub struct MeasureFlags {
     /// Write a JSON report [env: VRAMGATE_JSON]
     #[arg(long, value_name = "FILE")]
     json: Option<PathBuf>,
+    /// Write a JUnit XML report [env: VRAMGATE_JUNIT]
+    #[arg(long, value_name = "FILE")]
+    junit: Option<PathBuf>,
+    /// Write Markdown for a pull request or a job summary [env: VRAMGATE_MARKDOWN]
+    #[arg(long, value_name = "FILE")]
+    markdown: Option<PathBuf>,
+    /// Write one self-contained HTML page [env: VRAMGATE_HTML]
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
     /// Save the events of each run as DIR/NAME.jsonl [env: VRAMGATE_RECORD]
     #[arg(long, value_name = "DIR")]
     record: Option<PathBuf>,
@@ -75,7 +91,9 @@ pub struct Options {
     pub rig: Choice,
     pub testbed: Option<String>,
     pub strict: bool,
-    pub json: Option<PathBuf>,
+    pub reports: ReportFiles,
+    /// Under GitHub Actions.
+    pub annotator: Option<Annotator>,
     pub record: Option<PathBuf>,
     pub skip: Vec<String>,
     pub policy: Policy,
@@ -152,6 +170,12 @@ fn policy(update: bool) -> Result<Policy, Usage> {
     }
 }
 
+pub fn annotator(root: &Path) -> Result<Option<Annotator>, Usage> {
+    let wanted = switch("VRAMGATE_ANNOTATIONS")?
+        .unwrap_or(variable("GITHUB_ACTIONS").is_some_and(|value| value == "true"));
+    Ok(wanted.then(|| Annotator::new(root, path_variable("GITHUB_WORKSPACE"))))
+}
+
 impl From<MeasureFlags> for RunFlags {
     fn from(measure: MeasureFlags) -> Self {
         Self {
@@ -195,15 +219,29 @@ impl RunFlags {
                 .map(String::from)
                 .collect();
         }
+        let mut reports = ReportFiles::default();
+        for (format, flag) in [
+            (Format::Json, flags.json),
+            (Format::Junit, flags.junit),
+            (Format::Markdown, flags.markdown),
+            (Format::Html, flags.html),
+        ] {
+            let variable = format!("VRAMGATE_{}", format.name().to_uppercase());
+            if let Some(path) = flag.or_else(|| path_variable(&variable)) {
+                reports.add(format, path)?;
+            }
+        }
+        let root = flags.root.resolve()?;
         Ok(Options {
-            root: flags.root.resolve()?,
+            annotator: annotator(&root)?,
+            root,
             rig: flags
                 .rig
                 .map_or_else(rig_variable, |rig| Ok(Some(rig)))?
                 .unwrap_or(Choice::Auto),
             testbed,
             strict,
-            json: flags.json.or_else(|| path_variable("VRAMGATE_JSON")),
+            reports,
             record: flags.record.or_else(|| path_variable("VRAMGATE_RECORD")),
             skip,
             policy: policy(update)?,
@@ -217,6 +255,13 @@ pub fn matches(filters: &[String], name: &str) -> bool {
 }
 
 impl Options {
+    pub fn annotations(&self, outcomes: &[Outcome]) -> String {
+        self.annotator
+            .iter()
+            .map(|annotator| annotator.outcomes(outcomes))
+            .collect()
+    }
+
     pub fn skips(&self, name: &str) -> bool {
         self.skip.iter().any(|filter| name.contains(filter))
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::Serialize;
 
 use crate::{
-    judge::{Finding, Kind},
+    judge::{Finding, Kind, bounds::Bound},
     ledger::Measurement,
     rig::RigInfo,
     scenario::Scenario,
@@ -20,6 +20,21 @@ pub enum Verdict {
     Inconclusive,
 }
 
+impl Verdict {
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::Passed => "PASS",
+            Self::Failed => "FAIL",
+            Self::Skipped => "SKIP",
+            Self::Inconclusive => "INCONCLUSIVE",
+        }
+    }
+
+    pub fn stops_the_build(self) -> bool {
+        matches!(self, Self::Failed | Self::Inconclusive)
+    }
+}
+
 #[derive(Debug)]
 pub struct Outcome {
     pub scenario: Scenario,
@@ -29,12 +44,14 @@ pub struct Outcome {
     pub findings: Vec<Finding>,
     pub notes: Vec<String>,
     pub measurement: Option<Measurement>,
+    /// What the snapshots held before this run.
+    pub recorded: Vec<Bound>,
     pub elapsed: Duration,
 }
 
 impl Outcome {
     pub fn new(scenario: &Scenario, rig: Option<RigInfo>) -> Self {
-        let (skipped, findings, notes, measurement, elapsed) = Default::default();
+        let (skipped, findings, notes, measurement, recorded, elapsed) = Default::default();
         Self {
             scenario: scenario.clone(),
             rig,
@@ -42,6 +59,7 @@ impl Outcome {
             findings,
             notes,
             measurement,
+            recorded,
             elapsed,
         }
     }
@@ -56,6 +74,28 @@ impl Outcome {
             Verdict::Inconclusive
         } else {
             Verdict::Passed
+        }
+    }
+}
+
+/// The exit codes of `vramgate`.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Exit {
+    Passed = 0,
+    Failed = 1,
+    BadInput = 2,
+    NotMeasured = 3,
+}
+
+impl Exit {
+    pub fn of(outcomes: &[Outcome]) -> Self {
+        let any = |verdict| outcomes.iter().any(|outcome| outcome.verdict() == verdict);
+        if any(Verdict::Failed) {
+            Self::Failed
+        } else if any(Verdict::Inconclusive) || !any(Verdict::Passed) {
+            Self::NotMeasured
+        } else {
+            Self::Passed
         }
     }
 }

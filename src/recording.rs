@@ -30,6 +30,8 @@ pub struct Header {
 #[serde(rename_all = "snake_case")]
 pub enum Event {
     Site(Site),
+    /// The events that follow came this many microseconds after the start. No figure depends on it.
+    Time(u64),
     /// A process with no parent is one that the runner started. `rank` is its `LOCAL_RANK`.
     Began {
         pid: u32,

@@ -23,10 +23,18 @@ use crate::{
 const REQUIREMENT_TIMEOUT: Duration = Duration::from_secs(120);
 const LOCK_RETRY: Duration = Duration::from_millis(50);
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    Gate,
+    /// The program is attached, and gets remarks in place of snapshots.
+    Watch,
+    /// Only the figures are wanted.
+    Probe,
+}
+
 pub struct Suite {
     pub options: Options,
-    /// For `vramgate watch`: the program is attached, and gets remarks in place of snapshots.
-    watching: bool,
+    purpose: Purpose,
     host: OnceLock<Host>,
     /// What each `requires: {command}` has said.
     commands: Mutex<HashMap<Vec<String>, Option<HelperFailure>>>,
@@ -55,19 +63,12 @@ pub enum Activity {
 }
 
 impl Suite {
-    pub fn new(options: Options) -> Self {
+    pub fn new(options: Options, purpose: Purpose) -> Self {
         Self {
             options,
-            watching: false,
+            purpose,
             host: OnceLock::new(),
             commands: Mutex::default(),
-        }
-    }
-
-    pub fn for_watching(options: Options) -> Self {
-        Self {
-            watching: true,
-            ..Self::new(options)
         }
     }
 
@@ -79,7 +80,7 @@ impl Suite {
         }
     }
 
-    fn host(&self) -> &Host {
+    pub fn host(&self) -> &Host {
         self.host.get_or_init(Host::discover)
     }
 
@@ -218,7 +219,7 @@ impl Suite {
         }
         let rig = Rig::open(selection, scenario.devices)?;
         // A watched command may run for days, and must not keep gates waiting.
-        let _lock = (!self.watching)
+        let _lock = (self.purpose == Purpose::Gate)
             .then(|| wait_for(&rig, progress))
             .transpose()?;
         if let Some(reason) = scenario
@@ -242,17 +243,17 @@ impl Suite {
                 .record
                 .as_ref()
                 .map(|folder| folder.join(format!("{}.jsonl", scenario.name))),
-            attached: self.watching,
+            attached: self.purpose == Purpose::Watch,
             progress: &|contexts| progress(Activity::Running { contexts }),
         })?;
         outcome.elapsed = start.elapsed();
 
         let mut judgement = judge::judge(scenario, &measurement);
-        if self.watching {
+        if self.purpose == Purpose::Watch {
             judgement
                 .findings
                 .splice(0..0, judge::remarks(scenario, &measurement));
-        } else if judgement.complete {
+        } else if self.purpose == Purpose::Gate && judgement.complete {
             self.review(
                 scenario,
                 &rig.info,
@@ -262,6 +263,7 @@ impl Suite {
             );
         }
         stack::name_frames(&mut judgement.findings, root);
+        outcome.recorded = judgement.recorded;
         (outcome.findings, outcome.notes, outcome.measurement) =
             (judgement.findings, judgement.notes, Some(measurement));
         Ok(())

@@ -61,7 +61,8 @@ pub fn inert(text: &str) -> String {
     for character in text.chars() {
         match character {
             '\t' => safe.push_str("    "),
-            '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => {
+            // Line separators and changes of direction, and two that XML cannot hold.
+            '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}' => {
                 safe.extend(character.escape_unicode())
             }
             _ if character.is_control() => safe.extend(character.escape_default()),

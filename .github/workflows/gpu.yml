@@ -19,17 +19,7 @@ jobs:
     steps:
       - uses: actions/checkout@v4
       - uses: dtolnay/rust-toolchain@1.95.0
-      - uses: Swatinem/rust-cache@v2
-      - run: cargo test --locked --test gpu
-        env:
-          VRAMGATE_JSON: vramgate.json
-          # Under CI a skip fails, and these need 40 GiB and PyTorch. Set GPU_SKIP to "," to run them.
-          VRAMGATE_SKIP: ${{ vars.GPU_SKIP || 'batch/full-size,pytorch/' }}
-      # Download this and run `vramgate accept --from DIR` to take new bounds without a GPU.
-      - if: ${{ !cancelled() }}
-        uses: actions/upload-artifact@v4
+      - uses: ./
         with:
-          name: vramgate
-          path: |
-            vramgate.json
-            snapshots/**/*.snap.new
+          # A skip fails here, and these need 40 GiB and PyTorch. Set GPU_SKIP to "," to run them.
+          skip: ${{ vars.GPU_SKIP || 'batch/full-size,pytorch/' }}

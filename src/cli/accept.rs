@@ -30,7 +30,11 @@ pub(super) fn accept(
         }
     };
     let mut pending = snapshot::stored(&folder).map_err(|error| unreadable(&folder, &error))?;
-    pending.retain(|snapshot| snapshot.is_pending);
+    // A scenario that is being edited must not stand in the way.
+    let scenarios = scenario::load_all(&root).unwrap_or_default();
+    pending.retain(|snapshot| {
+        snapshot.is_pending && (snapshot.belongs_to(&scenarios) || snapshot.is_ours())
+    });
     let names: Vec<&str> = pending
         .iter()
         .map(|snapshot| snapshot.name.as_str())
@@ -60,8 +64,6 @@ pub(super) fn accept(
             )
         })?;
     }
-    // A scenario that is being edited must not stand in the way.
-    let scenarios = scenario::load_all(&root).unwrap_or_default();
     let mut exit = Exit::Passed;
     for snapshot in &pending {
         let file = format!("{SNAPSHOTS}/{}", snapshot.name);

@@ -12,7 +12,9 @@ pub(super) fn check(root: RootFlag) -> Result<Exit, Abort> {
     let scenarios = load(&root)?;
     let folder = root.join(SNAPSHOTS);
     let mut stored = snapshot::stored(&folder).map_err(|error| unreadable(&folder, &error))?;
-    stored.retain(|snapshot| !snapshot.is_pending);
+    stored.retain(|snapshot| {
+        !snapshot.is_pending && (snapshot.belongs_to(&scenarios) || snapshot.is_ours())
+    });
     let mut exit = Exit::Passed;
     for snapshot in &stored {
         let file = format!("{SNAPSHOTS}/{}", snapshot.name);
@@ -21,7 +23,11 @@ pub(super) fn check(root: RootFlag) -> Result<Exit, Abort> {
                 "{file} belongs to `{}`, which is no longer a scenario",
                 snapshot.scenario()
             );
-            Usage::new(message, "delete it, or rename it along with its case")
+            let help = format!(
+                "if the case was renamed, run `vramgate rename {} NEW`; if it was deleted, `vramgate prune --delete`",
+                snapshot.scenario()
+            );
+            Usage::new(message, help)
         } else if let Err(error) = snapshot.validate() {
             Usage::new(
                 format!("{file}:{}: {}", error.line, error.message),

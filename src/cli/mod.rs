@@ -2,7 +2,9 @@
 
 mod accept;
 mod check;
-mod mark;
+mod doctor;
+mod init;
+mod orphans;
 mod run;
 mod watch;
 
@@ -13,12 +15,13 @@ use std::{
     process::ExitCode,
 };
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::{
     interrupt::Interrupted,
-    options::{RootFlag, RunFlags, Usage},
-    outcome::{Outcome, Verdict},
+    mark,
+    options::{self, RootFlag, RunFlags, Usage},
+    outcome::Exit,
     report::terminal,
     scenario::{self, Scenario},
     worker,
@@ -72,27 +75,34 @@ enum Command {
         #[command(flatten)]
         root: RootFlag,
     },
-}
-
-#[derive(Debug, Clone, Copy, PartialEq)]
-enum Exit {
-    Passed = 0,
-    Failed = 1,
-    BadInput = 2,
-    NotMeasured = 3,
-}
-
-impl Exit {
-    fn of(outcomes: &[Outcome]) -> Self {
-        let any = |verdict| outcomes.iter().any(|outcome| outcome.verdict() == verdict);
-        if any(Verdict::Failed) {
-            Self::Failed
-        } else if any(Verdict::Inconclusive) || !any(Verdict::Passed) {
-            Self::NotMeasured
-        } else {
-            Self::Passed
-        }
-    }
+    /// Give a renamed case the snapshots of its old name, those of every testbed
+    Rename {
+        /// The scenario's name before, such as `training/step`
+        old: String,
+        /// Its name now
+        new: String,
+        #[command(flatten)]
+        root: RootFlag,
+    },
+    /// List the snapshots whose case is gone, or delete them
+    Prune {
+        /// Delete them
+        #[arg(long)]
+        delete: bool,
+        #[command(flatten)]
+        root: RootFlag,
+    },
+    /// Add a first case, its schema and a CI workflow; overwrites nothing
+    Init {
+        #[command(flatten)]
+        root: RootFlag,
+    },
+    /// Say what can be measured on this machine, and what to do about the rest
+    Doctor,
+    /// Print the JSON Schema of a scenario, for editors
+    Schema,
+    /// Print a shell's completions
+    Completions { shell: clap_complete::Shell },
 }
 
 /// Why a command ends early.
@@ -115,10 +125,6 @@ impl From<Interrupted> for Abort {
 
 pub fn main() -> ExitCode {
     worker::take_over_if_asked();
-    ExitCode::from(run_command())
-}
-
-pub fn run_command() -> u8 {
     let result = match Cli::parse().command {
         Command::Run {
             filters,
@@ -126,13 +132,23 @@ pub fn run_command() -> u8 {
             flags,
         } => run::run(&filters, verbose, flags),
         Command::Watch(arguments) => watch::watch(arguments),
-        Command::Mark { name } => mark::mark(&name),
+        Command::Mark { name } => Ok(mark::mark(&name)),
         Command::Check { root } => check::check(root),
         Command::Accept {
             filters,
             from,
             root,
         } => accept::accept(&filters, from, root),
+        Command::Rename { old, new, root } => orphans::rename(&old, &new, root),
+        Command::Prune { delete, root } => orphans::prune(delete, root),
+        Command::Init { root } => init::init(root),
+        Command::Doctor => doctor::doctor(),
+        Command::Schema => print(&scenario::schema()),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "vramgate", &mut script);
+            print(&String::from_utf8_lossy(&script))
+        }
     };
     let exit = result.unwrap_or_else(|abort| match abort {
         Abort::With(exit, message) => {
@@ -141,7 +157,12 @@ pub fn run_command() -> u8 {
         }
         Abort::Interrupted(interrupted) => interrupted.exit(),
     });
-    exit as u8
+    ExitCode::from(exit as u8)
+}
+
+fn print(text: &str) -> Result<Exit, Abort> {
+    say(text);
+    Ok(Exit::Passed)
 }
 
 /// A reader that has gone away, as `head` does, must not change the exit code.
@@ -155,7 +176,10 @@ fn complain(text: impl Display) {
 
 fn load(root: &Path) -> Result<Vec<Scenario>, Abort> {
     match scenario::load_all(root) {
-        Err(faults) => Err(Abort::With(Exit::BadInput, terminal::invalid(&faults))),
+        Err(faults) => Err(Abort::With(
+            Exit::BadInput,
+            terminal::invalid(&faults, options::annotator(root)?.as_ref()),
+        )),
         Ok(scenarios) if scenarios.is_empty() => Err(Abort::With(
             Exit::NotMeasured,
             terminal::no_scenarios(root).to_string(),

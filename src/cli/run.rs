@@ -5,15 +5,14 @@ use crate::{
     interrupt,
     options::{self, RunFlags, Usage},
     outcome::{Outcome, Verdict},
-    report::{json, progress::Progress, terminal},
-    suite::{Plan, Suite},
+    report::{progress::Progress, terminal},
+    suite::{Plan, Purpose, Suite},
     text,
 };
 
 pub(super) fn run(filters: &[String], verbose: bool, flags: RunFlags) -> Result<Exit, Abort> {
-    let suite = Suite::new(flags.resolve()?);
-
-    suite.options.json.as_deref().map_or(Ok(()), json::clear)?;
+    let suite = Suite::new(flags.resolve()?, Purpose::Gate);
+    suite.options.reports.clear()?;
     let all = load(&suite.options.root)?;
     let chosen: Vec<_> = all
         .iter()
@@ -61,10 +60,7 @@ pub(super) fn run(filters: &[String], verbose: bool, flags: RunFlags) -> Result<
         terminal::caveat(&outcomes),
         terminal::summary(&outcomes)
     ));
-    suite
-        .options
-        .json
-        .as_deref()
-        .map_or(Ok(()), |path| json::write(path, &outcomes))?;
+    say(suite.options.annotations(&outcomes));
+    suite.options.reports.write(&outcomes)?;
     Ok(Exit::of(&outcomes))
 }

@@ -10,11 +10,11 @@ use crate::{
     judge::{self, Judgement},
     options::{MeasureFlags, RunFlags, Usage},
     outcome::{Outcome, Verdict},
-    report::{json, terminal},
+    report::terminal,
     rig::RigKind,
     scenario::{self, CASES, DEFAULT_TIMEOUT, Draft, MAX_DEVICES, Scenario},
     snapshot::Policy,
-    suite::Suite,
+    suite::{Purpose, Suite},
 };
 
 /// A saved scenario may take this many times as long as the watched run did.
@@ -43,12 +43,12 @@ pub(super) fn watch(
         command,
     }: Arguments,
 ) -> Result<Exit, Abort> {
-    let suite = Suite::for_watching(RunFlags::from(flags).resolve()?);
+    let suite = Suite::new(RunFlags::from(flags).resolve()?, Purpose::Watch);
     let case = save
         .as_deref()
         .map(|case| unused_name(case, &suite.options.root))
         .transpose()?;
-    suite.options.json.as_deref().map_or(Ok(()), json::clear)?;
+    suite.options.reports.clear()?;
     let draft = Draft {
         name: case.unwrap_or("watch"),
         command: &command,
@@ -91,11 +91,8 @@ pub(super) fn watch(
         terminal::watched(&outcome),
         terminal::caveat(outcomes)
     ));
-    suite
-        .options
-        .json
-        .as_deref()
-        .map_or(Ok(()), |path| json::write(path, outcomes))?;
+    complain(suite.options.annotations(outcomes));
+    suite.options.reports.write(outcomes)?;
     interrupt::check()?;
     saved.map(|()| Exit::of(outcomes))
 }
@@ -107,11 +104,7 @@ fn read_back(draft: &Draft) -> Result<Scenario, Abort> {
 }
 
 fn unused_name<'a>(case: &'a str, root: &Path) -> Result<&'a str, Usage> {
-    let name = case.strip_prefix("cases/").unwrap_or(case);
-    let name = name
-        .strip_suffix(".yaml")
-        .or(name.strip_suffix(".yml"))
-        .unwrap_or(name);
+    let name = scenario::bare_name(case);
     if let Some(help) = scenario::name_problem(name) {
         return Err(Usage::new(format!("`{case}` cannot name a scenario"), help));
     }

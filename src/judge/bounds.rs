@@ -121,6 +121,23 @@ pub fn bounds(facts: &[Fact], tolerance: Tolerance) -> Vec<RangeInclusive<u64>> 
     facts.iter().map(bounds).collect()
 }
 
+/// A recorded fact, and the values that still match it.
+#[derive(Debug, Clone)]
+pub struct Bound {
+    pub fact: Fact,
+    pub range: RangeInclusive<u64>,
+}
+
+pub fn with_bounds(facts: &[Fact], tolerance: Tolerance) -> Vec<Bound> {
+    let ranges = bounds(facts, tolerance);
+    facts
+        .iter()
+        .cloned()
+        .zip(ranges)
+        .map(|(fact, range)| Bound { fact, range })
+        .collect()
+}
+
 #[derive(Debug, Clone, PartialEq)]
 pub struct Change {
     pub key: Key,

@@ -114,6 +114,8 @@ pub struct Judgement {
     pub notes: Vec<String>,
     /// The run reached its end and everything was measured, so snapshots may be taken from it.
     pub complete: bool,
+    /// What the snapshots held.
+    pub recorded: Vec<bounds::Bound>,
 }
 
 pub fn judge(scenario: &Scenario, measurement: &Measurement) -> Judgement {

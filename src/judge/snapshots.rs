@@ -28,6 +28,7 @@ pub fn judge_snapshots(
     }
     let (mut differing, mut changes) = (Vec::new(), Vec::new());
     for review in reviews {
+        judgement.recorded.extend(review.recorded.iter().cloned());
         let file = &review.file;
         let mut fail = |message, help| {
             judgement

@@ -434,6 +434,10 @@ impl Account {
         self.focus = None;
     }
 
+    pub fn figures(&self) -> Vec<Figures> {
+        self.devices.iter().map(Device::figures).collect()
+    }
+
     pub fn standings(&self) -> Vec<Standing> {
         let standing = |device: &Device| Standing {
             figures: device.figures(),

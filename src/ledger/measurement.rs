@@ -2,7 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use super::tally::{self, Holdings};
+use super::{
+    Timeline,
+    tally::{self, Holdings},
+};
 use crate::{
     recording::{Gap, Incident, ProcessId, Site, SiteId},
     scenario::Figure,
@@ -28,7 +31,7 @@ impl Figures {
         }
     }
 
-    fn combine(&mut self, with: Self, combine: fn(u64, u64) -> u64) {
+    pub(super) fn combine(&mut self, with: Self, combine: fn(u64, u64) -> u64) {
         let [contexts, used, context, allocated, other] =
             Figure::ALL.map(|f| combine(self.get(f), with.get(f)));
         *self = Self {
@@ -98,6 +101,7 @@ pub struct Measurement {
     pub incidents: Vec<Incident>,
     pub gaps: Vec<Gap>,
     pub cut_short: bool,
+    pub timeline: Timeline,
 }
 
 impl Measurement {
@@ -124,6 +128,11 @@ impl Measurement {
         self.gaps
             .iter()
             .all(|gap| figure == Figure::Contexts && !gap.hides_contexts())
+    }
+
+    /// Whether a report may give this figure as the run's.
+    pub fn completed(&self, figure: Figure) -> bool {
+        !self.cut_short && self.knows(figure)
     }
 
     pub fn saw_a_context(&self) -> bool {

@@ -4,12 +4,14 @@ mod account;
 mod measurement;
 mod ranks;
 mod tally;
+mod timeline;
 
 use std::collections::BTreeMap;
 
 use account::Account;
 pub use measurement::{Figures, Holder, Measurement, Opening, Standing};
 pub use tally::Holdings;
+pub use timeline::Timeline;
 
 use crate::{
     recording::{Event, Gap, Incident, ProcessId, Site},
@@ -72,6 +74,7 @@ pub struct Ledger {
     incidents: Vec<Incident>,
     gaps: Vec<Gap>,
     cut_short: bool,
+    timeline: Timeline,
 }
 
 impl Ledger {
@@ -86,12 +89,42 @@ impl Ledger {
             incidents,
             gaps,
             cut_short: false,
+            timeline: Timeline::new(layout.devices),
         }
     }
 
     pub fn apply(&mut self, event: Event) {
+        let (Event::Loaded { process, .. }
+        | Event::Read { process, .. }
+        | Event::Sampled { process, .. }
+        | Event::Called { process, .. }
+        | Event::Gone { process }) = event
+        else {
+            return self.enter(event);
+        };
+        let before = self.holds(process);
+        self.enter(event);
+        for (device, (before, after)) in before.into_iter().zip(self.holds(process)).enumerate() {
+            self.timeline.change(device, before, after);
+        }
+    }
+
+    /// By device.
+    fn holds(&self, process: ProcessId) -> Vec<Figures> {
+        match &self.processes[process] {
+            Process {
+                account: Some(account),
+                gone: u64::MAX,
+                ..
+            } => account.figures(),
+            _ => vec![Figures::default(); self.layout.devices],
+        }
+    }
+
+    fn enter(&mut self, event: Event) {
         self.clock += 1;
         match event {
+            Event::Time(time) => self.timeline.advance(time),
             Event::Site(site) => self.sites.push(site),
             Event::Began {
                 pid,
@@ -181,6 +214,7 @@ impl Ledger {
     }
 
     fn mark(&mut self, sender: Option<ProcessId>, name: String) {
+        self.timeline.mark(&name);
         let mark = self.marks.entry(name).or_default();
         let alive = self
             .processes
@@ -260,6 +294,7 @@ impl Ledger {
             incidents: self.incidents,
             gaps: self.gaps,
             cut_short: self.cut_short,
+            timeline: self.timeline,
         }
     }
 

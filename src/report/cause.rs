@@ -34,6 +34,21 @@ pub fn places(site: &Site) -> Vec<String> {
         .collect()
 }
 
+/// The user's own file and line, if the site has one.
+pub fn own_line(site: &Site) -> Option<(&str, usize)> {
+    match site {
+        Site::Step(step) => Some((&step.location.file, step.location.line)),
+        Site::Stack(frames) => match frames.iter().find(|frame| stack::is_own(frame))? {
+            Frame::Source {
+                file,
+                line: line @ 1..,
+                ..
+            } => Some((file, *line as usize)),
+            _ => None,
+        },
+    }
+}
+
 fn is_thread_marker(frame: &Frame) -> bool {
     matches!(frame, Frame::Source { file, .. } if file == NATIVE_THREAD)
 }

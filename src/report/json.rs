@@ -1,6 +1,6 @@
 //! The JSON report. Sizes are bytes, and what was not measured is `null`. Fields may be added.
 
-use std::{collections::BTreeMap, fs, path::Path};
+use std::collections::BTreeMap;
 
 use serde::Serialize;
 
@@ -8,7 +8,6 @@ use super::cause;
 use crate::{
     judge::{Finding, Kind},
     ledger::{Measurement, Standing},
-    options::Usage,
     outcome::{Outcome, Verdict},
     rig::RigKind,
     scenario::{Figure, PEAK},
@@ -78,7 +77,7 @@ struct ProcessEntry<'a> {
 
 fn known(measurement: Option<&Measurement>, standing: Option<&Standing>) -> Figures {
     let value = |figure| {
-        measurement.filter(|measurement| !measurement.cut_short && measurement.knows(figure))?;
+        measurement.filter(|measurement| measurement.completed(figure))?;
         Some(standing?.figures.get(figure))
     };
     Figure::ALL
@@ -159,27 +158,10 @@ fn scenario(outcome: &Outcome) -> ScenarioEntry<'_> {
     }
 }
 
-pub fn write(path: &Path, outcomes: &[Outcome]) -> Result<(), Usage> {
+pub fn render(outcomes: &[Outcome]) -> String {
     let report = Report {
         schema: SCHEMA,
         scenarios: outcomes.iter().map(scenario).collect(),
     };
-    let text = serde_json::to_string_pretty(&report).expect("every key is a string") + "\n";
-    // In place, so that /dev/stdout works.
-    let written = path
-        .parent()
-        .map_or(Ok(()), fs::create_dir_all)
-        .and_then(|()| fs::write(path, text));
-    written.map_err(|error| {
-        Usage::new(
-            format!("cannot write {}: {error}", path.display()),
-            "give `--json` a writable file",
-        )
-    })
-}
-
-/// Finds a bad path before the run, and leaves no earlier report to be taken for this run's.
-pub fn clear(path: &Path) -> Result<(), Usage> {
-    let is_stream = path.starts_with("/dev") || path.exists() && !path.is_file() && !path.is_dir();
-    if is_stream { Ok(()) } else { write(path, &[]) }
+    serde_json::to_string_pretty(&report).expect("every key is a string") + "\n"
 }

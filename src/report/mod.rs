@@ -1,7 +1,17 @@
 //! Reports: one file a format, all made from the same outcomes.
 
+pub mod annotations;
 mod cause;
-pub mod json;
+mod comparison;
+mod files;
+mod html;
+mod json;
+mod junit;
+mod markdown;
+#[cfg(feature = "cli")]
 pub mod progress;
 mod table;
 pub mod terminal;
+mod wording;
+
+pub use files::{Format, ReportFiles};

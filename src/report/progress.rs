@@ -4,9 +4,8 @@ use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressStyle};
 
+use super::terminal::WAITING;
 use crate::{suite::Activity, text};
-
-pub const WAITING: &str = "waiting for another vramgate run to release the GPU";
 
 /// Draws nothing unless standard error is a terminal, and clears itself when dropped.
 pub struct Progress(ProgressBar);

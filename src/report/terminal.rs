@@ -6,7 +6,8 @@ use std::{collections::BTreeMap, path::Path};
 
 use anstyle::{AnsiColor, Style};
 
-use super::{cause, table};
+pub use super::wording::summary;
+use super::{annotations::Annotator, cause, table, wording};
 use crate::{
     judge::{Cause, Finding, Kind},
     ledger::Measurement,
@@ -16,6 +17,8 @@ use crate::{
     scenario::{CASES, Figure, Invalid},
     text::{self, inert},
 };
+
+pub const WAITING: &str = "waiting for another vramgate run to release the GPU";
 
 const PLAIN: Style = Style::new();
 const GOOD: Style = AnsiColor::Green.on_default().bold();
@@ -51,34 +54,29 @@ impl Page {
     }
 
     fn headline(&mut self, outcome: &Outcome, suffix: &str) {
-        let (style, word) = match outcome.verdict() {
-            Verdict::Passed => (GOOD, "PASS"),
-            Verdict::Failed => (BAD, "FAIL"),
-            Verdict::Skipped => (DOUBTFUL, "SKIP"),
-            Verdict::Inconclusive => (DOUBTFUL, "INCONCLUSIVE"),
+        let style = match outcome.verdict() {
+            Verdict::Passed => GOOD,
+            Verdict::Failed => BAD,
+            Verdict::Skipped | Verdict::Inconclusive => DOUBTFUL,
         };
-        let rig = outcome
-            .rig
-            .as_ref()
-            .map_or("no rig".to_owned(), describe_rig);
-        self.styled(
-            style,
-            word,
-            &format!(" {}  ({rig}){suffix}", outcome.scenario.name),
+        let rest = format!(
+            " {}  ({}){suffix}",
+            outcome.scenario.name,
+            wording::rig(outcome)
         );
+        self.styled(style, outcome.verdict().word(), &rest);
     }
 
     fn finding(&mut self, finding: &Finding) {
-        let (style, aside) = match finding.kind {
-            Kind::Violation => (BAD, ""),
-            Kind::Known => (HINT, " (expected)"),
-            Kind::Remark => (HINT, ""),
-            Kind::Unmeasured => (DOUBTFUL, ""),
+        let style = match finding.kind {
+            Kind::Violation => BAD,
+            Kind::Known | Kind::Remark => HINT,
+            Kind::Unmeasured => DOUBTFUL,
         };
         self.line("");
         self.styled(
             style,
-            &format!("{}{aside}:", finding.check),
+            &format!("{}:", wording::label(finding)),
             &format!(" {}", finding.message),
         );
         finding
@@ -125,41 +123,17 @@ impl Page {
     }
 }
 
-fn describe_rig(rig: &RigInfo) -> String {
-    let devices = text::count(rig.devices as u64, "device");
-    match rig.kind {
-        RigKind::Real => format!("{devices}, real, on {}", rig.gpu),
-        RigKind::Folded => format!("{devices} folded on {}", rig.gpu),
-        RigKind::Sim => format!("{devices} simulated by `sim`"),
-    }
-}
-
 pub fn in_full(outcome: &Outcome) -> String {
     let mut page = Page::default();
     page.headline(outcome, "");
-    if outcome.measurement.is_some() {
-        for prose in outcome
-            .scenario
-            .description
-            .iter()
-            .chain(&outcome.scenario.source)
-        {
-            page.line(&format!(
-                "  {}",
-                text::clipped(&text::join(prose.split_whitespace(), " "), 200)
-            ));
-        }
-    }
+    wording::prose(outcome).for_each(|prose| page.line(&format!("  {prose}")));
     body(page, outcome, &[table::devices])
 }
 
 /// For `vramgate watch`, which has no checks to pass.
 pub fn watched(outcome: &Outcome) -> String {
     let mut page = Page::default();
-    let rig = outcome
-        .rig
-        .as_ref()
-        .map_or("no rig".to_owned(), describe_rig);
+    let rig = wording::rig(outcome);
     match outcome.verdict() {
         Verdict::Passed => page.styled(
             HINT,
@@ -258,55 +232,32 @@ pub fn banner(rigs: &[RigInfo], reason_for_simulating: Option<&str>) -> String {
     page.text
 }
 
-/// The last word, where a green result could be taken for more than it is.
 pub fn caveat(outcomes: &[Outcome]) -> String {
-    let mut rigs = outcomes
-        .iter()
-        .filter(|outcome| outcome.measurement.is_some())
-        .filter_map(|outcome| outcome.rig.as_ref())
-        .peekable();
     let mut page = Page::default();
-    if rigs.peek().is_none() && !outcomes.is_empty() {
-        page.styled(DOUBTFUL, "vramgate:", " nothing was measured");
-    } else if rigs.any(|rig| rig.kind == RigKind::Sim) {
-        page.styled(
-            DOUBTFUL,
-            "vramgate:",
-            " these results are simulated; no GPU was measured",
-        );
+    if let Some(caveat) = wording::caveat(outcomes).filter(|_| !outcomes.is_empty()) {
+        page.styled(DOUBTFUL, "vramgate:", &format!(" {caveat}"));
     }
     page.text
 }
 
-pub fn summary(outcomes: &[Outcome]) -> String {
-    let count = |verdict| {
-        outcomes
-            .iter()
-            .filter(|outcome| outcome.verdict() == verdict)
-            .count()
-    };
-    let mut line = format!(
-        "{} passed, {} failed",
-        count(Verdict::Passed),
-        count(Verdict::Failed)
-    );
-    for (verdict, word) in [
-        (Verdict::Skipped, "skipped"),
-        (Verdict::Inconclusive, "inconclusive"),
-    ] {
-        if count(verdict) > 0 {
-            line += &format!(", {} {word}", count(verdict));
-        }
-    }
-    line
+/// One finding alone, for formats that show it as it is.
+pub fn finding(finding: &Finding) -> String {
+    let mut page = Page::default();
+    page.finding(finding);
+    plain(page.text.trim_start_matches('\n'))
 }
 
-pub fn invalid(faults: &[Invalid]) -> String {
-    text::join(faults, "\n")
+pub fn plain(text: &str) -> String {
+    anstream::adapter::strip_str(text).to_string()
+}
+
+pub fn invalid(faults: &[Invalid], annotator: Option<&Annotator>) -> String {
+    let annotations = annotator.map(|annotator| annotator.faults(faults));
+    text::join(faults, "\n") + &annotations.unwrap_or_default()
 }
 
 pub fn no_scenarios(root: &Path) -> Usage {
-    let help = "add a YAML file there, or name another root with `--root` or VRAMGATE_ROOT";
+    let help = "add a YAML file there with `vramgate init`, or name another root with `--root` or VRAMGATE_ROOT";
     Usage::new(
         format!("there are no scenarios in {}", root.join(CASES).display()),
         help,

@@ -5,6 +5,7 @@ use std::{
     fs::{self, File},
     io::{self, BufWriter, Write},
     path::{Path, PathBuf},
+    time::Instant,
 };
 
 use serde::Serialize;
@@ -18,12 +19,16 @@ use crate::{
 
 /// Keeps a program with ever new stacks from filling our memory. Later ones go unnamed.
 const MAX_SITES: usize = 4096;
+const CLOCK_MICROSECONDS: u64 = 250;
 
 pub struct Recorder {
     ledger: Ledger,
     file: Option<(PathBuf, io::Result<BufWriter<File>>)>,
     sites: HashMap<Site, SiteId>,
     processes: usize,
+    start: Instant,
+    /// The last `Time`.
+    time: u64,
 }
 
 fn create(path: &Path) -> io::Result<BufWriter<File>> {
@@ -42,6 +47,8 @@ impl Recorder {
             file,
             sites: HashMap::new(),
             processes: 0,
+            start: Instant::now(),
+            time: 0,
         };
         recorder.save(&Header {
             format: FORMAT,
@@ -62,7 +69,17 @@ impl Recorder {
         }
     }
 
+    fn tell_time(&mut self) {
+        let now = self.start.elapsed().as_micros() as u64;
+        if now - self.time >= CLOCK_MICROSECONDS {
+            self.time = now;
+            self.save(&Event::Time(now));
+            self.ledger.apply(Event::Time(now));
+        }
+    }
+
     pub fn record(&mut self, event: Event) {
+        self.tell_time();
         self.save(&event);
         self.processes += usize::from(matches!(event, Event::Began { .. }));
         self.ledger.apply(event);
@@ -86,7 +103,8 @@ impl Recorder {
         Some(id)
     }
 
-    pub fn finish(self) -> Result<Measurement, Unavailable> {
+    pub fn finish(mut self) -> Result<Measurement, Unavailable> {
+        self.tell_time();
         if let Some((path, file)) = self.file
             && let Err(error) = file.and_then(|mut file| file.flush())
         {

@@ -3,12 +3,11 @@
 use super::{
     Check, END, Expectation, Figure, PEAK, Scenario,
     error::{Parsed, Source},
-    mark_name_problem,
+    grammar, mark_name_problem,
     node::{Fields, Node},
     units,
 };
 
-const CHECKS: &[&str] = &["stay_home", "max", "balance", "overhead", "growth"];
 const ALWAYS_ON: [&str; 3] = ["released", "snapshot", "exit"];
 
 pub fn expectations(
@@ -40,7 +39,7 @@ impl CheckReader<'_> {
                 "remove this line",
             ));
         }
-        let (kind, argument) = node.tagged("check", CHECKS)?;
+        let (kind, argument) = node.tagged("check", &grammar::names(grammar::CHECKS.keys))?;
         match kind {
             "stay_home" => {
                 let names: Vec<&str> = self
@@ -56,7 +55,7 @@ impl CheckReader<'_> {
             "max" => self.max(&argument),
             "balance" => self.balance(&argument),
             "overhead" => {
-                let fields = argument.fields("overhead", &["max", "devices", "at"])?;
+                let fields = argument.fields(&grammar::OVERHEAD)?;
                 let share = units::share(fields.required("max")?)?;
                 Ok(Check::Overhead {
                     share,
@@ -69,7 +68,7 @@ impl CheckReader<'_> {
     }
 
     fn max(&self, node: &Node) -> Parsed<Check> {
-        let fields = node.fields("max", &["used", "allocated", "contexts", "devices", "at"])?;
+        let fields = node.fields(&grammar::MAX)?;
         let mut limits = Vec::new();
         for figure in [Figure::Contexts, Figure::Used, Figure::Allocated] {
             limits.extend(
@@ -87,7 +86,7 @@ impl CheckReader<'_> {
     }
 
     fn balance(&self, node: &Node) -> Parsed<Check> {
-        let fields = node.fields("balance", &["ratio", "spread", "of", "devices", "at"])?;
+        let fields = node.fields(&grammar::BALANCE)?;
         let of = figure(&fields)?;
         let ratio = fields.optional("ratio", units::ratio)?;
         let spread = fields.optional("spread", |node| amount(node, of))?;
@@ -111,7 +110,7 @@ impl CheckReader<'_> {
     }
 
     fn growth(&self, node: &Node) -> Parsed<Check> {
-        let fields = node.fields("growth", &["from", "to", "max", "of", "devices"])?;
+        let fields = node.fields(&grammar::GROWTH)?;
         let (from, to) = (
             self.mark(fields.required("from")?)?,
             self.mark(fields.required("to")?)?,

@@ -111,3 +111,14 @@ pub fn name_problem(name: &str) -> Option<&'static str> {
         None
     }
 }
+
+/// A scenario's name from what people type for it, which may be its path.
+pub fn bare_name(typed: &str) -> &str {
+    let name = typed
+        .strip_prefix("cases/")
+        .unwrap_or(typed)
+        .trim_end_matches('/');
+    name.strip_suffix(".yaml")
+        .or(name.strip_suffix(".yml"))
+        .unwrap_or(name)
+}

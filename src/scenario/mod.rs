@@ -4,18 +4,21 @@ mod checks;
 mod discover;
 mod draft;
 mod error;
+mod grammar;
 mod matrix;
 mod node;
 mod parse;
+mod schema;
 mod steps;
 mod units;
 mod yaml;
 
 use std::{fmt, time::Duration};
 
-pub use discover::{CASES, load_all, name_problem};
+pub use discover::{CASES, bare_name, load_all, name_problem};
 pub use draft::Draft;
 pub use error::Invalid;
+pub use schema::schema;
 use serde::{Deserialize, Serialize};
 pub use steps::mark_name_problem;
 
@@ -280,7 +283,7 @@ impl Figure {
     }
 }
 
-#[cfg(test)]
+/// For scenarios that are in no file.
 pub fn from_text(text: &str) -> Result<Vec<Scenario>, Invalid> {
     parse::scenarios("case", "cases/case.yaml", text.as_bytes())
 }

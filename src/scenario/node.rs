@@ -2,7 +2,10 @@
 
 use std::ops::RangeInclusive;
 
-use super::error::{Fault, Parsed};
+use super::{
+    error::{Fault, Parsed},
+    grammar::{self, Record},
+};
 use crate::text::{clipped, suggest};
 
 #[derive(Debug, Clone)]
@@ -164,12 +167,9 @@ impl Node {
         Ok((known[word.choice(what, known)?], argument))
     }
 
-    /// A mapping with no keys but `known`.
-    pub fn fields(
-        &self,
-        owner: &'static str,
-        known: &'static [&'static str],
-    ) -> Parsed<Fields<'_>> {
+    /// A mapping with no keys but the record's.
+    pub fn fields(&self, record: &Record) -> Parsed<Fields<'_>> {
+        let (owner, known) = (record.name, &grammar::names(record.keys));
         let entries = self.entries().map_err(|_| {
             let help = format!(
                 "`{owner}` takes `{{key: value}}` with the keys `{}`",

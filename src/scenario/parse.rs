@@ -4,27 +4,11 @@ use super::{
     DEFAULT_TIMEOUT, END, Group, Home, Invalid, MAX_DEVICES, Requires, Scenario, Setup, Tolerance,
     Work, checks,
     error::{Fault, Parsed, Source},
-    matrix,
+    grammar, matrix,
     node::{Fields, Node},
     steps::StepReader,
     units, yaml,
 };
-
-const KEYS: &[&str] = &[
-    "description",
-    "source",
-    "devices",
-    "matrix",
-    "requires",
-    "timeout",
-    "tolerance",
-    "setup",
-    "processes",
-    "expect",
-    "expect_failure",
-];
-const GROUP_KEYS: &[&str] = &["count", "steps", "run", "background", "env", "home"];
-const MAX_COUNT: u64 = 256;
 
 pub fn scenarios(name: &str, file: &str, bytes: &[u8]) -> Result<Vec<Scenario>, Invalid> {
     let text = yaml::decode(bytes).map_err(|readable| {
@@ -37,7 +21,7 @@ pub fn scenarios(name: &str, file: &str, bytes: &[u8]) -> Result<Vec<Scenario>, 
     let source = Source::new(file, &text);
     let read = || {
         let tree = yaml::parse(source.text)?;
-        let variants = matrix::expand(&tree, tree.fields("scenario", KEYS)?.get("matrix"))?;
+        let variants = matrix::expand(&tree, tree.fields(&grammar::SCENARIO)?.get("matrix"))?;
         variants
             .map(|variant| scenario(format!("{name}{}", variant.suffix), &variant.tree, &source))
             .collect::<Parsed<_>>()
@@ -46,7 +30,7 @@ pub fn scenarios(name: &str, file: &str, bytes: &[u8]) -> Result<Vec<Scenario>, 
 }
 
 fn scenario(name: String, tree: &Node, source: &Source) -> Parsed<Scenario> {
-    let fields = tree.fields("scenario", KEYS)?;
+    let fields = tree.fields(&grammar::SCENARIO)?;
     let prose = |key| {
         fields
             .get(key)
@@ -89,7 +73,7 @@ fn scenario(name: String, tree: &Node, source: &Source) -> Parsed<Scenario> {
 }
 
 fn requires(node: &Node) -> Parsed<Requires> {
-    let fields = node.fields("requires", &["free", "gpu", "command"])?;
+    let fields = node.fields(&grammar::REQUIRES)?;
     Ok(Requires {
         free: fields.optional("free", units::size)?,
         gpu: fields.optional("gpu", Node::boolean)?.unwrap_or(false),
@@ -98,7 +82,7 @@ fn requires(node: &Node) -> Parsed<Requires> {
 }
 
 fn tolerance(node: &Node) -> Parsed<Tolerance> {
-    let fields = node.fields("tolerance", &["absolute", "relative"])?;
+    let fields = node.fields(&grammar::TOLERANCE)?;
     let default = Tolerance::default();
     Ok(Tolerance {
         absolute: fields
@@ -113,7 +97,7 @@ fn tolerance(node: &Node) -> Parsed<Tolerance> {
 fn groups(processes: &Node, scenario: &mut Scenario, source: &Source) -> Parsed<()> {
     let mut marks_by_group = Vec::new();
     for (key, node) in processes.entries()? {
-        let fields = node.fields("group", GROUP_KEYS)?;
+        let fields = node.fields(&grammar::GROUP)?;
         let home = home(&fields, scenario.devices)?;
         let background = fields
             .optional("background", Node::boolean)?
@@ -148,7 +132,7 @@ fn groups(processes: &Node, scenario: &mut Scenario, source: &Source) -> Parsed<
             name: key.text()?.to_owned(),
             location: source.locate(key.offset),
             count: fields
-                .optional("count", |node| node.number(1..=MAX_COUNT))?
+                .optional("count", |node| node.number(1..=grammar::MAX_COUNT))?
                 .map(|count| count as u32),
             home,
             env: fields.optional("env", environment)?.unwrap_or_default(),

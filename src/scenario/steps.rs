@@ -3,26 +3,13 @@
 use super::{
     Action, END, Home, PEAK, Step, StepSource, Target,
     error::{Parsed, Source},
+    grammar,
     node::{Fields, Node},
     units::{self, LARGEST_SIZE},
 };
 use crate::text::suggest;
 
-const STEPS: &[&str] = &[
-    "set_device",
-    "create_context",
-    "init_runtime",
-    "alloc",
-    "free",
-    "linear",
-    "scatter",
-    "gather",
-    "repeat",
-    "thread",
-    "mark",
-];
-
-const DTYPES: [(&str, u64); 25] = [
+pub const DTYPES: [(&str, u64); 25] = [
     ("f64", 8),
     ("f32", 4),
     ("f16", 2),
@@ -107,7 +94,7 @@ impl<'a> StepReader<'a> {
     }
 
     fn step(&mut self, node: &Node) -> Parsed<Step> {
-        let (kind, argument) = node.tagged("step", STEPS)?;
+        let (kind, argument) = node.tagged("step", &grammar::names(grammar::STEPS.keys))?;
         let action = match kind {
             "set_device" => Action::SetDevice(self.target(&argument)?),
             "create_context" => Action::CreateContext(self.target(&argument)?),
@@ -199,7 +186,7 @@ impl<'a> StepReader<'a> {
     }
 
     fn alloc(&mut self, node: &Node) -> Parsed<Action> {
-        let fields = node.fields("alloc", &["name", "size", "shape", "dtype", "device"])?;
+        let fields = node.fields(&grammar::ALLOC)?;
         let bytes = match (fields.get("size"), fields.get("shape"), fields.get("dtype")) {
             (Some(size), None, None) => product(size, &[units::size(size)?])?,
             (None, Some(shape), Some(dtype)) => {
@@ -233,7 +220,7 @@ impl<'a> StepReader<'a> {
     }
 
     fn linear(&mut self, node: &Node) -> Parsed<Action> {
-        let fields = node.fields("linear", &["name", "in", "out", "device"])?;
+        let fields = node.fields(&grammar::LINEAR)?;
         let inputs = fields.required("in")?.number(1..=u64::MAX)?;
         let outputs = fields.required("out")?.number(1..=u64::MAX)?;
         let device = self.device(&fields)?;
@@ -245,7 +232,7 @@ impl<'a> StepReader<'a> {
     }
 
     fn scatter(&mut self, node: &Node) -> Parsed<Action> {
-        let fields = node.fields("scatter", &["name", "batch", "per_sample", "over"])?;
+        let fields = node.fields(&grammar::SCATTER)?;
         let over = fields.optional("over", |over| {
             units::distinct(over, |node| self.target(node))
         })?;
@@ -268,7 +255,7 @@ impl<'a> StepReader<'a> {
     }
 
     fn gather(&mut self, node: &Node) -> Parsed<Action> {
-        let fields = node.fields("gather", &["name", "from", "to"])?;
+        let fields = node.fields(&grammar::GATHER)?;
         let from = self.existing(fields.required("from")?)?;
         let to = self.target(fields.required("to")?)?;
         Ok(Action::Gather {
@@ -279,7 +266,7 @@ impl<'a> StepReader<'a> {
     }
 
     fn repeat(&mut self, node: &Node) -> Parsed<Action> {
-        let fields = node.fields("repeat", &["times", "steps"])?;
+        let fields = node.fields(&grammar::REPEAT)?;
         let times = fields.required("times")?.number(1..=u64::MAX)?;
         let before = self.buffers.clone();
         let outer = std::mem::replace(&mut self.in_repeat, true);

@@ -38,6 +38,26 @@ fn damaged(line: usize, message: impl ToString) -> Unreadable {
     }
 }
 
+/// Whether vramgate wrote it, in any format. Other tests may keep their insta files beside ours.
+pub fn is_ours(path: &Path) -> bool {
+    fs::read(path).is_ok_and(|bytes| {
+        String::from_utf8_lossy(&bytes).contains(&format!("expression: {EXPRESSION}"))
+    })
+}
+
+/// The same snapshot under the name of another case.
+pub fn with_source(text: &str, source: &str) -> String {
+    let rewrite = |line: &str| match line.starts_with("source: ") {
+        true => format!(
+            "source: {}{}",
+            scalar(source),
+            &line[line.trim_end().len()..]
+        ),
+        false => line.to_owned(),
+    };
+    text.split_inclusive('\n').map(rewrite).collect()
+}
+
 pub fn read(path: &Path) -> Result<Recorded, Unreadable> {
     let text = fs::read_to_string(path).map_err(|error| damaged(1, error))?;
     // Without the header insta would guess at an old format, and print to our terminal.

@@ -30,6 +30,40 @@ impl Stored {
             .any(|scenario| scenario.name == self.scenario())
     }
 
+    pub fn is_ours(&self) -> bool {
+        file::is_ours(&self.path)
+    }
+
+    pub fn is_orphan(&self, scenarios: &[Scenario]) -> bool {
+        !self.belongs_to(scenarios) && self.is_ours()
+    }
+
+    /// Where it would be if it were another scenario's.
+    pub fn path_under(&self, scenario: &Scenario, root: &Path) -> PathBuf {
+        let (testbed, pending) = (
+            &self.name[self.scenario().len()..],
+            if self.is_pending { ".new" } else { "" },
+        );
+        root.join(SNAPSHOTS)
+            .join(format!("{}{testbed}{pending}", scenario.name))
+    }
+
+    pub fn give_to(&self, scenario: &Scenario, root: &Path) -> io::Result<()> {
+        let text = file::with_source(&fs::read_to_string(&self.path)?, &scenario.file);
+        write_atomically(&self.path_under(scenario, root), text.as_bytes())?;
+        self.remove(root)
+    }
+
+    /// With the folders that it leaves empty.
+    pub fn remove(&self, root: &Path) -> io::Result<()> {
+        fs::remove_file(&self.path)?;
+        let (top, folders) = (root.join(SNAPSHOTS), self.path.ancestors().skip(1));
+        let _ = folders
+            .take_while(|folder| *folder != top)
+            .try_for_each(fs::remove_dir);
+        Ok(())
+    }
+
     pub fn validate(&self) -> Result<(), Unreadable> {
         file::read(&self.path).map(drop)
     }
@@ -67,15 +101,16 @@ pub fn accept(pending: &Stored, root: &Path) -> io::Result<()> {
     remove_stale(&folder.join(format!("{}.new", pending.name)))
 }
 
-/// Keeps `cargo insta test --unreferenced delete` from deleting the snapshots of other testbeds.
-pub fn tell_insta(root: &Path, scenarios: &[Scenario]) -> io::Result<()> {
+/// Keeps `cargo insta test --unreferenced delete` away from our files: it cannot know of other
+/// testbeds, and a renamed case's bounds cannot be recorded again without their GPU.
+pub fn tell_insta(root: &Path) -> io::Result<()> {
     let Some(list) = env::var_os("INSTA_SNAPSHOT_REFERENCES_FILE") else {
         return Ok(());
     };
     let folder = root.join(SNAPSHOTS);
     let mut lines = String::new();
     for snapshot in stored(&folder)? {
-        if snapshot.belongs_to(scenarios) {
+        if snapshot.is_ours() {
             lines += &format!("{}\n", folder.join(&snapshot.name).display());
         }
     }

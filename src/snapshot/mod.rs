@@ -6,10 +6,10 @@ mod folder;
 use std::{fs, io, path::Path};
 
 pub use file::Unreadable;
-pub use folder::{accept, stored, tell_insta};
+pub use folder::{Stored, accept, stored, tell_insta};
 
 use crate::{
-    judge::bounds::{self, Change},
+    judge::bounds::{self, Bound, Change},
     ledger::Measurement,
     rig::{RigInfo, RigKind},
     scenario::{Figure, Scenario},
@@ -52,6 +52,8 @@ pub struct Review {
     pub written: Written,
     /// Both drivers, where the recorded one is not the present one.
     pub other_driver: Option<String>,
+    /// What the file held before this run.
+    pub recorded: Vec<Bound>,
 }
 
 pub struct Reviewer<'a> {
@@ -88,7 +90,7 @@ impl Reviewer<'_> {
         let (path, pending) = (self.root.join(&name), self.root.join(format!("{name}.new")));
         let tolerance = self.scenario.tolerance;
         let mut facts = bounds::facts(self.scenario, self.measurement, figures);
-        let mut other_driver = None;
+        let (mut other_driver, mut before) = (None, Vec::new());
         let status = match path.exists().then(|| file::read(&path)) {
             None => Status::Missing,
             Some(Err(error)) => Status::Unreadable(error),
@@ -97,6 +99,7 @@ impl Reviewer<'_> {
                     other_driver =
                         (then != now).then(|| format!("recorded on {then}; this is {now}"));
                 }
+                before = bounds::with_bounds(&recorded.facts, tolerance);
                 let comparison = bounds::compare(&recorded.facts, &facts, tolerance);
                 facts = comparison.merged;
                 match comparison.changes {
@@ -128,6 +131,7 @@ impl Reviewer<'_> {
             status,
             written,
             other_driver,
+            recorded: before,
         }
     }
 }

@@ -1,0 +1,118 @@
+//! GitHub's workflow commands, which put a finding on its line in a pull request.
+
+use std::path::{Path, PathBuf};
+
+use super::{cause, terminal, wording};
+use crate::{
+    outcome::Outcome,
+    scenario::Invalid,
+    text::{clipped, inert},
+};
+
+const MESSAGE_CHARACTERS: usize = 4000;
+
+#[derive(Debug)]
+pub struct Annotator {
+    root: PathBuf,
+    /// GitHub counts paths from here.
+    workspace: PathBuf,
+}
+
+fn data(text: &str) -> String {
+    text.replace('%', "%25")
+        .replace('\r', "%0D")
+        .replace('\n', "%0A")
+}
+
+fn property(text: &str) -> String {
+    data(&inert(text)).replace(':', "%3A").replace(',', "%2C")
+}
+
+impl Annotator {
+    pub fn new(root: &Path, workspace: Option<PathBuf>) -> Self {
+        let workspace = workspace.and_then(|folder| folder.canonicalize().ok());
+        Self {
+            root: root.to_owned(),
+            workspace: workspace
+                .filter(|folder| root.starts_with(folder))
+                .unwrap_or(root.to_owned()),
+        }
+    }
+
+    /// `None` for a file that is not in the checkout.
+    fn locate(&self, (file, line): (&str, usize)) -> Option<String> {
+        let path = self.root.join(file);
+        let path = if file.contains("..") {
+            path.canonicalize().ok()?
+        } else {
+            path
+        };
+        let inside = path
+            .strip_prefix(&self.workspace)
+            .ok()
+            .filter(|_| path.is_file())?;
+        Some(format!(
+            "file={},line={line},",
+            property(&inside.to_string_lossy())
+        ))
+    }
+
+    fn error<'a>(
+        &self,
+        mut places: impl Iterator<Item = (&'a str, usize)>,
+        title: &str,
+        message: &str,
+    ) -> String {
+        let place = places
+            .find_map(|place| self.locate(place))
+            .unwrap_or_default();
+        let message = clipped(message.trim_end(), MESSAGE_CHARACTERS);
+        format!(
+            "::error {place}title={}::{}\n",
+            property(title),
+            data(&message)
+        )
+    }
+
+    pub fn outcomes(&self, outcomes: &[Outcome]) -> String {
+        let mut commands = String::new();
+        for outcome in outcomes {
+            let scenario = &outcome.scenario;
+            for finding in wording::problems(outcome) {
+                let blamed = finding
+                    .causes
+                    .iter()
+                    .filter_map(|cause| cause::own_line(cause.site.as_ref()?));
+                let title = format!(
+                    "vramgate: {} in {} ({})",
+                    finding.check,
+                    scenario.name,
+                    wording::rig(outcome)
+                );
+                commands += &self.error(
+                    blamed.chain([(&*scenario.file, 1)]),
+                    &title,
+                    &terminal::finding(finding),
+                );
+            }
+        }
+        commands
+    }
+
+    pub fn faults(&self, faults: &[Invalid]) -> String {
+        let annotate = |Invalid {
+                            location,
+                            message,
+                            help,
+                            ..
+                        }: &Invalid| {
+            let text = format!("{}\nhelp: {}", inert(message), inert(help));
+            self.error(
+                [(&*location.file, location.line)].into_iter(),
+                "vramgate: bad scenario",
+                &text,
+            )
+        };
+        faults.iter().map(annotate).collect()
+    }
+}

@@ -1,0 +1,95 @@
+//! Recorded, now and change, for each device.
+
+use std::collections::HashMap;
+
+use crate::{
+    judge::bounds::{self, Bound, Fact, Key, Subject},
+    outcome::Outcome,
+    scenario::{Figure, PEAK},
+    text::grouped,
+};
+
+/// Beyond each device's main figure.
+const MORE_ROWS: usize = 24;
+pub const TITLES: [&str; 5] = ["", "figure", "recorded", "now", "change"];
+
+pub struct Row {
+    pub cells: [String; 5],
+    pub is_out_of_bounds: bool,
+}
+
+/// Each device's main figure at the peak, and every figure that left its bounds.
+pub fn rows(outcome: &Outcome) -> Vec<Row> {
+    let Some(measurement) = outcome
+        .measurement
+        .as_ref()
+        .filter(|m| m.completed(Figure::Used))
+    else {
+        return Vec::new();
+    };
+    let recorded: HashMap<&Key, &Bound> = outcome
+        .recorded
+        .iter()
+        .map(|bound| (&bound.fact.key, bound))
+        .collect();
+    // A step scenario has `used` only where its testbed has a snapshot.
+    let has = |figure| recorded.keys().any(|key| key.figure == figure);
+    let main = if has(Figure::Allocated) && !has(Figure::Used) {
+        Figure::Allocated
+    } else {
+        Figure::Used
+    };
+    let (mut chosen, mut stories) = (Vec::new(), Vec::new());
+    for fact in bounds::facts(&outcome.scenario, measurement, &Figure::ALL) {
+        let (key, bound) = (&fact.key, recorded.get(&fact.key).copied());
+        let is_main = key.point == PEAK && key.figure == main && key.subject != Subject::Spread;
+        let is_out = bound.is_some_and(|bound| !bound.range.contains(&fact.value));
+        // A mark that only repeats the peak's line adds nothing.
+        let story = (
+            key.subject,
+            key.figure,
+            fact.value,
+            bound.map(|bound| bound.fact.value),
+        );
+        if is_main
+            || is_out
+                && !stories.contains(&story)
+                && stories.len() < measurement.devices + MORE_ROWS
+        {
+            stories.push(story);
+            chosen.push(row(&fact, bound, is_out));
+        }
+    }
+    chosen
+}
+
+fn row(Fact { key, value }: &Fact, bound: Option<&Bound>, is_out_of_bounds: bool) -> Row {
+    let unit = if key.figure == Figure::Contexts {
+        ""
+    } else {
+        " MiB"
+    };
+    let amount = |value| format!("{}{unit}", grouped(value));
+    let (recorded, change) = match bound.map(|bound| bound.fact.value) {
+        None => ("none".to_owned(), String::new()),
+        Some(then) if then == *value => (amount(then), "0".to_owned()),
+        Some(then) => {
+            let sign = if then < *value { '+' } else { '−' };
+            (
+                amount(then),
+                format!("{sign}{}", amount(then.abs_diff(*value))),
+            )
+        }
+    };
+    let figure = format!("{} at {}", key.figure.name(), key.point);
+    Row {
+        cells: [
+            key.subject.to_string(),
+            figure,
+            recorded,
+            amount(*value),
+            change,
+        ],
+        is_out_of_bounds,
+    }
+}

@@ -1,0 +1,116 @@
+//! The report files that a run was asked for.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
+
+use super::{html, json, junit, markdown};
+use crate::{options::Usage, outcome::Outcome};
+
+#[derive(Debug, Clone, Copy)]
+pub enum Format {
+    Json,
+    Junit,
+    Markdown,
+    Html,
+}
+
+impl Format {
+    /// As in its flag and its variable.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Json => "json",
+            Self::Junit => "junit",
+            Self::Markdown => "markdown",
+            Self::Html => "html",
+        }
+    }
+
+    fn extension(self) -> &'static str {
+        match self {
+            Self::Junit => "xml",
+            Self::Markdown => "md",
+            Self::Json | Self::Html => self.name(),
+        }
+    }
+
+    fn write(self, path: &Path, outcomes: &[Outcome]) -> Result<(), Usage> {
+        let text = match self {
+            Self::Json => json::render(outcomes),
+            Self::Junit => junit::render(outcomes),
+            Self::Markdown => markdown::render(outcomes),
+            Self::Html => html::render(outcomes),
+        };
+        // In place, so that /dev/stdout works.
+        let folder = path.parent().map_or(Ok(()), fs::create_dir_all);
+        folder
+            .and_then(|()| fs::write(path, text))
+            .map_err(|error| {
+                Usage::new(
+                    format!("cannot write {}: {error}", path.display()),
+                    format!("give `--{}` a writable file", self.name()),
+                )
+            })
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct ReportFiles(Vec<(Format, PathBuf)>);
+
+fn is_stream(path: &Path) -> bool {
+    path.starts_with("/dev") && !path.starts_with("/dev/shm")
+        || path.exists() && !path.is_file() && !path.is_dir()
+}
+
+impl ReportFiles {
+    pub fn add(&mut self, format: Format, path: PathBuf) -> Result<(), Usage> {
+        if let Some((other, _)) = self
+            .0
+            .iter()
+            .find(|(_, taken)| *taken == path && !is_stream(taken))
+        {
+            let message = format!(
+                "`--{}` and `--{}` both name {}",
+                other.name(),
+                format.name(),
+                path.display()
+            );
+            return Err(Usage::new(message, "give each report a file of its own"));
+        }
+        self.0.push((format, path));
+        Ok(())
+    }
+
+    /// Finds a bad path before the run, and leaves no earlier report to be taken for this run's.
+    pub fn clear(&self) -> Result<(), Usage> {
+        let files = self.0.iter().filter(|(_, path)| !is_stream(path));
+        attempt_all(files.map(|(format, path)| format.write(path, &[])))
+    }
+
+    pub fn write(&self, outcomes: &[Outcome]) -> Result<(), Usage> {
+        attempt_all(
+            self.0
+                .iter()
+                .map(|(format, path)| format.write(path, outcomes)),
+        )
+    }
+
+    /// `out.xml` becomes `out/NAME.xml`, for runs that must not overwrite each other's reports.
+    pub fn for_scenario(&self, name: &str) -> Self {
+        let own = |(format, path): &(Format, PathBuf)| match is_stream(path) {
+            true => (*format, path.clone()),
+            false => (
+                *format,
+                path.with_extension("")
+                    .join(format!("{name}.{}", format.extension())),
+            ),
+        };
+        Self(self.0.iter().map(own).collect())
+    }
+}
+
+/// One report that cannot be written must not cost the others.
+fn attempt_all(results: impl Iterator<Item = Result<(), Usage>>) -> Result<(), Usage> {
+    results.collect::<Vec<_>>().into_iter().collect()
+}

@@ -1,0 +1,132 @@
+//! Words that every format for people shares.
+
+use crate::{
+    judge::{Finding, Kind},
+    outcome::{Outcome, Verdict},
+    rig::RigKind,
+    text,
+};
+
+pub fn rig(outcome: &Outcome) -> String {
+    let Some(rig) = &outcome.rig else {
+        return "no rig".to_owned();
+    };
+    let devices = text::count(rig.devices as u64, "device");
+    match rig.kind {
+        RigKind::Real => format!("{devices}, real, on {}", rig.gpu),
+        RigKind::Folded => format!("{devices} folded on {}", rig.gpu),
+        RigKind::Sim => format!("{devices} simulated by `sim`"),
+    }
+}
+
+/// The scenario's description and source, each as one short line.
+pub fn prose(outcome: &Outcome) -> impl Iterator<Item = String> {
+    let (scenario, ran) = (&outcome.scenario, outcome.measurement.is_some());
+    let texts = scenario
+        .description
+        .iter()
+        .chain(&scenario.source)
+        .filter(move |_| ran);
+    texts.map(|prose| text::clipped(&text::join(prose.split_whitespace(), " "), 200))
+}
+
+/// Such as `balance (expected)`.
+pub fn label(finding: &Finding) -> String {
+    let aside = if finding.kind == Kind::Known {
+        " (expected)"
+    } else {
+        ""
+    };
+    format!("{}{aside}", finding.check)
+}
+
+/// The findings that keep a scenario from passing.
+pub fn problems(outcome: &Outcome) -> impl Iterator<Item = &Finding> {
+    let of = |kind| {
+        outcome
+            .findings
+            .iter()
+            .filter(move |finding| finding.kind == kind)
+    };
+    of(Kind::Violation).chain(of(Kind::Unmeasured))
+}
+
+/// The last word, where a green result could be taken for more than it is.
+pub fn caveat(outcomes: &[Outcome]) -> Option<&'static str> {
+    let measured = || {
+        outcomes
+            .iter()
+            .filter(|outcome| outcome.measurement.is_some())
+    };
+    if measured().next().is_none() {
+        Some("nothing was measured")
+    } else if measured()
+        .flat_map(|outcome| &outcome.rig)
+        .any(|rig| rig.kind == RigKind::Sim)
+    {
+        Some("these results are simulated; no GPU was measured")
+    } else {
+        None
+    }
+}
+
+pub fn count(outcomes: &[Outcome], verdict: Verdict) -> usize {
+    outcomes
+        .iter()
+        .filter(|outcome| outcome.verdict() == verdict)
+        .count()
+}
+
+pub fn summary(outcomes: &[Outcome]) -> String {
+    let count = |verdict| count(outcomes, verdict);
+    let mut line = format!(
+        "{} passed, {} failed",
+        count(Verdict::Passed),
+        count(Verdict::Failed)
+    );
+    for (verdict, word) in [
+        (Verdict::Skipped, "skipped"),
+        (Verdict::Inconclusive, "inconclusive"),
+    ] {
+        if count(verdict) > 0 {
+            line += &format!(", {} {word}", count(verdict));
+        }
+    }
+    line
+}
+
+/// The title of a file, which stays as it is if the run never gets to its end.
+pub fn title(outcomes: &[Outcome]) -> String {
+    match outcomes {
+        [] => "vramgate: no scenario has finished".to_owned(),
+        _ => format!("vramgate: {}", summary(outcomes)),
+    }
+}
+
+/// Each GPU and driver that figures came from.
+pub fn hardware(outcomes: &[Outcome]) -> Vec<String> {
+    let rigs = outcomes.iter().flat_map(|outcome| &outcome.rig);
+    let mut lines: Vec<String> = rigs
+        .filter(|rig| rig.kind != RigKind::Sim)
+        .map(|rig| rig.hardware())
+        .collect();
+    lines.sort();
+    lines.dedup();
+    lines
+}
+
+pub fn failures_first(outcomes: &[Outcome]) -> Vec<&Outcome> {
+    let order = [
+        Verdict::Failed,
+        Verdict::Inconclusive,
+        Verdict::Skipped,
+        Verdict::Passed,
+    ];
+    let mut sorted: Vec<&Outcome> = outcomes.iter().collect();
+    sorted.sort_by_key(|outcome| {
+        order
+            .iter()
+            .position(|verdict| *verdict == outcome.verdict())
+    });
+    sorted
+}

@@ -1,0 +1,205 @@
+//! The keys of a scenario, with their types and meanings. The parser accepts exactly these, and the
+//! JSON Schema is generated from them.
+
+use super::MAX_DEVICES;
+
+pub const MAX_COUNT: u64 = 256;
+
+#[derive(Clone, Copy)]
+pub enum Type {
+    Nothing,
+    Text,
+    Boolean,
+    Number(u64, u64),
+    Size,
+    Share,
+    Ratio,
+    Duration,
+    /// A device's number, or one of these words.
+    Device(&'static [&'static str]),
+    Figure,
+    Dtype,
+    Command,
+    Steps,
+    Checks,
+    List(&'static Type),
+    /// A mapping whose keys the user chooses.
+    Named(&'static Type),
+    Record(&'static Record),
+}
+
+pub struct Record {
+    /// What errors call it.
+    pub name: &'static str,
+    pub keys: &'static [Key],
+}
+
+#[derive(Clone, Copy)]
+pub struct Key {
+    pub name: &'static str,
+    pub of: Type,
+    pub meaning: &'static str,
+    pub is_required: bool,
+}
+
+pub fn names(keys: &[Key]) -> Vec<&'static str> {
+    keys.iter().map(|key| key.name).collect()
+}
+
+const fn optional(name: &'static str, of: Type, meaning: &'static str) -> Key {
+    Key {
+        name,
+        of,
+        meaning,
+        is_required: false,
+    }
+}
+
+const fn required(name: &'static str, of: Type, meaning: &'static str) -> Key {
+    Key {
+        name,
+        of,
+        meaning,
+        is_required: true,
+    }
+}
+
+const POSITIVE: Type = Type::Number(1, u64::MAX);
+const TARGET: Type = Type::Device(&["home"]);
+const NAME: Key = optional("name", Type::Text, "What later steps call this buffer.");
+const DEVICE: Key = optional(
+    "device",
+    TARGET,
+    "Where to allocate. Default: the thread's device.",
+);
+const DEVICES: Key = optional(
+    "devices",
+    Type::List(&Type::Device(&[])),
+    "The devices to check. Default: all.",
+);
+const AT: Key = optional(
+    "at",
+    Type::Text,
+    "A mark, `end` or `peak`. Default: `peak`.",
+);
+const OF: Key = optional(
+    "of",
+    Type::Figure,
+    "The figure to compare. Default: `used`.",
+);
+
+/// A table, which rustfmt would spread over a line for each cell.
+macro_rules! records {
+    ($($constant:ident $name:literal { $($key:expr,)* })*) => {
+        $(pub static $constant: Record = Record { name: $name, keys: &[$($key),*] };)*
+    };
+}
+
+records! {
+    SCENARIO "scenario" {
+        optional("description", Type::Text, "Shown with a failure."),
+        optional("source", Type::Text, "The report behind this case."),
+        optional("devices", Type::Number(1, MAX_DEVICES as u64), "How many devices the processes see. Default: 1."),
+        optional("matrix", Type::Named(&Type::List(&Type::Text)), "A test for each combination. `$name` stands for the value."),
+        optional("requires", Type::Record(&REQUIRES), "If unmet, the scenario is skipped."),
+        optional("timeout", Type::Duration, "Counted once the GPU is ours. Default: 5m."),
+        optional("tolerance", Type::Record(&TOLERANCE), "The width of snapshot bounds. The wider applies."),
+        optional("setup", Type::Command, "Runs first, unobserved and outside the timeout."),
+        required("processes", Type::Named(&Type::Record(&GROUP)), "Groups of processes, by name."),
+        optional("expect", Type::Checks, "Checks that must hold."),
+        optional("expect_failure", Type::Checks, "Checks that must be measured and violated: known bugs."),
+    }
+    REQUIRES "requires" {
+        optional("free", Type::Size, "Free memory on each device, summed when folded."),
+        optional("gpu", Type::Boolean, "The rig must not be the simulator."),
+        optional("command", Type::Command, "It must exit with 0."),
+    }
+    TOLERANCE "tolerance" {
+        optional("absolute", Type::Size, "Default: 4 MiB."),
+        optional("relative", Type::Share, "Default: 0.5%."),
+    }
+    GROUP "group" {
+        optional("count", Type::Number(1, MAX_COUNT), "Copies, with ranks from 0. Default: 1."),
+        optional("steps", Type::Steps, "What each process does."),
+        optional("run", Type::Command, "A program and its arguments, in place of `steps`. No shell is used."),
+        optional("background", Type::Boolean, "The program is stopped when the others have finished."),
+        optional("env", Type::Named(&Type::Text), "Variables for these processes."),
+        optional("home", Type::Device(&["none"]), "The device that each is meant to use. Default: its rank modulo `devices`."),
+    }
+
+    STEPS "step" {
+        optional("set_device", TARGET, "Makes this the thread's device, and opens its primary context."),
+        optional("create_context", TARGET, "Makes an extra context, and leaves the thread's device alone."),
+        optional("init_runtime", Type::Nothing, "Opens the primary context of the thread's device, as a GPU library does."),
+        optional("alloc", Type::Record(&ALLOC), "Allocates and writes memory."),
+        optional("free", Type::Text, "Frees the buffer of this name."),
+        optional("linear", Type::Record(&LINEAR), "The f32 weight and bias of a Linear layer."),
+        optional("scatter", Type::Record(&SCATTER), "A shard of a batch on each device."),
+        optional("gather", Type::Record(&GATHER), "Copies every shard of a buffer to one device."),
+        optional("repeat", Type::Record(&REPEAT), "A loop."),
+        optional("thread", Type::Steps, "Steps on a new thread, whose device is 0 again."),
+        optional("mark", Type::Text, "Measures every device under this name."),
+    }
+    ALLOC "alloc" {
+        NAME,
+        optional("size", Type::Size, "Such as `512 MiB`."),
+        optional("shape", Type::List(&POSITIVE), "With `dtype`, in place of `size`."),
+        optional("dtype", Type::Dtype, "The type of the elements of `shape`."),
+        DEVICE,
+    }
+    LINEAR "linear" {
+        NAME,
+        required("in", POSITIVE, "Input features."),
+        required("out", POSITIVE, "Output features."),
+        DEVICE,
+    }
+    SCATTER "scatter" {
+        NAME,
+        required("batch", POSITIVE, "Samples in all."),
+        required("per_sample", Type::Size, "The size of one sample."),
+        optional("over", Type::List(&TARGET), "The devices that get a shard. Default: all."),
+    }
+    GATHER "gather" {
+        NAME,
+        required("from", Type::Text, "The buffer to copy."),
+        required("to", TARGET, "The device that gets it all."),
+    }
+    REPEAT "repeat" {
+        required("times", POSITIVE, "How many rounds."),
+        required("steps", Type::Steps, "One round."),
+    }
+
+    CHECKS "check" {
+        optional("stay_home", Type::Text, "No process of this group opens a context away from its home."),
+        optional("max", Type::Record(&MAX), "No device is above a limit."),
+        optional("balance", Type::Record(&BALANCE), "The fullest device is close to the emptiest."),
+        optional("overhead", Type::Record(&OVERHEAD), "Contexts are at most a share of `used`."),
+        optional("growth", Type::Record(&GROWTH), "No device grows between two marks."),
+    }
+    MAX "max" {
+        optional("used", Type::Size, "All that NVML charges."),
+        optional("allocated", Type::Size, "What allocations took."),
+        optional("contexts", Type::Number(0, u64::MAX), "How many contexts. 0 means untouched."),
+        DEVICES,
+        AT,
+    }
+    BALANCE "balance" {
+        optional("ratio", Type::Ratio, "The fullest over the emptiest: 1.1 allows a tenth more."),
+        optional("spread", Type::Size, "The fullest less the emptiest."),
+        OF,
+        DEVICES,
+        AT,
+    }
+    OVERHEAD "overhead" {
+        required("max", Type::Share, "Such as `50%`."),
+        DEVICES,
+        AT,
+    }
+    GROWTH "growth" {
+        required("from", Type::Text, "The earlier mark."),
+        required("to", Type::Text, "The later mark, or `peak`."),
+        optional("max", Type::Size, "The growth that is allowed. Default: 0."),
+        OF,
+        DEVICES,
+    }
+}
