@@ -4,6 +4,7 @@ use std::{
     env,
     fmt::Display,
     io::{self, IsTerminal},
+    path::Path,
     process,
     sync::{Arc, Mutex, PoisonError},
 };
@@ -43,11 +44,7 @@ pub fn harness() -> ! {
     if !arguments.list && !under_nextest() {
         options.reports.clear().unwrap_or_else(|usage| fail(usage));
     }
-    snapshot::tell_insta(&options.root).unwrap_or_else(|error| {
-        fail(format!(
-            "error: cannot list the snapshots for insta: {error}"
-        ))
-    });
+    tell_insta(&options.root);
     let scenarios = scenario::load_all(&options.root)
         .unwrap_or_else(|faults| fail(terminal::invalid(&faults, options.annotator.as_ref())));
     if scenarios.is_empty() {
@@ -90,7 +87,17 @@ pub fn harness() -> ! {
     session
         .conclude(&scenarios)
         .unwrap_or_else(|error| fail(error));
+    tell_insta(&suite.options.root);
     conclusion.exit()
+}
+
+/// Called first, since a listing ends early, and last, for what `VRAMGATE_UPDATE` has added.
+fn tell_insta(root: &Path) {
+    snapshot::tell_insta(root).unwrap_or_else(|error| {
+        fail(format!(
+            "error: cannot list the snapshots for insta: {error}"
+        ))
+    });
 }
 
 fn fail(message: impl Display) -> ! {

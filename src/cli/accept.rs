@@ -32,9 +32,7 @@ pub(super) fn accept(
     let mut pending = snapshot::stored(&folder).map_err(|error| unreadable(&folder, &error))?;
     // A scenario that is being edited must not stand in the way.
     let scenarios = scenario::load_all(&root).unwrap_or_default();
-    pending.retain(|snapshot| {
-        snapshot.is_pending && (snapshot.belongs_to(&scenarios) || snapshot.is_ours())
-    });
+    pending.retain(|snapshot| snapshot.is_pending);
     let names: Vec<&str> = pending
         .iter()
         .map(|snapshot| snapshot.name.as_str())

@@ -12,9 +12,7 @@ pub(super) fn check(root: RootFlag) -> Result<Exit, Abort> {
     let scenarios = load(&root)?;
     let folder = root.join(SNAPSHOTS);
     let mut stored = snapshot::stored(&folder).map_err(|error| unreadable(&folder, &error))?;
-    stored.retain(|snapshot| {
-        !snapshot.is_pending && (snapshot.belongs_to(&scenarios) || snapshot.is_ours())
-    });
+    stored.retain(|snapshot| !snapshot.is_pending);
     let mut exit = Exit::Passed;
     for snapshot in &stored {
         let file = format!("{SNAPSHOTS}/{}", snapshot.name);

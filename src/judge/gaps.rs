@@ -83,6 +83,7 @@ fn explain_obstacle(obstacle: &Obstacle) -> (String, &'static str) {
             "install its libraries for one CUDA version",
         ),
         Obstacle::TwoNccls => ("one process uses two copies of NCCL".to_owned(), "point all its libraries at one `libnccl.so`"),
+        Obstacle::NvmlUuids => ("it selects devices by UUIDs from NVML handles that it fetched together, which are alike".to_owned(), "select them by number"),
         Obstacle::NcclDevices => (
             "one process asks NCCL for several devices, as `nn.DataParallel` does".to_owned(),
             "use one process for each device, as `DistributedDataParallel` does",

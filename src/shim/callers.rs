@@ -4,36 +4,28 @@
 //! one true GPU. It works in whatever context is current, and that is what folds it: to every
 //! runtime, "device 0" is the device that the calling thread is on.
 
-use std::{cell::Cell, ops::Range, sync::OnceLock};
+use std::{
+    cell::Cell,
+    ops::Range,
+    sync::{
+        Mutex, OnceLock,
+        atomic::{AtomicI32, Ordering::Relaxed},
+    },
+};
 
 use crate::{
     contexts,
     devices::folded,
     driver::Ordinal,
-    modules::{self, file_name},
+    modules::{self, has_stem},
     process::{self, lock},
 };
 
-/// NVIDIA's code that carries a runtime of its own, or describes the machine, by how its file's
-/// name starts. It follows the thread's context, and leaves the choice of device to the program.
-const FOLLOWERS: [&str; 16] = [
-    "libcublas",
-    "libcudnn",
-    "libcudss",
-    "libcufft",
-    "libcufile",
-    "libcupti",
-    "libcurand",
-    "libcusolver",
-    "libcusparse",
-    "libcutensor",
-    "libnpp",
-    "libnvblas",
-    "libnvjpeg",
-    "libnvshmem",
-    "nvidia-smi",
-    "nvshmem_",
-];
+/// NVIDIA's code that carries a runtime of its own, or describes the machine, by its file's stem.
+/// It follows the thread's context, and leaves the choice of device to the program.
+const FOLLOWERS: &str = "libcublas libcublasLt libcudnn libcudnn_* libcudss libcufft libcufftw libcufile \
+    libcufile_rdma libcupti libcurand libcusolver libcusolverMg libcusparse libcusparseLt libcutensor \
+    libnpp* libnvblas libnvjpeg libnvshmem_host nvidia-smi nvshmem_bootstrap_* nvshmem_transport_*";
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Role {
@@ -48,20 +40,25 @@ pub enum Role {
 
 impl Role {
     fn of(path: &str) -> Self {
-        match file_name(path) {
-            name if name.starts_with("libcudart") => Self::Runtime,
-            name if name.starts_with("libnccl") => Self::Nccl,
-            name if FOLLOWERS.iter().any(|start| name.starts_with(start)) => Self::Follower,
-            _ => Self::Program,
+        if has_stem(path, "libcudart") {
+            Self::Runtime
+        } else if has_stem(path, "libnccl") {
+            Self::Nccl
+        } else if FOLLOWERS.split(' ').any(|stem| has_stem(path, stem)) {
+            Self::Follower
+        } else {
+            Self::Program
         }
     }
 }
 
 #[derive(Default)]
 pub struct Callers {
-    roles: std::sync::Mutex<Vec<(Range<u64>, Role)>>,
+    roles: Mutex<Vec<(Range<u64>, Role)>>,
     /// The device of the process's NCCL communicators.
     pub nccl_device: OnceLock<Ordinal>,
+    /// The device that a follower last found itself on.
+    pub followed: AtomicI32,
 }
 
 thread_local! {
@@ -69,6 +66,8 @@ thread_local! {
     static SUBJECT: Cell<Option<Ordinal>> = const { Cell::new(None) };
     /// The thread's device while it has no context.
     pub static CHOSEN: Cell<Ordinal> = const { Cell::new(0) };
+    /// Somebody has looked for this thread's context, and found none.
+    pub static FOUND_BARE: Cell<bool> = const { Cell::new(false) };
     static LAST_ROLE: Cell<(u64, u64, Role)> = const { Cell::new((0, 0, Role::Program)) };
 }
 
@@ -115,6 +114,13 @@ impl Caller {
         }
     }
 
+    /// An unloaded library may have left its addresses to this one.
+    pub fn fresh_role(self) -> Role {
+        lock(&process::state().callers.roles).retain(|(code, _)| !code.contains(&self.0));
+        LAST_ROLE.set((0, 0, Role::Program));
+        self.role()
+    }
+
     fn find_role(self) -> Role {
         let roles = &process::state().callers.roles;
         let known = lock(roles)
@@ -149,11 +155,18 @@ impl Caller {
         if role == Role::Program || ordinal != 0 {
             return ordinal;
         }
-        let nccl = &process::state().callers.nccl_device;
+        let callers = &process::state().callers;
+        // Implicit start-up looks for a context first. A library that does not look is selecting a
+        // device that it saw on another thread.
+        let remembered = match role {
+            Role::Nccl => callers.nccl_device.get().copied(),
+            Role::Follower if !FOUND_BARE.get() => Some(callers.followed.load(Relaxed)),
+            _ => None,
+        };
         SUBJECT
             .get()
             .or_else(|| contexts::current().map(|(_, ordinal)| ordinal))
-            .or_else(|| nccl.get().copied().filter(|_| role == Role::Nccl))
+            .or(remembered)
             .unwrap_or(CHOSEN.get())
     }
 }

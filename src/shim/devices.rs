@@ -8,7 +8,7 @@ use std::env;
 
 use crate::{
     driver::{self, NO_DEVICE, Ordinal, Status, query},
-    process, stack,
+    obstacles, process, stack,
 };
 
 const VISIBLE: &str = "CUDA_VISIBLE_DEVICES";
@@ -51,6 +51,7 @@ extern "C" fn cuInit(flags: u32) -> Status {
         stack::prepare();
         let original = env::var_os(VISIBLE);
         let wanted = original.as_ref().map(|text| text.to_string_lossy());
+        obstacles::check_selection(settings, wanted.as_deref().unwrap_or_default());
         let visible = select(wanted.as_deref(), &settings.device_uuids);
         let gpus: Vec<&str> = match &settings.fold_onto {
             Some(gpu) if !visible.is_empty() => vec![gpu],

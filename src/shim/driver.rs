@@ -42,8 +42,15 @@ fn find(name: &str) -> Option<usize> {
     if is_driver_name(name) {
         loader::symbol(loaded().or_else(|| loader::load(LIBRARY))?, name)
     } else {
-        modules::next_definition(name)
+        modules::true_definitions(name).next()
     }
+}
+
+/// Never remembered: a stub would find our hook in the true library, and call it for ever.
+#[cold]
+fn find_elsewhere(name: &str) -> Option<usize> {
+    let name = CStr::from_bytes_with_nul(name.as_bytes()).ok()?;
+    modules::library_of(name).and_then(|_| modules::next_definition(name))
 }
 
 /// Runs a call that has one result.
@@ -109,7 +116,7 @@ pub(crate) use functions;
 
 #[inline]
 pub fn address(cache: &Cached, name: &str) -> Option<usize> {
-    cache.get(|| find(name))
+    cache.get(|| find(name)).or_else(|| find_elsewhere(name))
 }
 
 functions! {
@@ -134,6 +141,7 @@ functions! {
     cuCtxCreate_v2(context: Out<Handle>, flags: u32, device: Ordinal);
     cuCtxCreate_v3(context: Out<Handle>, affinity: usize, count: i32, flags: u32, device: Ordinal);
     cuCtxCreate_v4(context: Out<Handle>, parameters: usize, flags: u32, device: Ordinal);
+    cuGreenCtxCreate(context: usize, resources: usize, device: Ordinal, flags: u32);
     cuCtxDestroy(context: Handle);
     cuCtxDestroy_v2(context: Handle);
     cuCtxGetApiVersion(context: Handle, version: usize);

@@ -5,7 +5,7 @@ use std::ffi::{CStr, CString, c_char};
 use crate::{
     driver::{self, SUCCESS, Status},
     loader::{self, RTLD_DEFAULT, RTLD_NEXT},
-    modules, obstacles, runner,
+    modules, runner,
     wire::{Message, Notice},
 };
 
@@ -48,15 +48,25 @@ unsafe extern "C" fn dlsym(handle: usize, name: *const c_char) -> usize {
 unsafe extern "C" fn route(handle: usize, name: *const c_char) -> usize {
     // SAFETY: the caller of `dlsym` passes a C string.
     let name = unsafe { CStr::from_ptr(name) };
-    if may_have_hook(name) && handle != RTLD_DEFAULT && handle != RTLD_NEXT {
+    let is_for_folding = cfg!(not(plain))
+        && modules::library_of(name).is_some()
+        && loader::own_export(name).is_some();
+    let in_library = handle != RTLD_DEFAULT && handle != RTLD_NEXT;
+    if is_for_folding && handle != RTLD_NEXT && modules::next_definition(name).is_none() {
+        find_nothing as *const () as usize
+    } else if in_library && (is_for_folding || driver::is_driver_name(name)) {
         find_in_library as *const () as usize
     } else {
         loader::system_dlsym()
     }
 }
 
-fn may_have_hook(name: &CStr) -> bool {
-    driver::is_driver_name(name) || cfg!(not(plain)) && modules::library_of(name).is_some()
+/// A program that asks whether a library is there must not take our hook for it.
+unsafe extern "C" fn find_nothing(_handle: usize, name: *const c_char) -> usize {
+    // SAFETY: the caller of `dlsym` passes a C string.
+    std::hint::black_box(loader::raw_symbol(RTLD_NEXT, unsafe {
+        CStr::from_ptr(name)
+    }))
 }
 
 unsafe extern "C" fn find_in_library(handle: usize, name: *const c_char) -> usize {
@@ -82,11 +92,9 @@ fn report_missing(name: &CStr) {
 /// The hook named `name`, unless `address` only shares its name with a driver function.
 fn hook_for(name: &CStr, address: usize) -> Option<usize> {
     let hook = loader::own_export(name)?;
-    if driver::is_driver_name(name) {
-        return (loader::symbol(driver::loaded()?, name)? == address).then_some(hook);
-    }
-    obstacles::check_lookup(name, address);
-    Some(hook)
+    let is_ours =
+        !driver::is_driver_name(name) || loader::symbol(driver::loaded()?, name)? == address;
+    is_ours.then_some(hook)
 }
 
 /// `cuGetProcAddress` takes a bare name and picks a version. Matching its answer by address never

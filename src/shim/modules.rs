@@ -85,7 +85,7 @@ impl Module {
     }
 }
 
-/// The start of the file name of a library that folding hooks, from the name of one of its functions.
+/// The stem of a library that folding hooks, from the name of one of its functions.
 pub fn library_of(function: &CStr) -> Option<&'static str> {
     match function.to_bytes().split_first_chunk()? {
         (b"cuda", [b'A'..=b'Z', ..]) => Some("libcudart"),
@@ -99,16 +99,38 @@ pub fn file_name(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or(path)
 }
 
-/// As `RTLD_NEXT` does, but also in libraries that were loaded with `RTLD_LOCAL`, as Python's are.
-pub fn next_definition(function: &CStr) -> Option<usize> {
+/// A version or a hash may follow the stem. A `*` at its end stands for more letters.
+pub fn has_stem(path: &str, stem: &str) -> bool {
+    match stem.strip_suffix('*') {
+        Some(start) => file_name(path).starts_with(start),
+        None => file_name(path)
+            .strip_prefix(stem)
+            .is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '-'])),
+    }
+}
+
+/// As `RTLD_NEXT` finds them, but also in libraries loaded with `RTLD_LOCAL`, as Python's are.
+fn definitions(function: &CStr, among: impl Fn(&str) -> bool) -> impl Iterator<Item = usize> {
     let mut paths = Vec::<CString>::new();
     each(|module| paths.push(module.name().into()));
-    let shim = paths
-        .iter()
-        .position(|path| path.as_c_str() == loader::own_path())?;
-    let (later, library) = (&mut paths[shim + 1..], library_of(function)?);
-    later.sort_by_key(|path| !file_name(&path.to_string_lossy()).starts_with(library));
+    let later = paths
+        .into_iter()
+        .skip_while(|path| path.as_c_str() != loader::own_path())
+        .skip(1);
     later
-        .iter()
-        .find_map(|path| loader::symbol(loader::already_loaded(path)?, function))
+        .filter(move |path| among(&path.to_string_lossy()))
+        .filter_map(move |path| loader::symbol(loader::already_loaded(&path)?, function))
+}
+
+/// One for each loaded copy of the function's own library.
+pub fn true_definitions(function: &CStr) -> impl Iterator<Item = usize> {
+    let library = library_of(function);
+    definitions(function, move |path| {
+        library.is_some_and(|library| has_stem(path, library))
+    })
+}
+
+/// It may be a stub, which loads the true library at its first call.
+pub fn next_definition(function: &CStr) -> Option<usize> {
+    definitions(function, |_| true).next()
 }

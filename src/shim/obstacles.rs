@@ -1,13 +1,15 @@
 //! Notices what cannot be folded, so that it never passes as a run on one device.
 
-use std::{ffi::CStr, fs, sync::OnceLock};
+use std::{fs, sync::OnceLock};
 
 use crate::{
     callers::{self, Caller, Role},
     devices::folded,
     driver::{self, Status},
-    modules::{self, file_name},
-    primary, runner,
+    modules::file_name,
+    primary,
+    process::Settings,
+    runner,
     wire::{Message, Notice, Obstacle},
 };
 
@@ -21,11 +23,15 @@ callers::export! { cuGetExportTable => export_table; }
 extern "C" fn export_table(caller: Caller, table: usize, id: Option<&[u8; 16]>) -> Status {
     if id == Some(&RUNTIME_TABLE) {
         runner::tell(&Message::Notice(Notice::Runtime));
-        match caller.role() {
+        match caller.fresh_role() {
             Role::Program if folded() => runner::give_up(Obstacle::StaticRuntime {
                 file: file_name(&caller.path()).to_owned(),
             }),
-            Role::Runtime => check_runtime(&caller.path()),
+            Role::Runtime => {
+                check_runtime(&caller.path());
+                #[cfg(not(plain))]
+                crate::fold::prepare_runtime();
+            }
             _ => {}
         }
     }
@@ -52,19 +58,23 @@ fn major_version(path: &str) -> Option<u32> {
     in_name(path).or_else(|| in_name(fs::canonicalize(path).ok()?.to_str()?))
 }
 
-/// A hook serves one copy of NCCL, and a communicator is of no use to another.
-pub fn check_lookup(function: &CStr, address: usize) {
-    if folded()
-        && modules::library_of(function) == Some("libnccl")
-        && modules::next_definition(function) != Some(address)
-    {
-        runner::give_up(Obstacle::TwoNccls);
-    }
-}
-
 /// No folded device is the GPU's own primary context, so nothing that we saw has opened that.
 pub fn check_primary() {
     if primary::is_active_in_driver(0) {
         runner::give_up(Obstacle::HiddenContext);
+    }
+}
+
+/// What NVML says where it cannot know which device was meant. It is harmless unless selected.
+pub fn unknown_uuid(settings: &Settings) -> String {
+    format!(
+        "GPU-ffffffff{}",
+        settings.device_uuids[0].get(12..).unwrap_or_default()
+    )
+}
+
+pub fn check_selection(settings: &Settings, variable: &str) {
+    if folded() && variable.contains(&unknown_uuid(settings)) {
+        runner::give_up(Obstacle::NvmlUuids);
     }
 }

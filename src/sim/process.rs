@@ -89,6 +89,8 @@ pub struct Device {
     pub retains: u32,
     pub default_pool: Handle,
     pub pool: Handle,
+    /// The dynamic shared memory that kernels were allowed on the whole device.
+    pub kernels: HashMap<Handle, u32>,
 }
 
 pub struct Process {
@@ -154,6 +156,7 @@ impl Process {
                 retains: 0,
                 default_pool: pool,
                 pool,
+                kernels: HashMap::new(),
             });
         }
         Ok(process)

@@ -38,11 +38,27 @@ fn damaged(line: usize, message: impl ToString) -> Unreadable {
     }
 }
 
-/// Whether vramgate wrote it, in any format. Other tests may keep their insta files beside ours.
-pub fn is_ours(path: &Path) -> bool {
-    fs::read(path).is_ok_and(|bytes| {
-        String::from_utf8_lossy(&bytes).contains(&format!("expression: {EXPRESSION}"))
-    })
+#[derive(PartialEq)]
+pub enum Author {
+    /// In any format.
+    Vramgate,
+    /// Other tests may keep their insta files beside ours.
+    OtherTest,
+    Unknown,
+}
+
+pub fn author(path: &Path) -> Author {
+    let text = String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into_owned();
+    if text.contains(&format!("expression: {EXPRESSION}")) {
+        Author::Vramgate
+    } else if text
+        .lines()
+        .any(|line| line.starts_with("source: ") && line.trim_end().ends_with(".rs"))
+    {
+        Author::OtherTest
+    } else {
+        Author::Unknown
+    }
 }
 
 /// The same snapshot under the name of another case.

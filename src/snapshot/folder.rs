@@ -8,7 +8,11 @@ use std::{
 
 use walkdir::WalkDir;
 
-use super::{SNAPSHOTS, Unreadable, file, remove_stale, write_atomically};
+use super::{
+    SNAPSHOTS, Unreadable,
+    file::{self, Author},
+    remove_stale, write_atomically,
+};
 use crate::scenario::Scenario;
 
 pub struct Stored {
@@ -30,12 +34,9 @@ impl Stored {
             .any(|scenario| scenario.name == self.scenario())
     }
 
-    pub fn is_ours(&self) -> bool {
-        file::is_ours(&self.path)
-    }
-
+    /// Only what is certainly ours may be removed.
     pub fn is_orphan(&self, scenarios: &[Scenario]) -> bool {
-        !self.belongs_to(scenarios) && self.is_ours()
+        !self.belongs_to(scenarios) && file::author(&self.path) == Author::Vramgate
     }
 
     /// Where it would be if it were another scenario's.
@@ -69,7 +70,7 @@ impl Stored {
     }
 }
 
-/// Every snapshot in a folder, accepted or pending.
+/// Every snapshot in a folder, accepted or pending, but for those of other tests.
 pub fn stored(folder: &Path) -> io::Result<Vec<Stored>> {
     let mut stored = Vec::new();
     if !folder.exists() {
@@ -83,7 +84,7 @@ pub fn stored(folder: &Path) -> io::Result<Vec<Stored>> {
             .to_string_lossy()
             .into_owned();
         let name = inside.strip_suffix(".new").unwrap_or(&inside);
-        if name.ends_with(".snap") && path.is_file() {
+        if name.ends_with(".snap") && path.is_file() && file::author(&path) != Author::OtherTest {
             stored.push(Stored {
                 name: name.to_owned(),
                 is_pending: name != inside,
@@ -110,9 +111,7 @@ pub fn tell_insta(root: &Path) -> io::Result<()> {
     let folder = root.join(SNAPSHOTS);
     let mut lines = String::new();
     for snapshot in stored(&folder)? {
-        if snapshot.is_ours() {
-            lines += &format!("{}\n", folder.join(&snapshot.name).display());
-        }
+        lines += &format!("{}\n", folder.join(&snapshot.name).display());
     }
     fs::OpenOptions::new()
         .append(true)

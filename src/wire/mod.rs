@@ -133,6 +133,8 @@ pub enum Obstacle {
     /// Shared runtimes of two major versions are in one process.
     MixedRuntimes,
     TwoNccls,
+    /// A device was selected by a UUID that NVML could not give truly.
+    NvmlUuids,
     /// NCCL was asked for a second device in one process.
     NcclDevices,
     /// The driver opened the GPU's own primary context.

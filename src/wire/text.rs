@@ -54,6 +54,7 @@ impl fmt::Display for Obstacle {
             Self::OldRuntime { major } => write!(f, "old\t{major}"),
             Self::MixedRuntimes => f.write_str("mixed"),
             Self::TwoNccls => f.write_str("nccls"),
+            Self::NvmlUuids => f.write_str("uuids"),
             Self::NcclDevices => f.write_str("nccl"),
             Self::HiddenContext => f.write_str("hidden"),
         }
@@ -203,6 +204,7 @@ impl Fields<'_> {
             },
             "mixed" => Obstacle::MixedRuntimes,
             "nccls" => Obstacle::TwoNccls,
+            "uuids" => Obstacle::NvmlUuids,
             "nccl" => Obstacle::NcclDevices,
             "hidden" => Obstacle::HiddenContext,
             _ => return None,
@@ -292,6 +294,7 @@ mod tests {
             Obstacle::OldRuntime { major: 11 },
             Obstacle::MixedRuntimes,
             Obstacle::TwoNccls,
+            Obstacle::NvmlUuids,
             Obstacle::NcclDevices,
             Obstacle::HiddenContext,
         ]

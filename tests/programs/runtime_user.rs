@@ -69,14 +69,20 @@ fn runtime_uuid(device: usize) -> String {
     )
 }
 
-fn nvml_uuid(index: usize) -> String {
+fn nvml_handle(index: usize) -> usize {
+    out(|device| call("nvmlDeviceGetHandleByIndex_v2", &[index, device]))
+}
+
+fn nvml_uuid(device: usize) -> String {
     let mut text = [0_u8; 96];
-    let device: usize = out(|device| call("nvmlDeviceGetHandleByIndex_v2", &[index, device]));
     call(
         "nvmlDeviceGetUUID",
         &[device, text.as_mut_ptr() as usize, text.len()],
     );
-    CStr::from_bytes_until_nul(&text).unwrap().to_string_lossy()[4..].replace('-', "")
+    CStr::from_bytes_until_nul(&text)
+        .unwrap()
+        .to_string_lossy()
+        .into_owned()
 }
 
 #[derive(Default)]
@@ -104,6 +110,26 @@ impl Program {
                     .drain(..)
                     .for_each(|thread| thread.join().unwrap()),
                 "library" => assert_eq!(try_call(&value, "cublasCreate_v2", &[]), 0),
+                "call" => {
+                    let (library, function) = value.split_once(':').unwrap();
+                    assert_eq!(try_call(library, function, &[]), 0);
+                }
+                "select-by-uuid" => {
+                    call("nvmlInit_v2", &[]);
+                    let handles: Vec<usize> = (0..4).map(nvml_handle).collect();
+                    let uuids: Vec<String> = handles.into_iter().map(nvml_uuid).collect();
+                    // SAFETY: no other thread has been started.
+                    unsafe {
+                        env::set_var(
+                            "CUDA_VISIBLE_DEVICES",
+                            &uuids[value.parse::<usize>().unwrap()],
+                        )
+                    };
+                }
+                "absent" => {
+                    // SAFETY: nothing is called.
+                    assert!(unsafe { Library::this().get::<usize>(value.as_bytes()) }.is_err());
+                }
                 "load" => {
                     let path = CString::new(value).unwrap();
                     ask("cuModuleLoad", &[path.as_ptr() as usize]);
@@ -143,10 +169,9 @@ impl Program {
             }
             "kernels" => (1..=number).for_each(|kernel| call("cudaLaunchKernel", &[kernel])),
             "nccl" => call("ncclCommInitRankScalable", &[]),
-            "other-nccl" => {
-                assert_eq!(try_call("libnccl-2.so", "ncclCommInitRankScalable", &[]), 0)
-            }
             "multiply" => assert_eq!(try_call("libcublas.so.13", "cublasSgemm_v2", &[]), 0),
+            // Allows a kernel more shared memory on that device.
+            "tune" => call("cuKernelSetAttribute", &[8, 100_000, 1, number]),
             "nccl-all" => call("ncclCommInitAll", &[0, number, 0]),
             "retain" => {
                 call("cuInit", &[0]);
@@ -173,7 +198,9 @@ impl Program {
             // The index in NVML of the thread's device.
             "nvml-index?" => {
                 let uuid = runtime_uuid(ask("cudaGetDevice", &[]));
-                (0..).find(|&index| nvml_uuid(index) == uuid).unwrap()
+                (0..)
+                    .find(|&index| nvml_uuid(nvml_handle(index))[4..].replace('-', "") == uuid)
+                    .unwrap()
             }
             "open?" => (0..ask("cudaGetDeviceCount", &[]))
                 .map(|device| {

@@ -235,6 +235,16 @@ exports! {
     }
 
     cublasCreate_v2() { need_context().and_then(|()| get_device()).and_then(|_| ask("cuMemAlloc", &[8 * MIB])).map(drop) }
+    cufileDriverOpen() { need_context().and_then(|()| start_communicator()) }
+    cublasOpenUnseen() {
+        primaries()?;
+        let table = ask("cuGetExportTable", &[b"primary contexts".as_ptr() as usize])?;
+        // SAFETY: this is the simulator's table.
+        let [_, open] = unsafe { *(table as *const [extern "C" fn(&mut usize, i32) -> Status; 2]) };
+        open(&mut 0, 0);
+        Ok(())
+    }
+    ncclCommInitRankConfig() { start_communicator() }
     cublasSgemm_v2() { multiply() }
     ncclCommInitRankScalable() { start_communicator() }
     ncclCommInitAll(_communicators: usize, count: i32) { primary(count - 1).and_then(|_| start_communicator()) }

@@ -1,4 +1,4 @@
-//! The examples in the README and the docs.
+//! The README's sample failure. `tests/users` runs the docs' commands and scenarios.
 
 use std::{fs, path::Path};
 
@@ -10,24 +10,6 @@ fn blocks(page: &str, language: &str) -> Vec<String> {
         .split("```")
         .filter_map(|block| block.strip_prefix(language)?.strip_prefix('\n'));
     blocks.map(String::from).collect()
-}
-
-#[test]
-fn every_scenario_is_valid_and_those_made_of_steps_pass() {
-    for page in [
-        "README.md",
-        "docs/scenarios.md",
-        "docs/programs.md",
-        "docs/folding.md",
-    ] {
-        let case = &blocks(page, "yaml")[0];
-        let command = if case.contains("run:") {
-            "check"
-        } else {
-            "run --update"
-        };
-        Project::with_case(case).vramgate(command).exits(0);
-    }
 }
 
 #[test]

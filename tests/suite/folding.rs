@@ -5,7 +5,7 @@ use std::fs;
 use crate::support::{Project, example};
 
 const CONTEXT: u64 = 518;
-const LIBRARIES: [&str; 8] = [
+const LIBRARIES: [&str; 9] = [
     "libcudart.so.13",
     "libcudart-1a2b.so.13",
     "libcudart.so.12",
@@ -13,6 +13,7 @@ const LIBRARIES: [&str; 8] = [
     "libcublas.so.13",
     "libnccl.so.2",
     "libnccl-2.so",
+    "libcublas_ops.so",
     "libmodel.so",
 ];
 
@@ -94,8 +95,11 @@ fn a_linked_runtime_and_version_12_fold_too() {
         "RUNTIME: libcudart.so.12",
         "RUNTIME: libcudart-1a2b.so.13",
     ] {
-        let project = as_on_separate_gpus(&format!(", env: {{{env}}}"), "count?=4 set=3 alloc=6");
-        assert_eq!(project.figure("peak", "used"), [0, 0, 0, CONTEXT + 6]);
+        let project = as_on_separate_gpus(
+            &format!(", env: {{{env}}}"),
+            "absent=cudaSetDevice count?=4 set=3 alloc=6 nccl",
+        );
+        assert_eq!(project.figure("peak", "used"), [0, 0, 0, CONTEXT + 16]);
     }
 }
 
@@ -129,6 +133,7 @@ fn libraries_with_their_own_runtime_follow_the_thread() {
         ("set=2 nccl [ library=libcublas.so.13 ] wait", [8, 0, 10, 0]),
         ("sync set=3 nccl nccl", [0, 0, 0, 20]),
         ("nccl-all=1", [10, 0, 0, 0]),
+        ("set=2 call=libcublas.so.13:cufileDriverOpen", [0, 0, 10, 0]),
     ] {
         assert_eq!(
             as_on_separate_gpus("", words).figure("peak", "allocated"),
@@ -149,8 +154,25 @@ fn kernels_that_threads_load_at_once_go_to_their_own_devices() {
 
 #[test]
 fn a_kernels_settings_reach_the_devices_that_use_it_and_no_others() {
-    let project = as_on_separate_gpus("", "set=0 set=1 set=2 multiply set=1 multiply multiply");
-    assert_eq!(project.figure("peak", "other"), [0, 2, 2, 0]);
+    for words in [
+        "set=0 set=1 set=2 multiply set=1 multiply multiply",
+        "set=1 multiply set=2 multiply",
+        "set=1 set=2 set=0 tune=1 tune=2 set=1 kernels=1 set=2 kernels=1",
+    ] {
+        assert_eq!(
+            as_on_separate_gpus("", words).figure("peak", "other"),
+            [0, 2, 2, 0],
+            "{words}"
+        );
+    }
+}
+
+#[test]
+fn a_context_that_the_driver_opens_by_itself_is_noticed() {
+    folded("set=1 call=libcublas.so.13:cublasOpenUnseen alloc=2")
+        .vramgate("run")
+        .exits(3)
+        .says("opened a context of its own");
 }
 
 #[test]
@@ -243,7 +265,22 @@ fn what_cannot_be_folded_is_inconclusive_with_its_cause() {
             "the CUDA 11 runtime",
             "CUDA 12 or 13",
         ),
-        ("nccl other-nccl", "two copies of NCCL", "one `libnccl.so`"),
+        (
+            "nccl call=libnccl-2.so:ncclCommInitRankScalable",
+            "two copies of NCCL",
+            "one `libnccl.so`",
+        ),
+        (
+            "library=libcublas_ops.so",
+            "`libcublas_ops.so` has a statically",
+            "-cudart shared",
+        ),
+        (
+            "set=0 nccl set=1 call=libnccl.so.2:ncclCommInitRankConfig",
+            "asks NCCL for several devices",
+            "one process for each",
+        ),
+        ("select-by-uuid=1 sync", "by UUIDs from NVML", "by number"),
         (
             "sync library=libcudart.so.12",
             "two major versions",

@@ -1,6 +1,6 @@
 //! The libtest face.
 
-use crate::support::Project;
+use crate::support::{Project, REPOSITORY};
 
 const STEP: &str = "processes: {w: {steps: [alloc: {size: 2 MiB}]}}\n";
 
@@ -82,12 +82,31 @@ fn insta_is_told_of_other_testbeds_snapshots() {
         .env("INSTA_SNAPSHOT_REFERENCES_FILE", "used");
     project.write("snapshots/a@elsewhere.snap", "");
     project.write("snapshots/gone.snap", "");
+    project.write("snapshots/theirs.snap", "---\nsource: src/lib.rs\n---\n1\n");
     project.harness("").exits(0);
     let used = project.read("used");
     assert!(
         used.contains("/a.snap\n")
             && used.contains("/a@elsewhere.snap\n")
-            && !used.contains("gone"),
+            && used.contains("/gone.snap\n")
+            && !used.contains("theirs"),
         "{used}"
+    );
+}
+
+/// Plain `cargo insta test` leaves this repository's gate out, and would take its files for unused.
+#[test]
+fn insta_is_told_of_this_repositorys_snapshots() {
+    let project = Project::new()
+        .env("VRAMGATE_ROOT", REPOSITORY)
+        .env("VRAMGATE_RIG", "sim");
+    let list =
+        std::env::var_os("INSTA_SNAPSHOT_REFERENCES_FILE").map_or(project.path("used"), Into::into);
+    let project = project.env("INSTA_SNAPSHOT_REFERENCES_FILE", list.to_str().unwrap());
+    project.harness("--list").exits(0);
+    assert!(
+        std::fs::read_to_string(list)
+            .unwrap()
+            .contains("/snapshots/batch/even@h200-folded.snap\n")
     );
 }

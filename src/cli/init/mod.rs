@@ -34,12 +34,14 @@ impl Project<'_> {
         String::from_utf8_lossy(&fs::read(self.0.join(file)).unwrap_or_default()).into_owned()
     }
 
-    /// Whether any line, with its spaces and quotes left out, starts with one of these.
+    /// Its lines without spaces and quotes, which is enough to recognise TOML's keys and tables.
+    fn bare(&self, file: &str) -> String {
+        self.read(file)
+            .replace([' ', '\t', '\r', '"', '\'', '\u{feff}'], "")
+    }
+
     fn has_line(&self, file: &str, starts: &[&str]) -> bool {
-        let lines = self
-            .read(file)
-            .replace([' ', '\t', '"', '\'', '\u{feff}'], "");
-        lines
+        self.bare(file)
             .lines()
             .any(|line| starts.iter().any(|start| line.starts_with(start)))
     }
@@ -89,30 +91,29 @@ impl Project<'_> {
 
     /// Returns what is left for the user to do.
     fn add_test(&self) -> Result<Vec<&'static str>, Usage> {
-        let is_taken = match self.read("tests/gpu.rs") {
-            own if own.is_empty() => {
-                self.0.join("tests/gpu").exists()
-                    || self.has_line("Cargo.toml", &["name=gpu"])
-                        && self.has_line("Cargo.toml", &["[[test]]"])
-            }
-            own => !own.contains("vramgate"),
+        let manifest = self.bare("Cargo.toml");
+        let names_gpu = |table: &str| {
+            table
+                .lines()
+                .any(|line| line.split('#').next() == Some("name=gpu"))
         };
+        let is_declared = manifest
+            .split("\n[")
+            .any(|table| table.starts_with("[test]]") && names_gpu(table));
+        let is_taken = match self.0.join("tests/gpu.rs").exists() {
+            true => !self.read("tests/gpu.rs").contains("vramgate"),
+            false => is_declared || self.0.join("tests/gpu/main.rs").exists(),
+        };
+        // A list of tests that is written inline cannot be added to.
         if is_taken || self.has_line("Cargo.toml", &["test=["]) {
             return Ok(vec![
-                "add a test with `harness = false` that calls `vramgate::harness()`; the name `gpu` is taken",
+                "add a test with `harness = false` that calls `vramgate::harness()`; `gpu` could not be added",
             ]);
         }
-        let is_declared = self.has_line("Cargo.toml", &["[[test]]"])
-            && self
-                .read("Cargo.toml")
-                .replace([' ', '\''], "\"")
-                .contains("\"gpu\"");
         self.create("tests/gpu.rs", TEST)?;
-        self.add(
-            "Cargo.toml",
-            TEST_TARGET,
-            if is_declared { &["[[test]]"] } else { &[] },
-        )?;
+        if !is_declared {
+            self.add("Cargo.toml", TEST_TARGET, &[])?;
+        }
         self.add(
             ".config/nextest.toml",
             NEXTEST_GROUP,

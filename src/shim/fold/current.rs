@@ -3,12 +3,16 @@
 //! A runtime opens a device by making its primary context current, whose handle it has from a
 //! private table. It does so exactly when a call needs a context, so no list of such calls is kept.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use crate::{
-    callers::{self, Caller},
+    callers::{self, Caller, FOUND_BARE, Role},
     contexts,
+    devices::folded,
     driver::{self, Handle, Ordinal, Out, Status, answer},
     focus::follow,
-    primary,
+    primary, process, runner,
+    wire::Obstacle,
 };
 
 callers::export! {
@@ -51,11 +55,38 @@ extern "C" fn api_version(caller: Caller, context: Handle, version: usize) -> St
     })
 }
 
-extern "C" fn device_v1(caller: Caller, out: Out<Ordinal>) -> Status {
-    match caller.sees_folded().then(contexts::current).flatten() {
-        Some((_, ordinal)) => answer(out, Ok(ordinal)),
-        None => driver::cuCtxGetDevice(out),
+#[unsafe(no_mangle)]
+extern "C" fn cuCtxGetCurrent(mut context: Out<Handle>) -> Status {
+    let status = driver::cuCtxGetCurrent(context.as_deref_mut());
+    if context.is_some_and(|context| *context == 0) {
+        FOUND_BARE.set(true);
     }
+    status
+}
+
+extern "C" fn device_v1(caller: Caller, out: Out<Ordinal>) -> Status {
+    match (caller.role(), folded().then(contexts::current).flatten()) {
+        (Role::Program, Some((_, ordinal))) => return answer(out, Ok(ordinal)),
+        (Role::Follower, Some((_, ordinal))) => {
+            process::state().callers.followed.store(ordinal, Relaxed)
+        }
+        (Role::Follower, None) => FOUND_BARE.set(true),
+        _ => {}
+    }
+    driver::cuCtxGetDevice(out)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuGreenCtxCreate(
+    context: usize,
+    resources: usize,
+    device: Ordinal,
+    flags: u32,
+) -> Status {
+    if folded() {
+        runner::give_up(Obstacle::HiddenContext);
+    }
+    driver::cuGreenCtxCreate(context, resources, device, flags)
 }
 
 extern "C" fn device_v2(caller: Caller, out: Out<Ordinal>, context: Handle) -> Status {

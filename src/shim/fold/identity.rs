@@ -101,6 +101,7 @@ macro_rules! redirect {
 redirect! {
     cuDeviceComputeCapability(major: usize, minor: usize, [Ordinal]);
     cuDeviceGetAttribute(value: usize, attribute: u32, [Ordinal]);
+    cuDeviceGetDevResource([Ordinal], resource: usize, kind: u32);
     cuDeviceGetExecAffinitySupport(supported: usize, kind: u32, [Ordinal]);
     cuDeviceGetGraphMemAttribute([Ordinal], attribute: u32, value: usize);
     cuDeviceGetName(name: usize, length: i32, [Ordinal]);

@@ -58,6 +58,8 @@ in_focus! {
     cuGraphLaunch(executable: usize, stream: usize);
     cuGraphLaunch_ptsz(executable: usize, stream: usize);
     cuKernelGetFunction(function: usize, kernel: usize => tuned);
+    cuGraphUpload(executable: usize, stream: usize);
+    cuGraphUpload_ptsz(executable: usize, stream: usize);
     cuLaunchCooperativeKernel(function: usize => tuned, x: u32, y: u32, z: u32, bx: u32, by: u32, bz: u32,
         shared: u32, stream: usize, arguments: usize);
     cuLaunchCooperativeKernel_ptsz(function: usize => tuned, x: u32, y: u32, z: u32, bx: u32, by: u32, bz: u32,
@@ -75,6 +77,8 @@ in_focus! {
         jit_values: usize, jit_count: u32, options: usize, values: usize, count: u32);
     cuLibraryLoadFromFile(library: usize => note_if_shared, path: usize, jit_options: usize,
         jit_values: usize, jit_count: u32, options: usize, values: usize, count: u32);
+    cuMipmappedArrayCreate(array: usize, shape: usize, levels: u32);
+    cuMipmappedArrayDestroy(array: usize);
     cuModuleGetFunction(function: usize, module: usize, name: usize);
     cuModuleGetGlobal_v2(pointer: usize, bytes: usize, module: usize, name: usize);
     cuModuleLoad(module: usize, path: usize);
@@ -86,6 +90,9 @@ in_focus! {
     cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(blocks: usize, function: usize => tuned, size: i32,
         shared: usize, flags: u32);
     cuOccupancyMaxActiveClusters(clusters: usize, function: usize => tuned, config: usize);
+    cuOccupancyMaxPotentialBlockSize(grid: usize, block: usize, function: usize => tuned, shared_of: usize,
+        shared: usize, limit: i32);
+    cuOccupancyAvailableDynamicSMemPerBlock(shared: usize, function: usize => tuned, blocks: i32, size: i32);
     cuStreamCreate(stream: usize, flags: u32);
     cuStreamCreateWithPriority(stream: usize, flags: u32, priority: i32);
     cuStreamDestroy_v2(stream: usize);

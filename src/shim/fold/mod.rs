@@ -12,6 +12,12 @@ mod tuning;
 
 pub use nccl::name_host;
 
+/// For when the shared runtime starts.
+pub fn prepare_runtime() {
+    runtime::resolve();
+    peers::resolve_runtime();
+}
+
 /// For when the driver starts.
 pub fn prepare() {
     identity::resolve();

@@ -1,12 +1,12 @@
 //! NCCL refuses two ranks on one GPU of one host, so each process is a host of its own.
 
-use std::env;
+use std::{collections::HashSet, env};
 
 use crate::{
     callers::thread_device,
     devices::folded,
     driver::{Ordinal, Status},
-    process, runner,
+    modules, process, runner,
     wire::{self, Obstacle},
 };
 
@@ -40,7 +40,14 @@ pub fn name_host() {
 
 /// NCCL's threads will ask for this device by the only number that they know.
 fn join(ordinal: Ordinal) {
-    if folded() && *process::state().callers.nccl_device.get_or_init(|| ordinal) != ordinal {
+    if !folded() {
+        return;
+    }
+    // A hook serves one copy, and its communicators are of no use to another.
+    let copies: HashSet<usize> = modules::true_definitions(c"ncclCommInitAll").collect();
+    if copies.len() > 1 {
+        runner::give_up(Obstacle::TwoNccls);
+    } else if *process::state().callers.nccl_device.get_or_init(|| ordinal) != ordinal {
         runner::give_up(Obstacle::NcclDevices);
     }
 }

@@ -10,6 +10,7 @@ use std::{
 use crate::{
     callers::{self, Caller},
     driver::{Handle, Out, SUCCESS, Status},
+    obstacles,
     process::{self, Settings},
 };
 
@@ -27,8 +28,16 @@ mod real {
 }
 
 thread_local! {
-    /// The device whose handle this thread asked for last.
-    static LOOKED_UP: Cell<usize> = const { Cell::new(0) };
+    /// The handles are alike, so a UUID is that of the device which this thread looked up last.
+    static LOOKED_UP: Cell<Lookups> = const { Cell::new(Lookups::Answered(None)) };
+}
+
+#[derive(Clone, Copy)]
+enum Lookups {
+    /// `alone` unless others were looked up too since a UUID was last asked for.
+    Fresh { last: usize, alone: bool },
+    /// `None` where the next question may be about any of several.
+    Answered(Option<usize>),
 }
 
 callers::export! {
@@ -50,7 +59,14 @@ fn look_up(settings: &Settings, device: usize, out: Out<Handle>) -> Status {
     let Some(gpu) = gpu.filter(|_| device < settings.device_uuids.len()) else {
         return INVALID_ARGUMENT;
     };
-    LOOKED_UP.set(device);
+    let alone = match LOOKED_UP.get() {
+        Lookups::Fresh { last, alone } => alone && last == device,
+        Lookups::Answered(_) => true,
+    };
+    LOOKED_UP.set(Lookups::Fresh {
+        last: device,
+        alone,
+    });
     real::nvmlDeviceGetHandleByUUID(gpu.as_ptr() as usize, out)
 }
 
@@ -92,7 +108,13 @@ unsafe extern "C" fn uuid(
 ) -> Status {
     let status = real::nvmlDeviceGetUUID(device, text as usize, capacity);
     if let Some(settings) = folding_for(caller).filter(|_| status == SUCCESS) {
-        let folded = &settings.device_uuids[LOOKED_UP.get()];
+        let (device, next) = match LOOKED_UP.get() {
+            Lookups::Fresh { last, alone } => (Some(last), alone.then_some(last)),
+            Lookups::Answered(device) => (device, device),
+        };
+        LOOKED_UP.set(Lookups::Answered(next));
+        let unknown = || obstacles::unknown_uuid(settings);
+        let folded = device.map_or_else(unknown, |device| settings.device_uuids[device].clone());
         // SAFETY: NVML has just written a C string there, and no more than its length is replaced.
         unsafe {
             let written = CStr::from_ptr(text).to_str().ok();

@@ -26,6 +26,7 @@ mod driver {
     }
 }
 pub use driver::resolve;
+pub use runtime::resolve as resolve_runtime;
 
 thread_local! {
     /// The contexts of the copy in progress. The runtime names its one device at both ends.

@@ -45,6 +45,11 @@ mod real {
     }
 }
 
+pub fn resolve() {
+    real::resolve();
+    forwarded::resolve();
+}
+
 /// The runtime's first call starts the driver, and only then are the devices known.
 #[inline]
 pub fn exists(ordinal: Ordinal) -> bool {
@@ -201,5 +206,6 @@ about_a_device! {
     cudaDeviceGraphMemTrim([device]);
     cudaDeviceSetGraphMemAttribute([device], attribute: u32, value: usize);
     cudaDeviceSetMemPool([device], pool: usize);
+    cudaKernelSetAttributeForDevice(kernel: usize, attribute: u32, value: i32, [device]);
     cudaInitDevice([device], device_flags: u32, flags: u32);
 }

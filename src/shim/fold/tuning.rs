@@ -13,9 +13,10 @@ use std::{
 };
 
 use crate::{
+    callers::{self, Caller, Role},
     contexts::{self, contexts},
-    devices::physical,
-    driver::{Handle, Ordinal, Out, SUCCESS, Status, checked, query, status},
+    devices::{folded, in_scenario, physical},
+    driver::{Handle, Ordinal, Out, SUCCESS, Status, checked, query},
     focus,
     process::lock,
 };
@@ -43,7 +44,8 @@ enum Setting {
 
 #[derive(Default)]
 struct Kernel {
-    settings: BTreeMap<Setting, i32>,
+    /// Each with its device. `None` is any, for a library that sees only one.
+    settings: BTreeMap<(Option<Ordinal>, Setting), i32>,
     /// The contexts that have them all, and the epoch in which their handles meant those.
     up_to_date: HashSet<(u64, Handle)>,
 }
@@ -74,7 +76,7 @@ pub fn tuned(kernel: Handle) -> Handle {
 }
 
 fn catch_up(handle: Handle) {
-    let Some((context, _)) = contexts::current() else {
+    let Some((context, ordinal)) = contexts::current() else {
         return;
     };
     let key = (contexts::epoch(), context);
@@ -84,8 +86,10 @@ fn catch_up(handle: Handle) {
         .map(|kernel| kernel.settings.clone());
     // Unlocked, since loading a kernel can wait for the GPU.
     if let Some(settings) = behind {
-        for (&setting, &value) in &settings {
-            let _ = apply(handle, setting, value);
+        for (&(device, setting), &value) in &settings {
+            if device.is_none_or(|device| device == ordinal) {
+                let _ = apply(handle, setting, value);
+            }
         }
         if let Some(kernel) = lock(&KERNELS)
             .get_mut(&handle)
@@ -97,44 +101,70 @@ fn catch_up(handle: Handle) {
 }
 
 fn set(
+    caller: Caller,
+    device: Ordinal,
     handle: Handle,
-    setting: Setting,
-    value: i32,
+    change: (Setting, i32),
     everywhere: impl FnOnce() -> Status,
 ) -> Status {
-    let by_context = BY_CONTEXT.load(Relaxed) || contexts().span_devices();
-    if !by_context || contexts::current().is_none() {
+    let ((setting, value), meant) = (change, caller.means(device));
+    let Some((_, current)) =
+        contexts::current().filter(|_| folded() && in_scenario(meant).is_some())
+    else {
+        return everywhere();
+    };
+    if meant == current && !BY_CONTEXT.load(Relaxed) && !contexts().span_devices() {
         return focus::hold(everywhere);
     }
     BY_CONTEXT.store(true, Relaxed);
-    let status = focus::hold(|| status(apply(tuned(handle), setting, value)));
-    if status == SUCCESS {
-        let mut kernels = lock(&KERNELS);
-        let kernel = kernels.entry(handle).or_default();
-        if kernel.settings.insert(setting, value) != Some(value) {
-            kernel.up_to_date.clear();
-        }
+    if meant == current
+        && let Err(status) = focus::hold(|| apply(tuned(handle), setting, value))
+    {
+        return status;
     }
-    status
+    let device = matches!(caller.role(), Role::Program | Role::Runtime).then_some(meant);
+    let mut kernels = lock(&KERNELS);
+    let kernel = kernels.entry(handle).or_default();
+    if kernel.settings.insert((device, setting), value) != Some(value) {
+        kernel.up_to_date.clear();
+    }
+    SUCCESS
 }
 
-#[unsafe(no_mangle)]
-extern "C" fn cuKernelSetAttribute(
+callers::export! {
+    cuKernelSetAttribute => set_attribute;
+    cuKernelSetCacheConfig => set_cache_config;
+}
+
+extern "C" fn set_attribute(
+    caller: Caller,
     attribute: u32,
     value: i32,
     kernel: Handle,
     device: Ordinal,
 ) -> Status {
-    set(kernel, Setting::Attribute(attribute), value, || {
-        real::cuKernelSetAttribute(attribute, value, kernel, physical(device))
-    })
+    set(
+        caller,
+        device,
+        kernel,
+        (Setting::Attribute(attribute), value),
+        || real::cuKernelSetAttribute(attribute, value, kernel, physical(device)),
+    )
 }
 
-#[unsafe(no_mangle)]
-extern "C" fn cuKernelSetCacheConfig(kernel: Handle, config: i32, device: Ordinal) -> Status {
-    set(kernel, Setting::CacheConfig, config, || {
-        real::cuKernelSetCacheConfig(kernel, config, physical(device))
-    })
+extern "C" fn set_cache_config(
+    caller: Caller,
+    kernel: Handle,
+    config: i32,
+    device: Ordinal,
+) -> Status {
+    set(
+        caller,
+        device,
+        kernel,
+        (Setting::CacheConfig, config),
+        || real::cuKernelSetCacheConfig(kernel, config, physical(device)),
+    )
 }
 
 #[unsafe(no_mangle)]

@@ -34,7 +34,7 @@ fn destroy(process: &mut Process, handle: Handle) -> Result<(), Error> {
     Ok(())
 }
 
-fn retain(process: &mut Process, out: Out<Handle>, ordinal: i32) -> Result<(), Error> {
+pub fn retain(process: &mut Process, out: Out<Handle>, ordinal: i32) -> Result<(), Error> {
     let handle = process.device(ordinal)?.primary;
     if !process.contexts.contains_key(&handle) {
         process.open(handle, ordinal)?;

@@ -8,25 +8,56 @@ use std::{
 };
 
 use super::{Error, Out, Status, export, put, streams::new_handle};
-use crate::process::{self, Context, Handle};
+use crate::process::{self, Handle, Process, current_handle};
 
 const EAGER: u32 = 1;
 const LAZY: u32 = 2;
 const MOST_SHARED_MEMORY: u32 = 8;
 const DEFAULT_SHARED_MEMORY: u32 = 48 * 1024;
 
-fn load(context: &mut Context, kernel: Handle) -> &mut u32 {
-    context
+/// Returns the dynamic shared memory that the kernel is allowed in this context.
+fn load(process: &mut Process, context: Handle, kernel: Handle) -> Result<&mut u32, Error> {
+    let ordinal = process.context(context)?.ordinal;
+    let allowed = process.device(ordinal)?.kernels.get(&kernel).copied();
+    Ok(process
+        .context(context)?
         .kernels
         .entry(kernel)
-        .or_insert(DEFAULT_SHARED_MEMORY)
+        .or_insert(allowed.unwrap_or(DEFAULT_SHARED_MEMORY)))
 }
 
-fn set(context: &mut Context, kernel: Handle, attribute: u32, value: u32) {
-    let shared = load(context, kernel);
+fn set(
+    process: &mut Process,
+    context: Handle,
+    kernel: Handle,
+    attribute: u32,
+    value: u32,
+) -> Result<(), Error> {
+    let shared = load(process, context, kernel)?;
     if attribute == MOST_SHARED_MEMORY {
         *shared = value;
     }
+    Ok(())
+}
+
+fn set_on_device(
+    process: &mut Process,
+    ordinal: i32,
+    kernel: Handle,
+    attribute: u32,
+    value: u32,
+) -> Result<(), Error> {
+    if attribute == MOST_SHARED_MEMORY {
+        process.device(ordinal)?.kernels.insert(kernel, value);
+    }
+    let contexts = process
+        .contexts
+        .iter()
+        .filter(|(_, context)| context.ordinal == ordinal);
+    let contexts: Vec<Handle> = contexts.map(|(handle, _)| *handle).collect();
+    contexts
+        .into_iter()
+        .try_for_each(|context| set(process, context, kernel, attribute, value))
 }
 
 #[unsafe(no_mangle)]
@@ -45,18 +76,12 @@ export! {
     [cuModuleGetLoadingMode](out: Out<u32>) =>
         |_| put(out, if env::var("CUDA_MODULE_LOADING").is_ok_and(|mode| mode == "EAGER") { EAGER } else { LAZY });
     [cuLibraryLoadData](out: Out<Handle>) => |p| put(out, p.handle());
-    [cuKernelGetFunction](out: Out<Handle>, kernel: Handle) => |p| {
-        load(p.current()?, kernel);
-        put(out, kernel)
-    };
+    [cuKernelGetFunction](out: Out<Handle>, kernel: Handle) =>
+        |p| load(p, current_handle(), kernel).and_then(|_| put(out, kernel));
     [cuFuncSetAttribute](kernel: Handle, attribute: u32, value: u32) =>
-        |p| p.current().map(|context| set(context, kernel, attribute, value));
-    [cuKernelSetAttribute](attribute: u32, value: u32, kernel: Handle, ordinal: i32) => |p| {
-        p.device(ordinal)?;
-        let contexts = p.contexts.values_mut().filter(|context| context.ordinal == ordinal);
-        contexts.for_each(|context| set(context, kernel, attribute, value));
-        Ok(())
-    };
+        |p| set(p, current_handle(), kernel, attribute, value);
+    [cuKernelSetAttribute](attribute: u32, value: u32, kernel: Handle, ordinal: i32) =>
+        |p| set_on_device(p, ordinal, kernel, attribute, value);
     [cuLaunchKernel, cuLaunchKernel_ptsz](kernel: Handle, _x: u32, _y: u32, _z: u32, _bx: u32, _by: u32, _bz: u32, shared: u32) =>
-        |p| (shared <= *load(p.current()?, kernel)).then_some(()).ok_or(Error::InvalidValue);
+        |p| (shared <= *load(p, current_handle(), kernel)?).then_some(()).ok_or(Error::InvalidValue);
 }

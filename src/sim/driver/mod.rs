@@ -123,13 +123,17 @@ extern "C" fn cuGetErrorString(status: Status, text: Out<*const c_char>) -> Stat
 }
 
 /// The real driver's private tables, which the CUDA runtime cannot do without, are not served. This
-/// one lets the tests' stand-in runtime have a primary context's handle without opening it.
+/// one lets the tests' stand-in runtime have a primary context's handle without opening it, and
+/// open it where no hook sees.
 #[unsafe(no_mangle)]
 extern "C" fn cuGetExportTable(table: Out<usize>, id: Option<&[u8; 16]>) -> Status {
     extern "C" fn primary_handle(out: Out<u64>, ordinal: i32) -> Status {
         process::with(|p| put(out, p.device(ordinal)?.primary))
     }
-    static TABLE: extern "C" fn(Out<u64>, i32) -> Status = primary_handle;
+    extern "C" fn open_primary(out: Out<u64>, ordinal: i32) -> Status {
+        process::with(|p| contexts::retain(p, out, ordinal))
+    }
+    static TABLE: [extern "C" fn(Out<u64>, i32) -> Status; 2] = [primary_handle, open_primary];
     match id {
         Some(b"primary contexts") => answer(table, Some(&raw const TABLE as usize)),
         _ => Error::NotSupported as Status,

@@ -1,0 +1,99 @@
+//! `vramgate init`, `schema` and `completions`.
+
+use std::{fs, path::Path};
+
+use crate::support::{Project, REPOSITORY, files};
+
+const MANIFEST: &str = "[package]\nname = \"gpu\"\n\n[[test]]\nname = \"other\"";
+
+fn contents(project: &Project) -> Vec<(String, String)> {
+    let mut names = files(&project.path(""));
+    names.retain(|name| !name.starts_with("machine/") && name != "report.json");
+    names
+        .into_iter()
+        .map(|name| (project.read(&name), name))
+        .collect()
+}
+
+#[test]
+fn its_first_case_is_a_gate_and_a_second_run_changes_nothing() {
+    let project = Project::new();
+    project
+        .vramgate("init")
+        .exits(0)
+        .says("created cases/first.yaml")
+        .never_says("cargo");
+    assert!(
+        project
+            .read("cases/first.yaml")
+            .starts_with("# yaml-language-server: $schema=../vramgate.schema.json\n")
+    );
+    project.vramgate("run --update").exits(0);
+    project.edit("cases/first.yaml", "set_device: home", "set_device: 0");
+    project.vramgate("run").exits(1).says("stay_home");
+
+    project.write(".github/workflows/vramgate.yml", "mine");
+    let before = contents(&project);
+    project.vramgate("init").exits(0).never_says("created");
+    assert_eq!(contents(&project), before);
+}
+
+#[test]
+fn a_cargo_project_gets_the_test_and_keeps_every_byte() {
+    let project = Project::new();
+    project.write("Cargo.toml", MANIFEST);
+    project.write(
+        ".config/nextest.toml",
+        "[test-groups]\r\nslow = { max-threads = 2 }\r\n",
+    );
+    project
+        .vramgate("init")
+        .exits(0)
+        .says("cargo add --dev vramgate");
+    assert_eq!(
+        project.read("Cargo.toml"),
+        format!("{MANIFEST}\n\n[[test]]\nname = \"gpu\"\nharness = false\n")
+    );
+    assert!(project.read("tests/gpu.rs").contains("vramgate::harness()"));
+    assert!(
+        project
+            .read(".config/nextest.toml")
+            .contains("= 2 }\r\n\r\n# Scenarios")
+    );
+    let before = contents(&project);
+    project.vramgate("init").exits(0);
+    assert_eq!(contents(&project), before);
+}
+
+#[test]
+fn a_test_of_that_name_is_left_as_it_is() {
+    let project = Project::new();
+    project.write("Cargo.toml", MANIFEST);
+    project.write("tests/gpu.rs", "#[test] fn mine() {}");
+    project
+        .vramgate("init")
+        .exits(0)
+        .says("`gpu` could not be added");
+    assert_eq!(project.read("Cargo.toml"), MANIFEST);
+}
+
+#[test]
+fn the_committed_schema_is_the_generated_one() {
+    let committed = fs::read_to_string(Path::new(REPOSITORY).join("vramgate.schema.json")).unwrap();
+    let generated = Project::new().vramgate("schema").exits(0).text;
+    assert!(
+        committed == generated,
+        "run `cargo run -- schema > vramgate.schema.json`"
+    );
+}
+
+#[test]
+fn completions_know_the_flags() {
+    for shell in ["bash", "zsh", "fish"] {
+        Project::new()
+            .vramgate(&format!("completions {shell}"))
+            .exits(0)
+            .says("markdown")
+            .says("folded");
+    }
+}

@@ -1,0 +1,107 @@
+"""The action, the workflows, the schema and the docs' YAML."""
+
+import json
+import re
+
+import jsonschema
+import pytest
+import yaml
+from conftest import REPOSITORY, blocks
+
+PAGES = ["README.md", *(f"docs/{page.name}" for page in sorted(REPOSITORY.glob("docs/*.md")))]
+EXAMPLES = [block for page in PAGES for block in blocks(page, "yaml")]
+SCENARIOS = [block for block in EXAMPLES if "processes" in yaml.safe_load(block)]
+WORKFLOWS = [block for block in EXAMPLES if "jobs" in yaml.safe_load(block)]
+SCHEMA = jsonschema.Draft7Validator(json.loads((REPOSITORY / "vramgate.schema.json").read_text()))
+ACTION = yaml.safe_load((REPOSITORY / "action.yml").read_text())
+
+
+def run_action(shell, code, **inputs):
+    inputs = {name: entry["default"] for name, entry in ACTION["inputs"].items()} | inputs
+    shell.env.update(RUNNER_TEMP=str(shell.folder / "temp"), GITHUB_RUN_ID="7")
+    shell.env.update(GITHUB_STEP_SUMMARY=str(shell.folder / "summary"), GITHUB_ACTIONS="true")
+    install, gate, upload = ACTION["runs"]["steps"]
+    assert upload["with"]["path"] == "${{ runner.temp }}/vramgate-out"
+    for name, value in gate["env"].items():
+        shell.env[name] = inputs[re.fullmatch(r"\$\{\{ inputs\.(\w+) \}\}", value)[1]]
+    shell.run(install["run"])
+    return shell.run(gate["run"], code)
+
+
+def test_the_action_hands_back_what_accept_takes(shell):
+    shell.run("mkdir -p 'ci/my root' && cd 'ci/my root' && vramgate init && cp -r . ../../laptop")
+    laptop = dict(shell.env)
+    shell.plug_in_a_gpu()
+    output = run_action(shell, 1, root="ci/my root", filters="first\n$(touch${IFS}x)")
+    assert "::error file=cases/first.yaml,line=1" in output and not (shell.folder / "x").exists()
+    summary = shell.read("summary")
+    assert "### FAIL `first`" in summary and "vramgate accept --root ci/my\\ root --from" in summary
+    assert shell.run("ls temp/vramgate-out").split() == [
+        *(f"report.{ending}" for ending in ("html", "json", "md", "xml")),
+        "snapshots",
+    ]
+    runner, shell.env = shell.env, laptop
+    assert (
+        shell.run("vramgate accept --root laptop --from temp/vramgate-out").count("accepted") == 2
+    )
+    shell.env = runner
+    run_action(shell, 0, root="laptop")
+    assert not (shell.folder / "temp/vramgate-out/snapshots").exists()
+
+
+def test_the_action_never_assumes_the_simulator(shell):
+    shell.run("vramgate init && vramgate run --update")
+    run_action(shell, 3)
+    run_action(shell, 0, rig="sim")
+
+
+def test_workflows_pass_actionlint(shell):
+    shell.run(
+        f"git init -q && vramgate init && cp {REPOSITORY}/.github/workflows/* .github/workflows"
+    )
+    shell.run(f"mkdir .vramgate && cp {REPOSITORY}/action.yml . && cp action.yml .vramgate")
+    for index, workflow in enumerate(WORKFLOWS):
+        shell.write(f".github/workflows/docs{index}.yml", workflow)
+    assert WORKFLOWS
+    shell.run("actionlint")
+    for step in ACTION["runs"]["steps"][:2]:
+        shell.write("step.sh", step["run"])
+        shell.run("shellcheck --shell=bash step.sh")
+
+
+def test_the_gitlab_example_runs(shell):
+    [example] = [block for block in EXAMPLES if block not in SCENARIOS + WORKFLOWS]
+    job = yaml.safe_load(example)["vramgate"]
+    shell.run("vramgate init")
+    shell.plug_in_a_gpu()
+    shell.env["CI"] = "true"
+    shell.run("\n".join(job["script"]), code=1)
+    for pattern in [*job["artifacts"]["paths"], job["artifacts"]["reports"]["junit"]]:
+        assert list(shell.folder.glob(pattern)), pattern
+
+
+@pytest.mark.parametrize("scenario", SCENARIOS)
+def test_the_docs_scenarios_run(shell, scenario):
+    shell.write("cases/a.yaml", scenario)
+    SCHEMA.validate(yaml.safe_load(scenario))
+    if "gpu: true" in scenario:
+        assert "needs a real GPU" in shell.run("vramgate run", code=3)
+    else:
+        shell.run("vramgate run --update")
+
+
+def test_the_schema_takes_every_case_and_refuses_slips():
+    SCHEMA.check_schema(SCHEMA.schema)
+    cases = [*REPOSITORY.glob("cases/**/*.yaml"), *REPOSITORY.glob("src/cli/init/*.yaml")]
+    assert len(cases) > 10
+    for case in cases:
+        SCHEMA.validate(yaml.safe_load(case.read_text()))
+    for slip in [
+        "proceses: {}",
+        "processes: {p: {steps: [init_runtim]}}",
+        "processes: {p: {steps: [alloc: {size: 1G}]}}",
+        "processes: {p: {steps: [linear: {in: 1}]}}",
+        "processes: {p: {run: python train.py}}",
+        "{processes: {p: {run: [a]}}, expect: [overhead: {max: 0.5}]}",
+    ]:
+        assert not SCHEMA.is_valid(yaml.safe_load(slip)), slip
