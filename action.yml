@@ -44,10 +44,10 @@ runs:
       run: |
         out="$RUNNER_TEMP/vramgate-out"
         rm -rf "$out" && mkdir -p "$out"
-        read -r -d '' -a filters <<<"$FILTERS" || true
+        read -r -d '' -a words <<<"$FILTERS" || true
         status=0
         vramgate run --strict --json "$out/report.json" --junit "$out/report.xml" \
-          --markdown "$out/report.md" --html "$out/report.html" -- "${filters[@]}" || status=$?
+          --markdown "$out/report.md" --html "$out/report.html" -- "${words[@]}" || status=$?
         if [ -d "$VRAMGATE_ROOT/snapshots" ]; then
           (cd "$VRAMGATE_ROOT" && find snapshots -name '*.snap.new' -exec cp --parents -t "$out" {} +)
         fi

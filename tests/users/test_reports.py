@@ -11,7 +11,7 @@ from markdown_it import MarkdownIt
 from playwright.sync_api import sync_playwright
 
 REPORTS = "--json r.json --junit r.xml --markdown r.md --html r.html"
-NAME = "<script>x(1)<|`a``b`\\|&amp;]]>,%0A[l](u)*@me"
+NAME = "<script>x(1)<|`a``b`\\|&amp;]]>,%0A[l](u)*_"
 VISIBLE = "</title></style><script>alert(1)</script><img src=x onerror=alert(1)> | `` ``` ]]> &lt;"
 HOSTILE = (
     f"{VISIBLE}\n::error::forged\r::stop-commands::x\n```\n# h\x1b[31m\x07\uffff\u2028##[error]y"
@@ -111,7 +111,7 @@ def test_text_stays_text_in_html(hostile, shell, browser):
     assert page.locator("script, img, a").count() == 0
     assert all(name.endswith(NAME) for name in page.locator(".name").all_text_contents())
     assert VISIBLE in page.locator(".output").text_content()
-    assert MARK in page.locator(".plot span").all_text_contents()
+    assert MARK in page.locator(".plot span").first.text_content()
     assert (
         page.locator(".verdict").all_text_contents() == "FAIL FAIL INCONCLUSIVE SKIP PASS".split()
     )

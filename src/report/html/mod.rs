@@ -79,11 +79,13 @@ fn scenario(outcome: &Outcome, open: bool) -> Markup {
                 }
             }
             @for prose in wording::prose(outcome) { p.quiet { (inert(&prose)) } }
-            @for each in &outcome.findings { (finding(each)) }
-            @for note in outcome.skipped.iter().chain(&outcome.notes) { p.note { (inert(note)) } }
             @if let Some(measurement) = measurement {
                 @if measurement.cut_short { p.caveat { "These figures end where the run was stopped." } }
                 (chart::devices(outcome, measurement))
+            }
+            @for each in &outcome.findings { (finding(each)) }
+            @for note in outcome.skipped.iter().chain(&outcome.notes) { p.note { (inert(note)) } }
+            @if let Some(measurement) = measurement {
                 div.tables { (split(measurement)) (compared(outcome)) }
                 (sites(measurement))
             }
