@@ -1,12 +1,16 @@
-"""A training loop with small kernels, so that any cost on the host shows. Prints its own time."""
+"""A training loop with small kernels, so that any cost on the host shows.
+
+For each line of input it trains for a while, and prints the time that took.
+"""
 
 import os
+import sys
 import time
 
 import torch
 
 WARM_UP_STEPS = 50
-TIMED_STEPS = 1000
+TIMED_STEPS = 200
 
 
 def main() -> None:
@@ -26,9 +30,11 @@ def main() -> None:
             loss.item()
 
     train(WARM_UP_STEPS)
-    start = time.perf_counter()
-    train(TIMED_STEPS)
-    print("seconds", time.perf_counter() - start)
+    print("ready", flush=True)
+    for _ in sys.stdin:
+        start = time.perf_counter()
+        train(TIMED_STEPS)
+        print(time.perf_counter() - start, flush=True)
 
 
 if __name__ == "__main__":
