@@ -19,6 +19,8 @@
 
 #[cfg(feature = "cli")]
 mod cli;
+#[cfg(fuzzing)]
+pub mod fuzz;
 mod harness;
 mod interrupt;
 mod judge;

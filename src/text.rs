@@ -88,10 +88,11 @@ pub fn clipped(text: &str, characters: usize) -> String {
 
 /// Help for a name that is none of `known`.
 pub fn suggest<S: AsRef<str>>(name: &str, known: &[S]) -> String {
-    let name = name.to_lowercase();
+    // Comparing takes the product of the lengths.
+    let name = clipped(name, 100).to_lowercase();
     let known = || known.iter().map(AsRef::as_ref);
     let likeness = |other: &str| {
-        let other = other.to_lowercase();
+        let other = clipped(other, 100).to_lowercase();
         let shares_start = other.starts_with(&name) || name.starts_with(&other);
         strsim::normalized_damerau_levenshtein(&name, &other) + if shares_start { 0.3 } else { 0.0 }
     };

@@ -229,6 +229,7 @@ impl<'a> Observer<'a> {
             Message::Step(step) => self.origins[origin].step = Some(step),
             Message::Notice(notice) => self.notice(notice, origin),
             Message::Hello { .. }
+            | Message::Locate
             | Message::Leaving
             | Message::Mark(_)
             | Message::Unfoldable { .. } => {}
@@ -258,7 +259,11 @@ impl<'a> Observer<'a> {
             Notice::MissingFunction(name) if simulated => {
                 self.origins[origin].missing_function = Some(name)
             }
-            Notice::Runtime | Notice::MissingFunction(_) => {}
+            Notice::Runtime
+            | Notice::MissingFunction(_)
+            | Notice::OutOfMemory { .. }
+            | Notice::DeviceBusy
+            | Notice::NoStart(_) => {}
         }
     }
 

@@ -20,7 +20,7 @@ use crate::{
     interrupt,
     ledger::Measurement,
     recording::{Event, Gap, Incident},
-    scenario::{END, Group, mark_name_problem},
+    scenario::{END, Group, MAX_MARKS, mark_name_problem},
     text,
     wire::{ANSWER, Message},
     worker,
@@ -31,8 +31,6 @@ const TICK: Duration = Duration::from_millis(10);
 
 /// A background program that is told to stop before it has loaded the shim would look unobserved.
 const HANDSHAKE_PATIENCE: Duration = Duration::from_secs(2);
-/// Each costs memory, and lines in the snapshot.
-const MAX_MARKS: usize = 256;
 
 /// Whether the scenario may go on.
 #[derive(PartialEq)]

@@ -15,6 +15,8 @@ pub struct Fault {
     pub help: String,
 }
 
+const LONGEST_LINE: usize = 4096;
+
 pub type Parsed<T> = Result<T, Fault>;
 
 pub struct Source<'a> {
@@ -36,10 +38,13 @@ impl<'a> Source<'a> {
     pub fn locate(&self, offset: usize) -> Location {
         let offset = self.text.floor_char_boundary(offset);
         let line = self.line_starts.partition_point(|&start| start <= offset);
-        let column = self.text[self.line_starts[line - 1]..offset]
-            .chars()
-            .count()
-            + 1;
+        // Counting characters for every step of a huge line would take quadratic time.
+        let before = &self.text[self.line_starts[line - 1]..offset];
+        let column = 1 + if before.len() > LONGEST_LINE {
+            before.len()
+        } else {
+            before.chars().count()
+        };
         Location {
             file: self.file.to_owned(),
             line,
@@ -51,7 +56,8 @@ impl<'a> Source<'a> {
         let location = self.locate(fault.offset);
         let line = self.text.lines().nth(location.line - 1).unwrap_or_default();
         Invalid {
-            line: Some(line.to_owned()),
+            line: (line.len() <= LONGEST_LINE).then(|| line.to_owned()),
+            is_located: true,
             location,
             message: fault.message,
             help: fault.help,
@@ -62,7 +68,9 @@ impl<'a> Source<'a> {
 #[derive(Debug, Clone)]
 pub struct Invalid {
     pub location: Location,
-    /// The text of that line. `None` where the file as a whole is at fault.
+    /// `false` where the file as a whole is at fault.
+    is_located: bool,
+    /// The text of that line, if it is fit to show.
     line: Option<String>,
     pub message: String,
     pub help: String,
@@ -76,6 +84,7 @@ impl Invalid {
                 line: 1,
                 column: 1,
             },
+            is_located: false,
             line: None,
             message: message.into(),
             help: help.into(),
@@ -108,6 +117,11 @@ impl fmt::Display for Invalid {
                     .line_start(self.location.line)
                     .path(file)
                     .annotation(AnnotationKind::Primary.span(word_at(line, self.location.column))),
+            ),
+            None if self.is_located => group.element(
+                Origin::path(file)
+                    .line(self.location.line)
+                    .char_column(self.location.column),
             ),
             None => group.element(Origin::path(file)),
         };

@@ -1,9 +1,7 @@
 //! The keys of a scenario, with their types and meanings. The parser accepts exactly these, and the
 //! JSON Schema is generated from them.
 
-use super::MAX_DEVICES;
-
-pub const MAX_COUNT: u64 = 256;
+use super::{MAX_DEVICES, MAX_PROCESSES};
 
 #[derive(Clone, Copy)]
 pub enum Type {
@@ -119,7 +117,7 @@ records! {
         optional("relative", Type::Share, "Default: 0.5%."),
     }
     GROUP "group" {
-        optional("count", Type::Number(1, MAX_COUNT), "Copies, with ranks from 0. Default: 1."),
+        optional("count", Type::Number(1, MAX_PROCESSES), "Copies, with ranks from 0. Default: 1."),
         optional("steps", Type::Steps, "What each process does."),
         optional("run", Type::Command, "A program and its arguments, in place of `steps`. No shell is used."),
         optional("background", Type::Boolean, "The program is stopped when the others have finished."),

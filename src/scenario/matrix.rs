@@ -1,12 +1,19 @@
 //! Expands `matrix` into one tree for each combination.
 
+use std::collections::HashMap;
+
 use super::{
     error::Parsed,
     node::{Node, Value},
+    yaml::NODE_BYTES,
 };
 
 const MAX_COMBINATIONS: usize = 1000;
 const MAX_SUFFIX_BYTES: usize = 120;
+const MAX_VALUE_BYTES: usize = 200;
+const MAX_NAMES: usize = 16;
+/// Of all combinations together, by `weight`.
+const MAX_WEIGHT: usize = 64 << 20;
 
 pub struct Variant {
     /// Such as `.size=4MiB`. Empty without a matrix.
@@ -19,6 +26,11 @@ pub fn expand<'a>(
     matrix: Option<&'a Node>,
 ) -> Parsed<impl Iterator<Item = Variant>> {
     let mut combinations: Vec<Vec<(&str, &str)>> = vec![Vec::new()];
+    let mut template = tree.clone();
+    if let Value::Map(entries) = &mut template.value {
+        entries.retain(|(key, _)| !key.is("matrix"));
+    }
+    let each = weight(&template);
     for (key, values) in matrix.map(Node::entries).transpose()?.unwrap_or_default() {
         let name = key.text()?;
         if name.is_empty() || !name.chars().all(is_name_character) {
@@ -34,6 +46,14 @@ pub fn expand<'a>(
         if combinations.len() * values.len() > MAX_COMBINATIONS {
             let message = format!("the matrix has over {MAX_COMBINATIONS} combinations");
             return Err(key.fault(message, "list fewer values"));
+        }
+        if combinations[0].len() == MAX_NAMES
+            || combinations.len() * values.len() * each > MAX_WEIGHT
+        {
+            return Err(key.fault(
+                "the scenario is too large to have this many combinations",
+                "list fewer values, or use `repeat`",
+            ));
         }
         combinations = combinations
             .iter()
@@ -53,8 +73,8 @@ pub fn expand<'a>(
             ));
         }
     }
-    Ok(combinations.into_iter().map(|values| {
-        let mut tree = tree.clone();
+    Ok(combinations.into_iter().map(move |values| {
+        let mut tree = template.clone();
         substitute(&mut tree, &values);
         Variant {
             suffix: suffix(&values),
@@ -63,11 +83,28 @@ pub fn expand<'a>(
     }))
 }
 
+/// About the most memory that a copy takes, with its variables replaced.
+fn weight(node: &Node) -> usize {
+    NODE_BYTES
+        + match &node.value {
+            Value::Empty => 0,
+            Value::Text(text) => text.len() + text.matches('$').count() * MAX_VALUE_BYTES,
+            Value::List(items) => items.iter().map(weight).sum(),
+            Value::Map(entries) => entries
+                .iter()
+                .map(|(key, value)| weight(key) + weight(value))
+                .sum(),
+        }
+}
+
 fn texts(values: &Node) -> Parsed<Vec<&str>> {
-    let mut texts: Vec<&str> = Vec::new();
+    let (mut texts, mut labels) = (Vec::new(), HashMap::new());
     for value in values.list()?.iter().take(MAX_COMBINATIONS + 1) {
         let text = value.text()?;
-        if let Some(earlier) = texts.iter().find(|earlier| label(earlier) == label(text)) {
+        if text.len() > MAX_VALUE_BYTES {
+            return Err(value.fault("this value makes a name too long for a file", "shorten it"));
+        }
+        if let Some(earlier) = labels.insert(label(text), text) {
             let message = format!("`{earlier}` and `{text}` would give two tests the same name");
             return Err(value.fault(
                 message,

@@ -1,6 +1,7 @@
 //! Scenarios: from YAML files to validated types. Nothing after this module meets bad input.
 
 mod checks;
+mod commas;
 mod discover;
 mod draft;
 mod error;
@@ -29,6 +30,9 @@ pub const PEAK: &str = "peak";
 /// The implicit last mark of steps.
 pub const END: &str = "end";
 pub const MAX_DEVICES: usize = 64;
+pub const MAX_PROCESSES: u64 = 512;
+/// Each costs memory, and lines in the snapshot.
+pub const MAX_MARKS: usize = 256;
 pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);
 
 #[derive(Debug, Clone)]
@@ -285,7 +289,11 @@ impl Figure {
 
 /// For scenarios that are in no file.
 pub fn from_text(text: &str) -> Result<Vec<Scenario>, Invalid> {
-    parse::scenarios("case", "cases/case.yaml", text.as_bytes())
+    from_bytes(text.as_bytes())
+}
+
+pub fn from_bytes(bytes: &[u8]) -> Result<Vec<Scenario>, Invalid> {
+    parse::scenarios("case", "cases/case.yaml", bytes)
 }
 
 #[cfg(test)]

@@ -1,8 +1,10 @@
 //! Reads one file into its scenarios: the top level and the groups.
 
+use std::collections::HashSet;
+
 use super::{
-    DEFAULT_TIMEOUT, END, Group, Home, Invalid, MAX_DEVICES, Requires, Scenario, Setup, Tolerance,
-    Work, checks,
+    DEFAULT_TIMEOUT, END, Group, Home, Invalid, MAX_DEVICES, MAX_PROCESSES, Requires, Scenario,
+    Setup, Tolerance, Work, checks,
     error::{Fault, Parsed, Source},
     grammar, matrix,
     node::{Fields, Node},
@@ -132,12 +134,22 @@ fn groups(processes: &Node, scenario: &mut Scenario, source: &Source) -> Parsed<
             name: key.text()?.to_owned(),
             location: source.locate(key.offset),
             count: fields
-                .optional("count", |node| node.number(1..=grammar::MAX_COUNT))?
+                .optional("count", |node| node.number(1..=MAX_PROCESSES))?
                 .map(|count| count as u32),
             home,
             env: fields.optional("env", environment)?.unwrap_or_default(),
             work,
         });
+        let counts = scenario
+            .groups
+            .iter()
+            .map(|group| u64::from(group.count.unwrap_or(1)));
+        if counts.sum::<u64>() > MAX_PROCESSES {
+            return Err(key.fault(
+                format!("the scenario has over {MAX_PROCESSES} processes"),
+                "lower `count`, or split it",
+            ));
+        }
     }
     if scenario.groups.is_empty() {
         return Err(processes.fault(
@@ -157,11 +169,12 @@ fn groups(processes: &Node, scenario: &mut Scenario, source: &Source) -> Parsed<
 
 /// A mark sums every worker's reading, so each group of steps must reach it.
 fn shared_marks(marks_by_group: &[(&str, Vec<Node>)]) -> Parsed<Vec<String>> {
+    let mut checked = HashSet::new();
     for mark in marks_by_group.iter().flat_map(|(_, marks)| marks) {
         let name = mark.text()?;
-        if let Some((group, _)) = marks_by_group
-            .iter()
-            .find(|(_, marks)| !marks.iter().any(|m| m.is(name)))
+        let lacks_it = |(_, marks): &&(&str, Vec<Node>)| !marks.iter().any(|other| other.is(name));
+        if checked.insert(name)
+            && let Some((group, _)) = marks_by_group.iter().find(lacks_it)
         {
             let message = format!("group `{group}` never reaches mark `{name}`");
             return Err(mark.fault(message, format!("add `- mark: {name}` to its steps")));

@@ -1,7 +1,9 @@
 //! Reads a group's steps and lowers them to the worker's few actions.
 
+use std::{collections::BTreeSet, rc::Rc};
+
 use super::{
-    Action, END, Home, PEAK, Step, StepSource, Target,
+    Action, END, Home, MAX_MARKS, PEAK, Step, StepSource, Target,
     error::{Parsed, Source},
     grammar,
     node::{Fields, Node},
@@ -37,6 +39,9 @@ pub const DTYPES: [(&str, u64); 25] = [
     ("uint8", 1),
 ];
 const F32: u64 = 4;
+/// In one process, with its loops written out.
+const MAX_STEPS: u64 = 1_000_000;
+const MAX_BUFFERS: usize = 1000;
 
 /// Why a name cannot be a mark's. Snapshots have it as one word.
 pub fn mark_name_problem(name: &str) -> Option<&'static str> {
@@ -60,9 +65,12 @@ pub struct StepReader<'a> {
     devices: usize,
     home: Home,
     /// The named buffers that exist at this point.
-    buffers: Vec<String>,
+    buffers: Rc<BTreeSet<String>>,
     freed: Vec<String>,
     in_repeat: bool,
+    /// How often the step being read will run, and how many have been counted so far.
+    rounds: u64,
+    expanded: u64,
     pub marks: Vec<Node>,
 }
 
@@ -82,6 +90,8 @@ impl<'a> StepReader<'a> {
             buffers,
             freed,
             in_repeat: false,
+            rounds: 1,
+            expanded: 0,
             marks,
         }
     }
@@ -95,6 +105,13 @@ impl<'a> StepReader<'a> {
 
     fn step(&mut self, node: &Node) -> Parsed<Step> {
         let (kind, argument) = node.tagged("step", &grammar::names(grammar::STEPS.keys))?;
+        self.expanded =
+            self.expanded
+                .saturating_add(if kind == "repeat" { 0 } else { self.rounds });
+        if self.expanded > MAX_STEPS {
+            let message = "with its loops written out, the group has over a million steps";
+            return Err(node.fault(message, "lower `times`; a leak shows in far fewer rounds"));
+        }
         let action = match kind {
             "set_device" => Action::SetDevice(self.target(&argument)?),
             "create_context" => Action::CreateContext(self.target(&argument)?),
@@ -167,20 +184,27 @@ impl<'a> StepReader<'a> {
                 let help = "`free` it first, choose another name, or leave the name out";
                 return Err(node.fault(format!("buffer `{name}` already exists"), help));
             }
-            self.buffers.push(name.clone());
+            if self.buffers.len() == MAX_BUFFERS {
+                return Err(node.fault(
+                    format!("over {MAX_BUFFERS} named buffers exist at once"),
+                    "leave the name out, or free some",
+                ));
+            }
+            Rc::make_mut(&mut self.buffers).insert(name.clone());
             Ok(name)
         })
     }
 
     fn existing(&self, node: &Node) -> Parsed<String> {
         let name = node.text()?.to_owned();
-        let help = match &self.buffers[..] {
-            buffers if buffers.contains(&name) => return Ok(name),
-            _ if self.freed.contains(&name) => {
-                "it has already been freed; allocate it again first".to_owned()
-            }
-            [] => format!("give an earlier step of this group `name: {name}`"),
-            buffers => suggest(&name, buffers),
+        let help = if self.buffers.contains(&name) {
+            return Ok(name);
+        } else if self.freed.contains(&name) {
+            "it has already been freed; allocate it again first".to_owned()
+        } else if self.buffers.is_empty() {
+            format!("give an earlier step of this group `name: {name}`")
+        } else {
+            suggest(&name, &Vec::from_iter(self.buffers.iter()))
         };
         Err(node.fault(format!("unknown buffer `{name}`"), help))
     }
@@ -214,7 +238,7 @@ impl<'a> StepReader<'a> {
 
     fn free(&mut self, node: &Node) -> Parsed<Action> {
         let name = self.existing(node)?;
-        self.buffers.retain(|buffer| *buffer != name);
+        Rc::make_mut(&mut self.buffers).remove(&name);
         self.freed.push(name.clone());
         Ok(Action::Free(name))
     }
@@ -270,11 +294,13 @@ impl<'a> StepReader<'a> {
         let times = fields.required("times")?.number(1..=u64::MAX)?;
         let before = self.buffers.clone();
         let outer = std::mem::replace(&mut self.in_repeat, true);
+        let rounds = self.rounds;
+        self.rounds = rounds.saturating_mul(times);
         let steps = self.steps(fields.required("steps")?)?;
-        self.in_repeat = outer;
+        (self.in_repeat, self.rounds) = (outer, rounds);
         // Every round must find the buffers that the first one found.
-        let lost = before.iter().find(|name| !self.buffers.contains(name));
-        let kept = self.buffers.iter().find(|name| !before.contains(name));
+        let lost = before.difference(&self.buffers).next();
+        let kept = self.buffers.difference(&before).next();
         match (lost, kept) {
             _ if times == 1 => {}
             (Some(name), _) => {
@@ -308,6 +334,12 @@ impl<'a> StepReader<'a> {
             return Err(node.fault(
                 format!("mark `{name}` is reached twice"),
                 "give each mark its own name",
+            ));
+        }
+        if self.marks.len() == MAX_MARKS {
+            return Err(node.fault(
+                format!("the group has over {MAX_MARKS} marks"),
+                "keep those that a check or a reviewer needs",
             ));
         }
         self.marks.push(node);

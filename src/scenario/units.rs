@@ -21,11 +21,28 @@ const UNITS: [(&str, u64); 9] = [
 pub const LARGEST_SIZE: u64 = 1 << 50;
 const LONGEST_TIME: Duration = Duration::from_secs(365 * 24 * 3600);
 
+/// `1,024 MiB` as `1024 MiB`. Any other comma stays, to be refused.
+fn without_grouping(text: &str) -> String {
+    let (digits, rest) = text.split_at(
+        text.find(|c: char| !c.is_ascii_digit() && c != ',')
+            .unwrap_or(text.len()),
+    );
+    let mut groups = digits.split(',');
+    let starts_well = groups
+        .next()
+        .is_some_and(|first| (1..=3).contains(&first.len()) && !first.starts_with('0'));
+    if starts_well && groups.all(|group| group.len() == 3) {
+        digits.replace(',', "") + rest
+    } else {
+        text.to_owned()
+    }
+}
+
 pub fn size(node: &Node) -> Parsed<u64> {
     const HELP: &str =
         "write a number and a unit, such as `512 MiB`, `1.5GiB` or `4 MB`, or whole bytes";
     let bad = |help: &str| node.expected("a size", help);
-    let text = node.text().map_err(|_| bad(HELP))?.trim().replace('_', "");
+    let text = without_grouping(&node.text().map_err(|_| bad(HELP))?.trim().replace('_', ""));
     let (number, unit) = text.split_at(
         text.find(|c: char| !c.is_ascii_digit() && c != '.')
             .unwrap_or(text.len()),
@@ -42,7 +59,9 @@ pub fn size(node: &Node) -> Parsed<u64> {
         Some((_, factor)) => *factor,
         None if unit.is_empty() => 1,
         None if unit.starts_with(',') => {
-            return Err(bad("leave out the comma: write `1024 MiB` or `1.5 GiB`"));
+            return Err(bad(
+                "a comma is ambiguous unless it groups thousands: write `1,024 MiB` or `1.5 GiB`",
+            ));
         }
         None if matches!(unit.to_uppercase().as_str(), "K" | "M" | "G" | "T") => {
             let prefix = unit.to_uppercase();

@@ -9,13 +9,15 @@ use std::{cell::Cell, fmt};
 use serde::de::{self, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
 
 use super::{
+    commas,
     error::{Fault, Parsed},
     node::{Node, Value},
 };
 
 /// Aliases can blow a few kilobytes up to gigabytes.
 const EXPANDED_BYTES: usize = 16 << 20;
-const NODE_BYTES: usize = 128;
+pub const NODE_BYTES: usize = 128;
+const DEEPEST: usize = 100;
 
 /// Reads UTF-8 and UTF-16, as editors and PowerShell save them. The error has the text that was
 /// readable, which ends where the fault is.
@@ -45,6 +47,7 @@ pub fn decode(bytes: &[u8]) -> Result<String, String> {
 }
 
 pub fn parse(text: &str) -> Parsed<Node> {
+    check_nesting(text)?;
     let budget = Cell::new(EXPANDED_BYTES);
     let document = || serde_yaml::Deserializer::from_str(text);
     let shape = ShapeSeed(&budget)
@@ -58,8 +61,30 @@ pub fn parse(text: &str) -> Parsed<Node> {
     let mut node = seed
         .deserialize(document())
         .map_err(|error| syntax(text, &error))?;
+    commas::rejoin(&mut node, text, false);
     resolve_keys(&mut node)?;
     Ok(node)
+}
+
+/// serde_yaml has its own limit, but first reads the whole file, in time that is quadratic in depth.
+fn check_nesting(text: &str) -> Parsed<()> {
+    let mut depth = 0_usize;
+    for (offset, byte) in text.bytes().enumerate() {
+        match byte {
+            b'[' | b'{' if depth == DEEPEST => {
+                let message = format!("brackets are nested over {DEEPEST} deep");
+                return Err(Fault {
+                    offset,
+                    message,
+                    help: "close them, or nest less".to_owned(),
+                });
+            }
+            b'[' | b'{' => depth += 1,
+            b']' | b'}' => depth = depth.saturating_sub(1),
+            _ => {}
+        }
+    }
+    Ok(())
 }
 
 fn syntax(text: &str, error: &serde_yaml::Error) -> Fault {
@@ -89,6 +114,8 @@ fn syntax(text: &str, error: &serde_yaml::Error) -> Fault {
             offset,
             "remove the tag, or quote a value that starts with `!`",
         )
+    } else if let Some(marker) = text.match_indices("<<<<<<< ").map(|(at, _)| at).next() {
+        (marker, "resolve the merge conflict")
     } else if line.contains('\t') {
         (offset, "indent with spaces; YAML does not allow tabs")
     } else if text.starts_with("```") {

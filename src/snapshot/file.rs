@@ -76,6 +76,18 @@ pub fn with_source(text: &str, source: &str) -> String {
 
 pub fn read(path: &Path) -> Result<Recorded, Unreadable> {
     let text = fs::read_to_string(path).map_err(|error| damaged(1, error))?;
+    let is_marker = |line: &str| {
+        ["<<<<<<<", "=======", ">>>>>>>"]
+            .iter()
+            .any(|marker| line.starts_with(marker))
+    };
+    if let Some(index) = text.lines().position(is_marker) {
+        let help = "take either side, then run the scenario and accept what it measures";
+        return Err(Unreadable {
+            help,
+            ..damaged(index + 1, "this file has merge-conflict markers")
+        });
+    }
     // Without the header insta would guess at an old format, and print to our terminal.
     let mut fences = text
         .lines()

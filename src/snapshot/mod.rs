@@ -6,6 +6,8 @@ mod folder;
 use std::{fs, io, path::Path};
 
 pub use file::Unreadable;
+#[cfg(fuzzing)]
+pub use file::{read, render};
 pub use folder::{Stored, accept, stored, tell_insta};
 
 use crate::{
@@ -158,5 +160,7 @@ pub fn write_atomically(path: &Path, contents: &[u8]) -> io::Result<()> {
         .permissions(fs::Permissions::from_mode(0o666))
         .tempfile_in(folder)?;
     file.write_all(contents)?;
+    // Some file systems say only now that they are full.
+    file.as_file().sync_data()?;
     file.persist(path).map(drop).map_err(|error| error.error)
 }

@@ -41,6 +41,8 @@ pub enum Message {
         call: Call,
         stack: Vec<Frame>,
     },
+    /// A context has just been made. The runner may need help to find the process in NVML's list.
+    Locate,
     /// The process is about to end: the last chance to read it.
     Leaving,
     /// A step worker begins this step.
@@ -111,6 +113,12 @@ pub enum Notice {
     ForeignDevice,
     /// An earlier call could not be reported.
     LostCall,
+    /// The driver had no room for this much on a device. `None` where it does not say how much.
+    OutOfMemory { device: usize, bytes: Option<u64> },
+    /// The driver would not open a context, as under an exclusive compute mode.
+    DeviceBusy,
+    /// The driver would not start, with this status.
+    NoStart(i32),
     /// Memory may have arrived on two folded devices between the same two readings.
     Overlap,
 }
@@ -173,6 +181,19 @@ impl Connection {
     /// Sends a message and waits for the runner. Short messages allocate nothing, because some
     /// are sent from a fresh fork or a signal handler.
     pub fn send(&mut self, message: &Message) -> io::Result<()> {
+        self.ask(message).map(drop)
+    }
+
+    /// The bytes that the runner wants the process to hold next, or `None` when it is content.
+    pub fn locate(&mut self) -> io::Result<Option<usize>> {
+        let answer = self.ask(&Message::Locate)?;
+        let pages = str::from_utf8(&answer)
+            .ok()
+            .and_then(|text| text.trim().parse::<usize>().ok());
+        Ok(pages.map(|pages| pages * PROBE_PAGE as usize))
+    }
+
+    fn ask(&mut self, message: &Message) -> io::Result<[u8; ANSWER.len()]> {
         let mut line = io::Cursor::new([0; 128]);
         match writeln!(line, "{message}") {
             Ok(()) => self
@@ -180,8 +201,11 @@ impl Connection {
                 .write_all(&line.get_ref()[..line.position() as usize])?,
             Err(_) => self.0.write_all(format!("{message}\n").as_bytes())?,
         }
-        self.0.read_exact(&mut [0; ANSWER.len()])
+        let mut answer = [0; ANSWER.len()];
+        self.0.read_exact(&mut answer).map(|()| answer)
     }
 }
 
 pub const ANSWER: &str = "ok\n";
+/// `Locate` may be answered with two digits in its place, which count these.
+pub const PROBE_PAGE: u64 = 2 << 20;

@@ -30,6 +30,12 @@ impl fmt::Display for Message {
                 write!(f, "after\t{call}")?;
                 stack.iter().try_for_each(|frame| write!(f, "\t{frame}"))
             }
+            Self::Locate => f.write_str("locate"),
+            Self::Notice(Notice::OutOfMemory { device, bytes }) => {
+                write!(f, "full\t{device}\t{}", Maybe(*bytes))
+            }
+            Self::Notice(Notice::DeviceBusy) => f.write_str("busy"),
+            Self::Notice(Notice::NoStart(status)) => write!(f, "unstarted\t{status}"),
             Self::Leaving => f.write_str("leaving"),
             Self::Step(step) => write!(f, "step\t{step}"),
             Self::Mark(name) => write!(f, "mark\t{}", field(name)),
@@ -124,6 +130,13 @@ impl Message {
                 call: fields.call()?,
                 stack: fields.stack()?,
             },
+            "locate" => Self::Locate,
+            "full" => Self::Notice(Notice::OutOfMemory {
+                device: fields.take()?,
+                bytes: fields.maybe()?,
+            }),
+            "busy" => Self::Notice(Notice::DeviceBusy),
+            "unstarted" => Self::Notice(Notice::NoStart(fields.take()?)),
             "leaving" => Self::Leaving,
             "step" => Self::Step(fields.take()?),
             "mark" => Self::Mark(fields.take()?),
@@ -278,6 +291,13 @@ mod tests {
             },
             Message::Before,
             Message::Leaving,
+            Message::Locate,
+            Message::Notice(Notice::OutOfMemory {
+                device: 1,
+                bytes: Some(9),
+            }),
+            Message::Notice(Notice::DeviceBusy),
+            Message::Notice(Notice::NoStart(803)),
             Message::Step(4),
             Message::Mark("warm".into()),
             Message::Notice(Notice::Managed { bytes: 1 }),
