@@ -70,6 +70,11 @@ pub enum Event {
     Gone {
         process: ProcessId,
     },
+    /// The driver had no room for a request of this many bytes.
+    OutOfMemory {
+        device: usize,
+        request: Option<u64>,
+    },
     Incident(Incident),
     Gap(Gap),
     /// The runner stopped the scenario before its end.
@@ -143,11 +148,17 @@ pub enum Gap {
     Nvml {
         error: String,
     },
-    /// A step worker could not start CUDA.
+    /// CUDA would not start.
     Driver {
         output: String,
     },
     ForeignDevice,
+    /// A request failed that would have been met but for this much of others' memory.
+    Crowded {
+        device: usize,
+        others: u64,
+    },
+    DeviceBusy,
     /// A process could not reach the runner for a while.
     LostCall,
     /// A program used the CUDA runtime on the simulator.
@@ -164,6 +175,14 @@ pub enum Gap {
 }
 
 impl Gap {
+    /// Whether a process that fails afterwards may have the machine to blame.
+    pub fn excuses_failure(&self) -> bool {
+        matches!(
+            self,
+            Self::Nvml { .. } | Self::Driver { .. } | Self::Crowded { .. } | Self::DeviceBusy
+        )
+    }
+
     /// Contexts are counted by the shim, so they are known even where bytes are not.
     pub fn hides_contexts(&self) -> bool {
         !matches!(self, Self::NoReading | Self::Nvml { .. })

@@ -75,7 +75,7 @@ impl Suite {
     /// How many devices the chosen rig has without folding.
     pub fn natural_devices(&self) -> usize {
         match matches!(self.options.rig, Choice::Auto | Choice::Real).then(|| self.host()) {
-            Some(Host::Ready(machine)) => machine.visible.len(),
+            Some(Host::Ready(machine)) => machine.alike().len(),
             _ => 1,
         }
     }
@@ -219,9 +219,10 @@ impl Suite {
         }
         let rig = Rig::open(selection, scenario.devices)?;
         // A watched command may run for days, and must not keep gates waiting.
-        let _lock = (self.purpose == Purpose::Gate)
-            .then(|| wait_for(&rig, progress))
-            .transpose()?;
+        let _lock = match self.purpose {
+            Purpose::Gate => wait_for(&rig, scenario.timeout, progress)?,
+            Purpose::Watch | Purpose::Probe => None,
+        };
         if let Some(reason) = scenario
             .requires
             .free
@@ -295,18 +296,22 @@ impl Suite {
     }
 }
 
-fn wait_for(rig: &Rig, progress: &dyn Fn(Activity)) -> Result<GpuLock, Stopped> {
-    let mut said_so = false;
-    loop {
-        if let Some(lock) = rig.try_lock()? {
-            return Ok(lock);
-        }
-        if !std::mem::replace(&mut said_so, true) {
-            progress(Activity::WaitingForGpu);
-        }
+/// Anyone can hold the lock for ever, so after `patience` the run goes ahead as a neighbour.
+fn wait_for(
+    rig: &Rig,
+    patience: Duration,
+    progress: &dyn Fn(Activity),
+) -> Result<Option<GpuLock>, Interrupted> {
+    let (start, mut lock) = (Instant::now(), rig.try_lock());
+    if lock.is_none() {
+        progress(Activity::WaitingForGpu);
+    }
+    while lock.is_none() && start.elapsed() < patience {
         thread::sleep(LOCK_RETRY);
         interrupt::check()?;
+        lock = rig.try_lock();
     }
+    Ok(lock)
 }
 
 fn give_up(stopped: Stopped, outcome: &mut Outcome) -> Result<(), Interrupted> {

@@ -100,7 +100,7 @@ pub(super) fn doctor() -> Result<Exit, Abort> {
                     &format!("{}, {memory}", gpu.name),
                 );
             }
-            let gpus = machine.visible.len() as u64;
+            let gpus = machine.alike().len() as u64;
             let (devices, reason) = (text::count(gpus, "device"), text::count(gpus, "GPU"));
             line(
                 "rig",

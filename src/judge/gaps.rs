@@ -26,13 +26,24 @@ pub fn explain(gap: &Gap, scenario: &Scenario, measurement: &Measurement) -> Fin
         ),
         Gap::Nvml { error } => finding(
             &format!("NVML could not be read: {error}"),
-            "check that `nvidia-smi` shows memory for each process",
+            "check that `nvidia-smi` shows the GPU, and memory for each process; a lost GPU needs a reset",
         ),
         Gap::Driver { output } => finding(
             "NVML works, but CUDA does not start",
             "repair the driver, or use the simulator: `--rig sim` or VRAMGATE_RIG=sim",
         )
         .with_output(output),
+        Gap::Crowded { device, others } => finding(
+            &format!(
+                "device {device} ran out of memory while other programs held {} of its GPU",
+                text::size(*others)
+            ),
+            "run it when the GPU has room; `requires: {free: SIZE}` checks that before it starts",
+        ),
+        Gap::DeviceBusy => finding(
+            "the driver refused a context because its GPU is in use or unavailable",
+            "an exclusive compute mode allows one context a GPU: use one in the default mode, or `nvidia-smi -c DEFAULT`",
+        ),
         Gap::LostCall => finding(
             "a process made driver calls while it could not reach vramgate",
             "see whether it runs out of file descriptors (`ulimit -n`)",

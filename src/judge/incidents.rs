@@ -1,10 +1,10 @@
 //! The checks that are always on, and what else happened in a run.
 
-use super::{Cause, Finding, Judgement, MEASUREMENT, gaps};
+use super::{Cause, Finding, Judgement, Kind, MEASUREMENT, gaps};
 use crate::{
-    ledger::Measurement,
-    recording::{Incident, ProcessId, SiteId},
-    run::GRACE,
+    ledger::{Measurement, OutOfMemory},
+    recording::{Gap, Incident, ProcessId, SiteId},
+    run::{self, GRACE},
     scenario::Scenario,
     text,
 };
@@ -43,12 +43,13 @@ pub fn judge(scenario: &Scenario, measurement: &Measurement) -> Judgement {
                 judgement.findings.push(finding.caused_by(vec![group_line(*group)]));
             }
             Incident::Failed { process, status, site, output } => {
-                let help = if output.to_lowercase().replace('_', " ").contains("out of memory") {
+                let help = if measurement.out_of_memory.is_some() || run::is_out_of_memory(output) {
                     "use less memory, or state the need with `requires: {free: SIZE}`"
                 } else {
                     "every process must end with exit code 0"
                 };
-                let finding = Finding::violation("exit", format!("{} {status}", name(*process)), help);
+                let mut finding = Finding::violation("exit", format!("{} {status}", name(*process)), help);
+                finding.details.extend(measurement.out_of_memory.iter().flat_map(describe_shortage));
                 judgement.findings.push(finding.caused_by(place(*process, *site)).with_output(output));
             }
             Incident::TimedOut { running, site, output } => {
@@ -79,6 +80,15 @@ pub fn judge(scenario: &Scenario, measurement: &Measurement) -> Judgement {
             }
         }
     }
+    if measurement.gaps.iter().any(Gap::excuses_failure) {
+        for finding in judgement
+            .findings
+            .iter_mut()
+            .filter(|finding| finding.check == "exit")
+        {
+            (finding.kind, finding.help) = (Kind::Unmeasured, String::new());
+        }
+    }
     if !lingering.is_empty() {
         let processes = text::count(lingering.len() as u64, "process");
         let message = format!(
@@ -107,4 +117,22 @@ pub fn judge(scenario: &Scenario, measurement: &Measurement) -> Judgement {
             .map(|gap| gaps::explain(gap, scenario, measurement)),
     );
     judgement
+}
+
+fn describe_shortage(
+    OutOfMemory {
+        device,
+        request,
+        figures,
+    }: &OutOfMemory,
+) -> Vec<String> {
+    let wanted = request.map_or("a context".to_owned(), text::size);
+    let held = figures.iter().enumerate().filter(|(_, figures)| figures.used > 0).map(|(device, figures)| {
+        let [used, context, allocated, other] = [figures.used, figures.context, figures.allocated, figures.other].map(text::size);
+        format!("device {device} then held {used}: {context} in contexts, {allocated} allocated, {other} other")
+    });
+    [format!("device {device} had no room for {wanted}")]
+        .into_iter()
+        .chain(held)
+        .collect()
 }

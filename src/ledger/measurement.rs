@@ -87,6 +87,15 @@ pub struct Holder {
     pub openings: Vec<Opening>,
 }
 
+/// The last time that the driver had no room.
+#[derive(Debug, Clone)]
+pub struct OutOfMemory {
+    pub device: usize,
+    pub request: Option<u64>,
+    /// Every device at that moment.
+    pub figures: Vec<Figures>,
+}
+
 #[derive(Debug, Clone)]
 pub struct Measurement {
     pub devices: usize,
@@ -101,6 +110,7 @@ pub struct Measurement {
     pub incidents: Vec<Incident>,
     pub gaps: Vec<Gap>,
     pub cut_short: bool,
+    pub out_of_memory: Option<OutOfMemory>,
     pub timeline: Timeline,
 }
 

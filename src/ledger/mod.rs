@@ -9,7 +9,7 @@ mod timeline;
 use std::collections::BTreeMap;
 
 use account::Account;
-pub use measurement::{Figures, Holder, Measurement, Opening, Standing};
+pub use measurement::{Figures, Holder, Measurement, Opening, OutOfMemory, Standing};
 pub use tally::Holdings;
 pub use timeline::Timeline;
 
@@ -74,6 +74,7 @@ pub struct Ledger {
     incidents: Vec<Incident>,
     gaps: Vec<Gap>,
     cut_short: bool,
+    out_of_memory: Option<OutOfMemory>,
     timeline: Timeline,
 }
 
@@ -89,6 +90,7 @@ impl Ledger {
             incidents,
             gaps,
             cut_short: false,
+            out_of_memory: None,
             timeline: Timeline::new(layout.devices),
         }
     }
@@ -178,6 +180,13 @@ impl Ledger {
             }
             Event::Marked { process, name } => self.mark(process, name),
             Event::Gone { process } => self.processes[process].gone = self.clock,
+            Event::OutOfMemory { device, request } => {
+                self.out_of_memory = Some(OutOfMemory {
+                    device,
+                    request,
+                    figures: self.timeline.now(),
+                });
+            }
             Event::Incident(incident) => self.incidents.push(incident),
             Event::Gap(gap) => self.gap(gap),
             Event::CutShort => self.cut_short = true,
@@ -294,6 +303,7 @@ impl Ledger {
             incidents: self.incidents,
             gaps: self.gaps,
             cut_short: self.cut_short,
+            out_of_memory: self.out_of_memory,
             timeline: self.timeline,
         }
     }

@@ -472,3 +472,31 @@ fn recordings_from_a_real_gpu_give_the_reported_shapes() {
         [[2318, 518, 1800, 0], [1118, 518, 600, 0]]
     );
 }
+
+#[test]
+fn the_order_of_events_across_processes_changes_no_figure() {
+    let recording = include_str!("../../tests/recordings/h200/workers/library-first.jsonl");
+    let mut random = fastrand::Rng::with_seed(3);
+    let (mut first, mut queues) = (Vec::new(), BTreeMap::<u64, Vec<&str>>::new());
+    for line in recording.lines().rev() {
+        let event: serde_json::Value = serde_json::from_str(line).unwrap();
+        match event
+            .as_object()
+            .and_then(|event| event.values().next()?["process"].as_u64())
+        {
+            Some(process) => queues.entry(process).or_default().push(line),
+            None => first.insert(0, line),
+        }
+    }
+    let expected = replay(recording).points;
+    for _ in 0..100 {
+        let (mut lines, mut queues) = (first.clone(), Vec::from_iter(queues.values().cloned()));
+        while !queues.is_empty() {
+            // In bursts, so that some processes end before others have started.
+            let index = random.usize(..queues.len());
+            lines.extend((0..random.usize(1..30)).filter_map(|_| queues[index].pop()));
+            queues.retain(|queue| !queue.is_empty());
+        }
+        assert_eq!(replay(&lines.join("\n")).points, expected);
+    }
+}

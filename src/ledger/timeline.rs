@@ -40,6 +40,12 @@ fn enter(slots: &mut BTreeMap<u64, Slot>, number: u64, slot: Slot) {
         .or_insert(slot);
 }
 
+fn latest(slots: &BTreeMap<u64, Slot>) -> Figures {
+    slots
+        .last_key_value()
+        .map_or_else(Figures::default, |(_, slot)| slot.last)
+}
+
 impl Timeline {
     pub(super) fn new(devices: usize) -> Self {
         Self {
@@ -68,9 +74,7 @@ impl Timeline {
             return;
         }
         let slots = &mut self.devices[device];
-        let earlier = slots
-            .last_key_value()
-            .map_or_else(Figures::default, |(_, slot)| slot.last);
+        let earlier = latest(slots);
         let mut now = earlier;
         now.combine(before, u64::saturating_sub);
         now.combine(after, u64::saturating_add);
@@ -84,6 +88,10 @@ impl Timeline {
             self.end / self.slot_length,
             Slot { highest, last: now },
         );
+    }
+
+    pub(super) fn now(&self) -> Vec<Figures> {
+        self.devices.iter().map(latest).collect()
     }
 
     pub(super) fn mark(&mut self, name: &str) {

@@ -20,6 +20,8 @@ pub struct Gpu {
     pub index: u32,
     pub uuid: String,
     pub name: String,
+    /// In MIG mode.
+    pub is_partitioned: bool,
 }
 
 pub struct Machine {
@@ -68,6 +70,12 @@ impl Host {
                 Err(reason) => return Self::Broken(reason),
             }
         }
+        machine.visible.retain(|gpu| !gpu.is_partitioned);
+        if machine.visible.is_empty() {
+            return Self::Broken(
+                "the GPU is in MIG mode, which is not supported; use a whole GPU".into(),
+            );
+        }
         Self::Ready(Arc::new(machine))
     }
 }
@@ -103,6 +111,7 @@ impl Machine {
                 index,
                 uuid: device.uuid()?,
                 name: device.name()?,
+                is_partitioned: device.mig_mode().is_ok_and(|mode| mode.current == 1),
             });
         }
         let cuda = nvml.sys_cuda_driver_version()?;
@@ -117,6 +126,24 @@ impl Machine {
 
     pub fn simulated(library: &Path) -> Result<Self, NvmlError> {
         Self::new(Nvml::builder().lib_path(library.as_os_str()).init()?)
+    }
+
+    /// The most GPUs of one model. A context costs more on some, which would look like imbalance.
+    pub fn alike(&self) -> Vec<Gpu> {
+        let like = |one: &Gpu| {
+            Vec::from_iter(
+                self.visible
+                    .iter()
+                    .filter(|gpu| gpu.name == one.name)
+                    .cloned(),
+            )
+        };
+        self.visible
+            .iter()
+            .rev()
+            .map(like)
+            .max_by_key(Vec::len)
+            .unwrap_or_default()
     }
 
     pub fn memory(&self, gpu: &Gpu) -> Result<MemoryInfo, NvmlError> {

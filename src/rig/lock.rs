@@ -1,53 +1,53 @@
 //! Lets one scenario at a time use a GPU, across processes, so that none starves another of memory.
+//!
+//! No figure depends on it, so a lock file that cannot be used, or that another user has replaced
+//! with something else, is simply done without.
 
 use std::{
     env,
-    fs::{File, TryLockError},
-    io,
-    path::PathBuf,
+    fs::{File, Permissions, TryLockError},
+    os::unix::fs::{OpenOptionsExt, PermissionsExt},
 };
 
-use super::Unavailable;
+use rustix::fs::OFlags;
 
 pub struct GpuLock {
     _files: Vec<File>,
 }
 
-fn path(uuid: &str) -> PathBuf {
-    env::temp_dir().join(format!("vramgate-{uuid}.lock"))
-}
-
-fn try_lock(uuid: &str) -> io::Result<Option<File>> {
-    let path = path(uuid);
+fn open(uuid: &str) -> Option<File> {
+    let path = env::temp_dir().join(format!("vramgate-{uuid}.lock"));
     // Another user's file can be read but not written, and reading is enough to lock it.
-    let file = File::create_new(&path).or_else(|_| File::open(&path))?;
-    match file.try_lock() {
-        Ok(()) => Ok(Some(file)),
-        Err(TryLockError::WouldBlock) => Ok(None),
-        Err(TryLockError::Error(error)) => Err(error),
-    }
+    let readable = |file: &File| _ = file.set_permissions(Permissions::from_mode(0o444));
+    let flags = OFlags::NOFOLLOW | OFlags::NONBLOCK;
+    let existing = |_| {
+        File::options()
+            .read(true)
+            .custom_flags(flags.bits() as i32)
+            .open(&path)
+    };
+    let file = File::create_new(&path)
+        .inspect(readable)
+        .or_else(existing)
+        .ok()?;
+    file.metadata().ok()?.is_file().then_some(file)
 }
 
 impl GpuLock {
     /// Takes all or none, so that two runs cannot each hold what the other waits for.
-    pub(super) fn try_take<'a>(
-        uuids: impl Iterator<Item = &'a str>,
-    ) -> Result<Option<Self>, Unavailable> {
-        let lock = |uuid| {
-            try_lock(uuid).map_err(|error| {
-                Unavailable::new(
-                    format!("cannot lock {}: {error}", path(uuid).display()),
-                    "set TMPDIR to a folder that you can write to",
-                )
-            })
+    pub(super) fn try_take<'a>(uuids: impl IntoIterator<Item = &'a str>) -> Option<Self> {
+        let lock = |file: File| {
+            (!matches!(file.try_lock(), Err(TryLockError::WouldBlock))).then_some(file)
         };
-        Ok(uuids
+        let files = uuids
+            .into_iter()
+            .filter_map(open)
             .map(lock)
-            .collect::<Result<Option<_>, _>>()?
-            .map(|files| Self { _files: files }))
+            .collect::<Option<_>>()?;
+        Some(Self { _files: files })
     }
 }
 
 pub fn is_busy(uuid: &str) -> bool {
-    matches!(try_lock(uuid), Ok(None))
+    GpuLock::try_take([uuid]).is_none()
 }

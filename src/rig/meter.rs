@@ -23,6 +23,8 @@ pub struct Meter<'a> {
 pub struct Listing {
     gpus: usize,
     readings: HashMap<u32, Reading>,
+    /// The bytes on all GPUs, by the id that NVML gave.
+    entries: HashMap<u32, u64>,
 }
 
 impl Listing {
@@ -33,6 +35,27 @@ impl Listing {
             .get(&pid)
             .cloned()
             .unwrap_or_else(|| vec![0; self.gpus])
+    }
+
+    pub fn entry(&self, id: u32) -> u64 {
+        self.entries.get(&id).copied().unwrap_or(0)
+    }
+
+    pub fn entries(&self) -> impl Iterator<Item = (u32, u64)> {
+        self.entries.iter().map(|(id, bytes)| (*id, *bytes))
+    }
+
+    /// Files each reading under the process that it belongs to. The entries stay as they are.
+    pub fn rename(&mut self, owner: impl Fn(u32) -> u32) {
+        for (id, reading) in std::mem::take(&mut self.readings) {
+            let sums = self
+                .readings
+                .entry(owner(id))
+                .or_insert_with(|| vec![0; self.gpus]);
+            sums.iter_mut()
+                .zip(reading)
+                .for_each(|(sum, bytes)| *sum += bytes);
+        }
     }
 
     pub fn pids(&self) -> impl Iterator<Item = u32> {
@@ -65,6 +88,7 @@ impl<'a> Meter<'a> {
         let mut listing = self.empty();
         for (gpu, device) in self.ours.iter().enumerate() {
             for (pid, bytes) in processes(device)? {
+                *listing.entries.entry(pid).or_default() += bytes;
                 listing
                     .readings
                     .entry(pid)
@@ -72,6 +96,12 @@ impl<'a> Meter<'a> {
             }
         }
         Ok(listing)
+    }
+
+    /// The used and the free bytes of one of the rig's GPUs.
+    pub fn occupancy(&self, gpu: usize) -> Option<(u64, u64)> {
+        let memory = self.ours.get(gpu)?.memory_info().ok()?;
+        Some((memory.used, memory.free))
     }
 
     /// The processes on the machine's other GPUs, where an unobserved child may well land.

@@ -154,20 +154,26 @@ impl Selection {
                 return refuse(reason.clone(), "see whether `nvidia-smi` works");
             }
         };
-        let (kind, needed) = match (choice, machine.visible.len() >= devices) {
+        let alike = machine.alike();
+        let (kind, needed) = match (choice, alike.len() >= devices) {
             (Choice::Folded, _) | (Choice::Auto, false) => (RigKind::Folded, 1),
             (_, true) => (RigKind::Real, devices),
             (_, false) => {
-                let visible = machine.visible.len();
+                let model = if alike.len() < machine.visible.len() {
+                    " of one model"
+                } else {
+                    ""
+                };
                 return Err(Refusal::TooFew(format!(
-                    "needs {devices} GPUs on the `real` rig, and {visible} can be used"
+                    "needs {devices} GPUs{model} on the `real` rig, and {} can be used",
+                    alike.len()
                 )));
             }
         };
         Ok(Self::Gpus {
             kind,
             machine: machine.clone(),
-            gpus: machine.visible[..needed].to_vec(),
+            gpus: alike[..needed].to_vec(),
         })
     }
 
@@ -198,13 +204,11 @@ impl Rig {
                 (Arc::new(machine), gpus)
             }
         };
-        let mut models: Vec<&str> = gpus.iter().map(|gpu| gpu.name.as_str()).collect();
-        models.dedup();
         let (driver, cuda) = (machine.driver.clone(), machine.cuda.clone());
         let info = RigInfo {
             kind: selection.kind(),
             devices,
-            gpu: models.join(" + "),
+            gpu: gpus[0].name.clone(),
             driver,
             cuda,
         };
@@ -221,7 +225,10 @@ impl Rig {
     pub fn lacks(&self, per_device: u64, eventually: bool) -> Result<Option<String>, Unavailable> {
         let needed = per_device * (self.info.devices / self.gpus.len()) as u64;
         for gpu in &self.gpus {
-            let memory = self.machine.memory(gpu)?;
+            let memory = self.machine.memory(gpu).map_err(|error| {
+                let help = "boards that share the host's memory do not report it: remove `requires: {free}` for them";
+                Unavailable::new(format!("the free memory of GPU {} is not known: {error}", gpu.index), help)
+            })?;
             let free = if eventually && is_busy(&gpu.uuid) {
                 memory.total
             } else {
@@ -240,7 +247,7 @@ impl Rig {
     }
 
     /// `None` while another run has one of the GPUs.
-    pub fn try_lock(&self) -> Result<Option<GpuLock>, Unavailable> {
+    pub fn try_lock(&self) -> Option<GpuLock> {
         let shared = self.gpus.iter().filter(|_| self.info.kind != RigKind::Sim);
         GpuLock::try_take(shared.map(|gpu| gpu.uuid.as_str()))
     }
@@ -264,11 +271,7 @@ mod tests {
                 "h100-80gb-hbm3-folded",
             ),
             ("Tesla T4", RigKind::Real, "t4"),
-            (
-                "NVIDIA GeForce RTX 4090 + NVIDIA A100-SXM4-40GB",
-                RigKind::Real,
-                "rtx-4090-a100-sxm4-40gb",
-            ),
+            ("NVIDIA GeForce RTX 4090", RigKind::Real, "rtx-4090"),
         ] {
             let info = RigInfo {
                 kind,

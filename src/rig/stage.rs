@@ -1,8 +1,9 @@
 //! A private folder for one run: the embedded libraries, the sockets and the workers' plans.
 
 use std::{
-    env, fs, io,
-    os::unix::fs::{PermissionsExt, symlink},
+    env, fs,
+    io::{self, Write},
+    os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt, symlink},
     path::{Path, PathBuf},
 };
 
@@ -23,9 +24,33 @@ pub struct Stage(TempDir);
 fn can_host_libraries(folder: &Path) -> bool {
     let name = folder.as_os_str().as_encoded_bytes();
     folder.is_absolute()
+        && is_safe_from_others(folder)
         && name.len() <= LONGEST_PARENT
         && !name.iter().any(|byte| b" :;$".contains(byte))
         && statvfs(folder).is_ok_and(|volume| !volume.f_flag.contains(StatVfsMountFlags::NOEXEC))
+}
+
+/// Whatever the umask, nobody else may change what the scenario loads.
+fn write(path: impl AsRef<Path>, contents: impl AsRef<[u8]>) -> io::Result<()> {
+    let mut file = fs::File::options()
+        .write(true)
+        .create_new(true)
+        .mode(0o644)
+        .open(path)?;
+    file.set_permissions(fs::Permissions::from_mode(0o644))?;
+    file.write_all(contents.as_ref())
+}
+
+fn make_folder(path: &Path) -> io::Result<()> {
+    fs::DirBuilder::new().mode(0o755).create(path)
+}
+
+/// In a shared folder without the sticky bit, another user could put theirs in the place of ours.
+fn is_safe_from_others(folder: &Path) -> bool {
+    let (writable_by_all, sticky) = (0o002, 0o1000);
+    folder.metadata().is_ok_and(|folder| {
+        folder.permissions().mode() & (writable_by_all | sticky) != writable_by_all
+    })
 }
 
 fn unwritable(error: io::Error) -> Unavailable {
@@ -52,7 +77,7 @@ impl Stage {
                     .tempdir_in(parent);
                 result = folder
                     .map(Self)
-                    .and_then(|stage| fs::write(stage.shim(), shim).map(|()| stage));
+                    .and_then(|stage| write(stage.shim(), shim).map(|()| stage));
             }
         }
         result.map_err(unwritable)
@@ -62,9 +87,10 @@ impl Stage {
     pub(super) fn add_simulator(&self, gpus: usize) -> Result<PathBuf, Unavailable> {
         let folder = self.simulator();
         let install = || {
-            fs::create_dir(&folder)?;
-            fs::write(folder.join("machine.conf"), format!("gpus {gpus}\n"))?;
-            fs::write(folder.join("libcuda.so.1"), SIMULATOR)?;
+            make_folder(&folder)?;
+            make_folder(&folder.join("accounts"))?;
+            write(folder.join("machine.conf"), format!("gpus {gpus}\n"))?;
+            write(folder.join("libcuda.so.1"), SIMULATOR)?;
             ["libcuda.so", "libnvidia-ml.so.1"]
                 .iter()
                 .try_for_each(|name| symlink("libcuda.so.1", folder.join(name)))
@@ -78,7 +104,7 @@ impl Stage {
     pub fn add_command(&self) -> Result<PathBuf, Unavailable> {
         let folder = self.0.path().join("bin");
         let install = || {
-            fs::create_dir(&folder)
+            make_folder(&folder)
                 .and_then(|()| symlink(env::current_exe()?, folder.join("vramgate")))
         };
         install().map(|()| folder.clone()).map_err(unwritable)
@@ -86,9 +112,7 @@ impl Stage {
 
     pub fn write(&self, name: &str, contents: &[u8]) -> Result<PathBuf, Unavailable> {
         let path = self.0.path().join(name);
-        fs::write(&path, contents)
-            .map(|()| path)
-            .map_err(unwritable)
+        write(&path, contents).map(|()| path).map_err(unwritable)
     }
 
     pub(super) fn shim(&self) -> PathBuf {

@@ -25,6 +25,8 @@ use super::family::Family;
 use crate::{rig::Stage, wire::Message};
 
 const LONGEST_LINE: usize = 1 << 20;
+/// Each mark costs a reading, so an endless stream of them would hold off the timeout.
+const MARK_BYTES: usize = 4096;
 
 pub type ConnectionId = u64;
 
@@ -39,6 +41,8 @@ pub enum Content {
     Message(Message),
     /// A line on the socket for programs' marks.
     Mark(String),
+    /// More came on that socket than anyone who waits for answers sends.
+    Flood,
     Closed,
 }
 
@@ -170,6 +174,10 @@ impl Channel {
                 content,
             })
         };
+        if *for_marks && received.len() > MARK_BYTES {
+            push(Content::Flood);
+            return push(Content::Closed);
+        }
         let complete = received
             .iter()
             .rposition(|&byte| byte == b'\n')

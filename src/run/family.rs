@@ -18,10 +18,10 @@ use rustix::process::{
 const KILL_PATIENCE: Duration = Duration::from_secs(60);
 
 /// A pid and its start time, which together are never used twice.
-#[derive(Debug, Clone, Copy, PartialEq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Identity {
     pub pid: u32,
-    started: u64,
+    pub started: u64,
 }
 
 fn stat(pid: u32) -> Option<Stat> {
@@ -31,7 +31,7 @@ fn stat(pid: u32) -> Option<Stat> {
 }
 
 impl Identity {
-    fn from_stat(stat: &Stat) -> Self {
+    pub fn from_stat(stat: &Stat) -> Self {
         Self {
             pid: stat.pid as u32,
             started: stat.starttime,
@@ -49,6 +49,13 @@ impl Identity {
             stat.starttime == self.started && (stat.state != 'Z' || stat.num_threads > 1)
         })
     }
+}
+
+/// The process of a thread, and otherwise the id itself.
+pub fn process_of(id: u32) -> u32 {
+    Process::new(id as i32)
+        .and_then(|thread| thread.status())
+        .map_or(id, |status| status.tgid as u32)
 }
 
 pub fn command_line(pid: u32) -> String {
@@ -77,17 +84,20 @@ fn peek() -> rustix::io::Result<bool> {
     waitid(WaitId::All, options).map(|status| status.is_some())
 }
 
+pub fn everyone() -> impl Iterator<Item = Stat> {
+    all_processes()
+        .into_iter()
+        .flatten()
+        .flatten()
+        .filter_map(|process| process.stat().ok())
+}
+
 fn children() -> Vec<Identity> {
     // Much cheaper than reading /proc, and usually enough.
     if matches!(peek(), Err(rustix::io::Errno::CHILD)) {
         return Vec::new();
     }
-    let stats = all_processes()
-        .into_iter()
-        .flatten()
-        .flatten()
-        .filter_map(|process| process.stat().ok());
-    stats
+    everyone()
         .filter(|stat| stat.ppid as u32 == std::process::id())
         .map(|stat| Identity::from_stat(&stat))
         .collect()
@@ -109,6 +119,19 @@ impl Family {
             pid = parent;
         }
         false
+    }
+
+    /// The descendants that have loaded the driver without the shim.
+    pub fn unobserved(&self) -> impl Iterator<Item = u32> {
+        let is_blind = |pid: &u32| {
+            let maps = std::fs::read(format!("/proc/{pid}/maps")).unwrap_or_default();
+            let maps = String::from_utf8_lossy(&maps);
+            maps.contains("/libcuda.so") && !maps.contains("/libvramgate_shim.so")
+        };
+        everyone()
+            .map(|stat| stat.pid as u32)
+            .filter(|&pid| self.contains(pid))
+            .filter(is_blind)
     }
 
     /// Reaps the children that have ended, except `waited_for`, and returns the others.

@@ -11,7 +11,9 @@ use std::{
     process::{Child, Command, ExitStatus},
 };
 
-use rustix::process::{Signal, set_parent_process_death_signal};
+use rustix::process::{
+    Resource, Rlimit, Signal, getppid, getrlimit, set_parent_process_death_signal, setrlimit,
+};
 
 use super::{Job, MARK_VAR, Stopped, output::Output};
 use crate::{
@@ -36,6 +38,7 @@ pub fn launch(job: &Job) -> Result<(Vec<Launched>, Option<Incident>), Stopped> {
         .has_programs()
         .then(|| Programs::prepare(job))
         .transpose()?;
+    allow_descriptors(job);
     let mut launched = Vec::new();
     for (index, group) in job.scenario.groups.iter().enumerate() {
         for copy in 0..group.count.unwrap_or(1) {
@@ -87,6 +90,21 @@ pub fn launch(job: &Job) -> Result<(Vec<Launched>, Option<Incident>), Stopped> {
         }
     }
     Ok((launched, None))
+}
+
+/// Each process costs us a pipe and a connection, and 1,024 is a common limit.
+fn allow_descriptors(job: &Job) {
+    let processes: u64 = job
+        .scenario
+        .groups
+        .iter()
+        .map(|group| u64::from(group.count.unwrap_or(1)))
+        .sum();
+    let (limit, needed) = (getrlimit(Resource::Nofile), 4 * processes);
+    if limit.current.is_some_and(|current| current < needed) {
+        let current = Some(limit.maximum.map_or(needed, |maximum| maximum.min(needed)));
+        let _ = setrlimit(Resource::Nofile, Rlimit { current, ..limit });
+    }
 }
 
 fn step_worker(job: &Job, plan: &Plan, origin: usize) -> Result<Command, Stopped> {
@@ -158,8 +176,18 @@ impl Programs {
 
 /// The child dies with the runner even if that is killed outright.
 fn spawn(command: &mut Command) -> io::Result<Child> {
-    // SAFETY: the closure makes one system call, which is safe between fork and exec.
-    unsafe { command.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::KILL))?)) }.spawn()
+    let runner = rustix::process::getpid();
+    let tie = move || {
+        set_parent_process_death_signal(Some(Signal::KILL))?;
+        // It may have died just before.
+        if getppid() == Some(runner) {
+            Ok(())
+        } else {
+            Err(io::ErrorKind::BrokenPipe.into())
+        }
+    };
+    // SAFETY: the closure makes two system calls, which are safe between fork and exec.
+    unsafe { command.pre_exec(tie) }.spawn()
 }
 
 pub fn describe_exit(status: ExitStatus) -> String {

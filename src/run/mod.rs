@@ -1,8 +1,11 @@
 //! Runs a scenario's processes on a rig and records what they do. The only stage with side effects
 //! on a GPU. One scenario runs at a time in a process, because adopting orphans is process-wide.
 
+mod census;
 mod channel;
+mod crowding;
 mod family;
+pub mod guardian;
 mod helper;
 mod launch;
 mod observer;
@@ -16,6 +19,7 @@ use std::{
     time::Duration,
 };
 
+pub use crowding::speaks_of_it as is_out_of_memory;
 pub use helper::{HelperFailure, run_helper};
 
 use crate::{

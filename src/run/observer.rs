@@ -3,15 +3,18 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use super::{
-    Job,
+    Job, Stopped,
+    census::Census,
     channel::ConnectionId,
-    family::{Family, Identity, command_line},
+    crowding::Shortage,
+    family::{self, Family, Identity, command_line},
+    guardian::Guardian,
     launch::Launched,
     recorder::Recorder,
 };
 use crate::{
     recording::{Event, Gap, Incident, ProcessId, Reading, Site, SiteId},
-    rig::{Listing, Meter, RigKind, Unavailable},
+    rig::{Listing, Meter, RigKind},
     scenario::END,
     stack,
     wire::{Call, Frame, Message, Notice, Obstacle},
@@ -39,6 +42,9 @@ pub struct Origin {
 pub struct Observer<'a> {
     job: &'a Job<'a>,
     meter: Meter<'a>,
+    census: Census,
+    /// Step workers start nothing, and die with the runner unaided.
+    guardian: Option<Guardian>,
     pub recorder: Recorder,
     pub origins: Vec<Origin>,
     known: BTreeMap<u32, Known>,
@@ -56,12 +62,18 @@ pub struct Observer<'a> {
 }
 
 impl<'a> Observer<'a> {
-    pub fn new(job: &'a Job<'a>) -> Result<Self, Unavailable> {
+    pub fn new(job: &'a Job<'a>) -> Result<Self, Stopped> {
         let (origins, known, in_call, departed, examined) = Default::default();
         let (meter, recorder) = (job.rig.meter()?, Recorder::new(job));
         Ok(Self {
             job,
             meter,
+            census: Census::default(),
+            guardian: job
+                .scenario
+                .has_programs()
+                .then(|| Guardian::start(Some(&job.rig.stage.socket())))
+                .transpose()?,
             recorder,
             origins,
             known,
@@ -96,6 +108,9 @@ impl<'a> Observer<'a> {
             command: command_line(pid),
         });
         if let Some((identity, _)) = Identity::of(pid) {
+            self.guardian
+                .iter_mut()
+                .for_each(|guardian| guardian.watch(identity));
             self.known.insert(
                 pid,
                 Known {
@@ -140,6 +155,7 @@ impl<'a> Observer<'a> {
             .extract_if(.., |_, known| among(known) && !known.identity.is_alive())
         {
             self.recorder.record(Event::Gone { process: known.id });
+            self.census.forget(pid);
             if known.has_called {
                 self.departed.insert(pid);
             }
@@ -147,12 +163,58 @@ impl<'a> Observer<'a> {
     }
 
     pub fn listing(&mut self) -> Listing {
-        self.meter.read().unwrap_or_else(|error| {
-            self.gap(Gap::Nvml {
-                error: error.to_string(),
+        match self.meter.read() {
+            Ok(mut listing) => {
+                self.census.translate(&mut listing);
+                listing
+            }
+            Err(error) => {
+                self.gap(Gap::Nvml {
+                    error: error.to_string(),
+                });
+                self.meter.empty()
+            }
+        }
+    }
+
+    /// The pages that a process with a new context must hold, if NVML's list does not show it yet.
+    pub fn locate(&mut self, pid: u32, listing: &mut Option<Listing>) -> Option<u64> {
+        let before: u64 = self.known.get(&pid)?.last.iter().flatten().sum();
+        let listing = listing.get_or_insert_with(|| self.listing());
+        if !self.census.is_searching(pid) && listing.reading(pid).iter().sum::<u64>() > before {
+            self.census.found_as_itself(pid);
+            return None;
+        }
+        self.census.search(pid, listing)
+    }
+
+    /// `device` is `None` where only a program's last words say that memory ran out.
+    pub fn out_of_memory(&mut self, device: Option<usize>, request: Option<u64>) {
+        let (listing, layout) = (self.listing(), self.job.rig.info.layout());
+        if let Some(device) = device {
+            self.recorder.record(Event::OutOfMemory { device, request });
+        }
+        for device in (0..layout.devices).filter(|&each| device.is_none_or(|device| device == each))
+        {
+            let gpu = if layout.folded { 0 } else { device };
+            let holders = self.known.keys().chain(
+                self.departed
+                    .iter()
+                    .filter(|pid| !self.known.contains_key(pid)),
+            );
+            let ours = holders.map(|&pid| listing.reading(pid)[gpu]).sum();
+            let shortage = self.meter.occupancy(gpu).map(|(used, free)| Shortage {
+                used,
+                free,
+                ours,
+                holders: self.contexts,
+                request,
             });
-            self.meter.empty()
-        })
+            if let Some(others) = shortage.and_then(|shortage| shortage.caused_by_others()) {
+                self.hopeless |= !self.job.attached;
+                return self.gap(Gap::Crowded { device, others });
+            }
+        }
     }
 
     pub fn gap(&mut self, gap: Gap) {
@@ -199,6 +261,12 @@ impl<'a> Observer<'a> {
         match message {
             Message::Before => {
                 let reading = read(self);
+                if let Some(listing) = listing
+                    .as_ref()
+                    .filter(|_| reading.iter().all(|&bytes| bytes == 0))
+                {
+                    self.census.before_first_context(pid, listing);
+                }
                 // With another of its calls under way, the change is that call's to explain.
                 if !self.is_in_call(pid) {
                     self.recorder.record(Event::Read { process, reading });
@@ -207,6 +275,7 @@ impl<'a> Observer<'a> {
             }
             Message::After { call, stack } => {
                 self.in_call.remove(&connection);
+                self.census.end_search(pid);
                 self.known
                     .entry(pid)
                     .and_modify(|known| known.has_called = true);
@@ -259,11 +328,17 @@ impl<'a> Observer<'a> {
             Notice::MissingFunction(name) if simulated => {
                 self.origins[origin].missing_function = Some(name)
             }
-            Notice::Runtime
-            | Notice::MissingFunction(_)
-            | Notice::OutOfMemory { .. }
-            | Notice::DeviceBusy
-            | Notice::NoStart(_) => {}
+            Notice::OutOfMemory { device, bytes } => self.out_of_memory(Some(device), bytes),
+            Notice::DeviceBusy => self.gap(Gap::DeviceBusy),
+            // A step worker says so itself, in more words.
+            Notice::NoStart(status)
+                if !self.job.scenario.groups[self.origins[origin].group].has_steps() =>
+            {
+                self.gap(Gap::Driver {
+                    output: format!("cuInit returned error {status}"),
+                });
+            }
+            Notice::Runtime | Notice::MissingFunction(_) | Notice::NoStart(_) => {}
         }
     }
 
@@ -340,15 +415,40 @@ impl<'a> Observer<'a> {
                 if elsewhere.contains(&pid) && self.examined.insert(pid) {
                     self.gap(Gap::ForeignDevice);
                 }
-            } else if self.examined.insert(pid) && self.is_ours(pid, family) {
-                self.gap(Gap::Unobserved {
-                    pid,
-                    command: command_line(pid),
-                });
+            } else if self.examined.insert(pid) {
+                self.examine(pid, family);
             }
         }
         self.examined.retain(|pid| listed.contains(pid));
         listing
+    }
+
+    /// Looks into a listed process that the shim has seen no call of.
+    fn examine(&mut self, pid: u32, family: &Family) {
+        // The id may be a thread's, of a process that is only now being found.
+        let pid = family::process_of(pid);
+        if self.is_in_call(pid) {
+            return;
+        }
+        let suspect = if self.is_ours(pid, family) {
+            Some(pid)
+        } else if self.census.ids_differ()
+            || Identity::of(pid).is_none() && !self.departed.contains(&pid)
+        {
+            // An id that means nothing here may still be one of ours.
+            family.unobserved().next()
+        } else {
+            None
+        };
+        if let Some(pid) = suspect {
+            if let (Some(guardian), Some((process, _))) = (&mut self.guardian, Identity::of(pid)) {
+                guardian.watch(process);
+            }
+            self.gap(Gap::Unobserved {
+                pid,
+                command: command_line(pid),
+            });
+        }
     }
 
     fn is_ours(&self, pid: u32, family: &Family) -> bool {

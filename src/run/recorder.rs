@@ -26,6 +26,7 @@ pub struct Recorder {
     file: Option<(PathBuf, io::Result<BufWriter<File>>)>,
     sites: HashMap<Site, SiteId>,
     processes: usize,
+    pub ran_out_of_memory: bool,
     start: Instant,
     /// The last `Time`.
     time: u64,
@@ -47,6 +48,7 @@ impl Recorder {
             file,
             sites: HashMap::new(),
             processes: 0,
+            ran_out_of_memory: false,
             start: Instant::now(),
             time: 0,
         };
@@ -82,6 +84,7 @@ impl Recorder {
         self.tell_time();
         self.save(&event);
         self.processes += usize::from(matches!(event, Event::Began { .. }));
+        self.ran_out_of_memory |= matches!(event, Event::OutOfMemory { .. });
         self.ledger.apply(event);
     }
 

@@ -246,6 +246,12 @@ impl<'a> Supervisor<'a> {
                         self.channel.answer(connection, ANSWER)
                     }
                 }
+                Content::Message(Message::Locate) => {
+                    match self.observer.locate(pid, &mut listing) {
+                        Some(pages) => self.channel.answer(connection, &format!("{pages:02}\n")),
+                        None => self.channel.answer(connection, ANSWER),
+                    }
+                }
                 // Left waiting until it is killed, so that it does not fail with an error of its own.
                 Content::Message(message @ Message::Unfoldable { .. }) => {
                     self.observer.handle(connection, pid, message, &mut listing);
@@ -263,6 +269,9 @@ impl<'a> Supervisor<'a> {
                     listing = None;
                     self.channel.answer(connection, &answer);
                 }
+                Content::Flood => {
+                    self.refuse_mark("…", "send one name, and read the answer before the next");
+                }
                 Content::Closed => {
                     self.observer.closed(connection);
                     self.channel.close(connection);
@@ -275,17 +284,21 @@ impl<'a> Supervisor<'a> {
         Ok(())
     }
 
+    fn refuse_mark(&mut self, name: &str, problem: &str) {
+        if !std::mem::replace(&mut self.refused_a_mark, true) {
+            self.observer.incident(Incident::BadMark {
+                name: text::clipped(name, 70),
+                problem: problem.to_owned(),
+            });
+        }
+    }
+
     fn program_mark(&mut self, pid: u32, name: String) -> Result<(), &'static str> {
         let too_many = self.marks.len() >= MAX_MARKS && !self.marks.contains(&name);
         if let Some(problem) = mark_name_problem(&name)
             .or(too_many.then_some("use fewer names: a mark may be sent again"))
         {
-            if !std::mem::replace(&mut self.refused_a_mark, true) {
-                self.observer.incident(Incident::BadMark {
-                    name: text::clipped(&name, 70),
-                    problem: problem.to_owned(),
-                });
-            }
+            self.refuse_mark(&name, problem);
             return Err(problem);
         }
         self.marks.insert(name.clone());
@@ -319,6 +332,11 @@ impl<'a> Supervisor<'a> {
             return Course::Continue;
         }
         let output = launched.output.tail();
+        // The machine may be to blame: a lost GPU shows in a reading.
+        self.observer.listing();
+        if super::is_out_of_memory(&output) && !self.observer.recorder.ran_out_of_memory {
+            self.observer.out_of_memory(None, None);
+        }
         if has_steps && status.code() == Some(worker::NO_DRIVER) {
             self.observer.gap(Gap::Driver { output });
         } else if let Some(name) = self.observer.origins[origin].missing_function.take() {

@@ -56,7 +56,9 @@ fn bad_sizes_say_what_to_write() {
     for (text, help) in [
         ("1G", "`1 GiB` or `1 GB`"),
         ("4 MiBs", "did you mean `MiB`?"),
-        ("'1,024 MiB'", "comma"),
+        ("'1,5 GiB'", "comma"),
+        ("1,5 GiB", "comma"),
+        ("'0,500 GiB'", "comma"),
         ("-4 MiB", "such as"),
         ("1.5", "add a unit"),
         ("1e9", "such as"),

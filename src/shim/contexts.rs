@@ -71,6 +71,10 @@ pub fn current() -> Option<(Handle, Ordinal)> {
     Some((context, ordinal))
 }
 
+pub fn current_ordinal() -> Option<Ordinal> {
+    current().map(|(_, ordinal)| ordinal)
+}
+
 /// Observes a call that makes a context.
 pub fn open(
     ordinal: Ordinal,
@@ -89,7 +93,8 @@ pub fn open(
             device,
             rank: process::local_rank(),
         })
-    })?;
+    })
+    .map_err(|status| runner::noting_refusal(status, || Some(ordinal), None))?;
     Ok(context)
 }
 

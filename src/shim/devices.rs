@@ -7,8 +7,9 @@
 use std::env;
 
 use crate::{
-    driver::{self, NO_DEVICE, Ordinal, Status, query},
-    obstacles, process, stack,
+    driver::{self, INVALID_VALUE, NO_DEVICE, NOT_INITIALIZED, Ordinal, SUCCESS, Status, query},
+    obstacles, process, runner, stack,
+    wire::{Message, Notice},
 };
 
 const VISIBLE: &str = "CUDA_VISIBLE_DEVICES";
@@ -73,10 +74,14 @@ extern "C" fn cuInit(flags: u32) -> Status {
         visible
     });
     if visible.is_empty() {
-        NO_DEVICE
-    } else {
-        driver::cuInit(flags)
+        return NO_DEVICE;
     }
+    let status = driver::cuInit(flags);
+    // Those two are the program's own doing: bad flags, and a fork after the driver had started.
+    if ![SUCCESS, INVALID_VALUE, NOT_INITIALIZED].contains(&status) {
+        runner::tell(&Message::Notice(Notice::NoStart(status)));
+    }
+    status
 }
 
 pub fn visible() -> Option<&'static [usize]> {

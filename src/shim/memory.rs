@@ -41,10 +41,11 @@ extern "C" fn cuMemAlloc_v2(pointer: Out<u64>, bytes: usize) -> Status {
     let Some(pointer) = pointer else {
         return INVALID_VALUE;
     };
-    status(runner::observe(|| {
+    let status = status(runner::observe(|| {
         checked(driver::cuMemAlloc_v2(Some(pointer), bytes))?;
         Ok(allocated(*pointer, bytes))
-    }))
+    }));
+    runner::noting_refusal(status, contexts::current_ordinal, Some(bytes))
 }
 
 #[unsafe(no_mangle)]
@@ -58,7 +59,7 @@ extern "C" fn cuMemAllocPitch_v2(
     let (Some(pointer), Some(pitch)) = (pointer, pitch) else {
         return INVALID_VALUE;
     };
-    status(runner::observe(|| {
+    let status = status(runner::observe(|| {
         checked(driver::cuMemAllocPitch_v2(
             Some(pointer),
             Some(pitch),
@@ -67,7 +68,12 @@ extern "C" fn cuMemAllocPitch_v2(
             element,
         ))?;
         Ok(allocated(*pointer, *pitch * height))
-    }))
+    }));
+    runner::noting_refusal(
+        status,
+        contexts::current_ordinal,
+        Some(width.saturating_mul(height)),
+    )
 }
 
 #[unsafe(no_mangle)]

@@ -171,11 +171,11 @@ pub fn refresh() {
 }
 
 #[inline]
-fn after_allocation(status: Status, pool: Option<&Pool>) -> Status {
+fn after_allocation(status: Status, pool: Option<&Pool>, bytes: usize) -> Status {
     if let Some(pool) = pool.filter(|pool| status == SUCCESS && pool.changed_to().is_some()) {
         pool.report();
     }
-    status
+    runner::noting_refusal(status, || pool.map(|pool| pool.ordinal), Some(bytes))
 }
 
 fn default_pool(ordinal: Ordinal) -> Result<Handle, Status> {
@@ -243,12 +243,12 @@ fn allocate(
         (true, Some(pool)) => real_from(pointer, bytes, pool.handle, stream),
         (true, None) => INVALID_CONTEXT,
     });
-    after_allocation(status, pool)
+    after_allocation(status, pool, bytes)
 }
 
 #[inline]
-fn allocate_from(pool: Handle, real: impl FnOnce() -> Status) -> Status {
-    after_allocation(between_turns(real), recall(pool, || Some(pool)))
+fn allocate_from(pool: Handle, bytes: usize, real: impl FnOnce() -> Status) -> Status {
+    after_allocation(between_turns(real), recall(pool, || Some(pool)), bytes)
 }
 
 #[unsafe(no_mangle)]
@@ -280,7 +280,7 @@ extern "C" fn cuMemAllocFromPoolAsync(
     pool: Handle,
     stream: Handle,
 ) -> Status {
-    allocate_from(pool, || {
+    allocate_from(pool, bytes, || {
         driver::cuMemAllocFromPoolAsync(pointer, bytes, pool, stream)
     })
 }
@@ -292,7 +292,7 @@ extern "C" fn cuMemAllocFromPoolAsync_ptsz(
     pool: Handle,
     stream: Handle,
 ) -> Status {
-    allocate_from(pool, || {
+    allocate_from(pool, bytes, || {
         driver::cuMemAllocFromPoolAsync_ptsz(pointer, bytes, pool, stream)
     })
 }

@@ -3,8 +3,8 @@
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use crate::{
-    devices::folded,
-    driver::Status,
+    devices::{self, folded},
+    driver::{self, DEVICE_UNAVAILABLE, Handle, OUT_OF_MEMORY, Ordinal, Status, checked, query},
     focus, obstacles, pools, process, stack,
     turn::in_turn,
     wire::{Call, Connection, Frame, Message, Notice, Obstacle},
@@ -63,6 +63,9 @@ fn between_readings(
         let result = call();
         if let Some(runner) = &mut runner {
             let call = result.clone().unwrap_or(Call::Nothing);
+            if let Call::Open { context, .. } = call {
+                show_ourselves(runner, context as Handle);
+            }
             let takes_memory = matches!(call, Call::Open { .. } | Call::Alloc { .. });
             let _ = runner.send(&Message::After {
                 call,
@@ -76,6 +79,42 @@ fn between_readings(
         pools::refresh();
         result.map(drop)
     })
+}
+
+/// In some containers NVML lists a process under another id. The runner then finds it by having it
+/// hold amounts of its choosing, which no reading includes.
+fn show_ourselves(runner: &mut Connection, context: Handle) {
+    let mut held = None;
+    let mut hold = |bytes: usize| {
+        checked(driver::cuCtxPushCurrent_v2(context))?;
+        held.take().map(driver::cuMemFree_v2);
+        let block = (bytes > 0).then(|| query(|block| driver::cuMemAlloc_v2(block, bytes)));
+        driver::cuCtxPopCurrent_v2(Some(&mut 0));
+        block.transpose().map(|block| held = block)
+    };
+    while let Ok(Some(bytes)) = runner.locate()
+        && hold(bytes).is_ok()
+    {}
+}
+
+/// Passes a call's status on, and tells the runner if the machine may be to blame for it.
+#[inline]
+pub fn noting_refusal(
+    status: Status,
+    ordinal: impl FnOnce() -> Option<Ordinal>,
+    bytes: Option<usize>,
+) -> Status {
+    match status {
+        OUT_OF_MEMORY => {
+            if let Some(device) = ordinal().and_then(devices::in_scenario) {
+                let bytes = bytes.map(|bytes| bytes as u64);
+                tell(&Message::Notice(Notice::OutOfMemory { device, bytes }));
+            }
+        }
+        DEVICE_UNAVAILABLE => tell(&Message::Notice(Notice::DeviceBusy)),
+        _ => {}
+    }
+    status
 }
 
 /// Reports a change that has already happened.

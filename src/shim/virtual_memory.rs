@@ -107,7 +107,7 @@ extern "C" fn create(
         .location
         .ordinal()
         .map(|ordinal| caller.means(ordinal));
-    status(runner::observe(|| {
+    let status = status(runner::observe(|| {
         checked(driver::cuMemCreate(
             Some(handle),
             bytes,
@@ -135,7 +135,8 @@ extern "C" fn create(
             device,
             bytes: bytes as u64,
         })
-    }))
+    }));
+    runner::noting_refusal(status, || ordinal, Some(bytes))
 }
 
 #[unsafe(no_mangle)]

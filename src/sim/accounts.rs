@@ -10,7 +10,7 @@ use std::{
     time::{SystemTime, UNIX_EPOCH},
 };
 
-use crate::machine::MACHINE;
+use crate::machine::{Fault, MACHINE};
 
 pub struct Account {
     file: File,
@@ -23,7 +23,11 @@ impl Account {
         let now = SystemTime::now()
             .duration_since(UNIX_EPOCH)
             .unwrap_or_default();
-        let name = format!("{}-{}", std::process::id(), now.as_nanos());
+        let thread = fs::read_link("/proc/thread-self")
+            .ok()
+            .filter(|_| MACHINE.fault == Some(Fault::ThreadIds));
+        let id = thread.and_then(|path| path.file_name()?.to_str()?.parse().ok());
+        let name = format!("{}-{}", id.unwrap_or(std::process::id()), now.as_nanos());
         let file = File::create_new(MACHINE.folder.join(name))?;
         file.lock()?;
         Ok(Self {

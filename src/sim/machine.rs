@@ -28,6 +28,18 @@ pub enum Fault {
     HostPids,
     /// `no-bytes`: NVML lists processes without their memory, as under WSL2.
     NoBytes,
+    /// `thread-ids`: NVML lists the thread that started CUDA, as in other containers.
+    ThreadIds,
+    /// `mps`: one server is charged for everyone.
+    Mps,
+    /// `mig`: every GPU is partitioned.
+    Mig,
+    /// `exclusive`: a GPU takes one context.
+    Exclusive,
+    /// `unified`: the GPU shares the host's memory, and has no total.
+    Unified,
+    /// `lost`: all calls fail once a file named `lost` is beside the library.
+    Lost,
 }
 
 pub struct Machine {
@@ -40,6 +52,8 @@ pub struct Machine {
     /// What a kernel takes in each context, once it is loaded there.
     pub kernel_cost: u64,
     pub driver_version: String,
+    /// NVML's index of a GPU that is of another model.
+    pub odd_gpu: Option<usize>,
     pub fault: Option<Fault>,
 }
 
@@ -63,10 +77,17 @@ pub static MACHINE: LazyLock<Machine> = LazyLock::new(|| {
         context_cost: number("context_mib", 518) * MIB,
         kernel_cost: number("kernel_mib", 0) * MIB,
         driver_version: setting("driver").unwrap_or("0.0").to_owned(),
+        odd_gpu: setting("odd_gpu").and_then(|index| index.parse().ok()),
         fault: match setting("fault") {
             Some("broken") => Some(Fault::Broken),
             Some("no-cuda") => Some(Fault::NoCuda),
             Some("host-pids") => Some(Fault::HostPids),
+            Some("thread-ids") => Some(Fault::ThreadIds),
+            Some("mps") => Some(Fault::Mps),
+            Some("mig") => Some(Fault::Mig),
+            Some("exclusive") => Some(Fault::Exclusive),
+            Some("unified") => Some(Fault::Unified),
+            Some("lost") => Some(Fault::Lost),
             Some("no-bytes") => Some(Fault::NoBytes),
             _ => None,
         },
@@ -76,6 +97,10 @@ pub static MACHINE: LazyLock<Machine> = LazyLock::new(|| {
 impl Machine {
     pub fn gpus(&self) -> usize {
         self.cuda_order.len()
+    }
+
+    pub fn is_lost(&self) -> bool {
+        self.fault == Some(Fault::Lost) && self.folder.with_file_name("lost").exists()
     }
 
     /// Differs between machines, so that their GPUs have separate locks.

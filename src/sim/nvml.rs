@@ -14,6 +14,8 @@ use crate::{
 type Status = u32;
 const SUCCESS: Status = 0;
 const INVALID_ARGUMENT: Status = 2;
+const NOT_SUPPORTED: Status = 3;
+const GPU_IS_LOST: Status = 15;
 const NOT_FOUND: Status = 6;
 const INSUFFICIENT_SIZE: Status = 7;
 const LIBRARY_VERSION_MISMATCH: Status = 18;
@@ -88,9 +90,14 @@ unsafe extern "C" fn nvmlDeviceGetHandleByUUID(uuid: *const c_char, device: &mut
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn nvmlDeviceGetName(_device: usize, buffer: *mut u8, capacity: u32) -> Status {
+unsafe extern "C" fn nvmlDeviceGetName(device: usize, buffer: *mut u8, capacity: u32) -> Status {
+    let name = if MACHINE.odd_gpu == Some(device - 1) {
+        "another simulator"
+    } else {
+        GPU_NAME
+    };
     // SAFETY: NVML's callers pass a buffer of that capacity.
-    unsafe { write_text(GPU_NAME, buffer, capacity as usize) };
+    unsafe { write_text(name, buffer, capacity as usize) };
     SUCCESS
 }
 
@@ -103,10 +110,20 @@ unsafe extern "C" fn nvmlDeviceGetUUID(device: usize, buffer: *mut u8, capacity:
 
 #[unsafe(no_mangle)]
 extern "C" fn nvmlDeviceGetMemoryInfo_v2(device: usize, memory: &mut Memory) -> Status {
+    if MACHINE.fault == Some(Fault::Unified) {
+        return NOT_SUPPORTED;
+    }
     memory.total = MACHINE.memory;
     memory.reserved = 0;
     memory.free = accounts::free(device - 1);
     memory.used = memory.total - memory.free;
+    SUCCESS
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn nvmlDeviceGetMigMode(_device: usize, current: &mut u32, pending: &mut u32) -> Status {
+    *current = (MACHINE.fault == Some(Fault::Mig)).into();
+    *pending = *current;
     SUCCESS
 }
 
@@ -121,7 +138,19 @@ unsafe extern "C" fn nvmlDeviceGetComputeRunningProcesses_v3(
     list: *mut ProcessInfo,
 ) -> Status {
     let mut listed = LISTED.lock().unwrap_or_else(PoisonError::into_inner);
+    if MACHINE.is_lost() {
+        return GPU_IS_LOST;
+    }
     let mut entries = accounts::entries(device - 1);
+    if MACHINE.fault == Some(Fault::Mps) {
+        let held = (30 << 20) + entries.iter().map(|entry| entry.held).sum::<u64>();
+        entries = vec![accounts::Entry {
+            name: "server".into(),
+            pid: 1 << 24,
+            held,
+            highest: held,
+        }];
+    }
     entries.retain(|entry| entry.held > 0 || !listed.contains(&(device, entry.name.clone())));
     let capacity = std::mem::replace(count, entries.len() as u32);
     if *count > capacity {

@@ -121,6 +121,7 @@ pub fn start() -> Status {
 pub fn with(call: impl FnOnce(&mut Process) -> Result<(), Error>) -> Status {
     let result = match STARTED.get() {
         Some(Err(error)) => Err(*error),
+        _ if MACHINE.is_lost() => Err(Error::Unknown),
         // As with the real driver, the fork of a process that started it cannot use it.
         Some(Ok((pid, process))) if *pid == std::process::id() => {
             let mut process = process.lock().unwrap_or_else(PoisonError::into_inner);
@@ -134,7 +135,10 @@ pub fn with(call: impl FnOnce(&mut Process) -> Result<(), Error>) -> Status {
 impl Process {
     fn new() -> Result<Self, Error> {
         let visible = MACHINE.visible(env::var("CUDA_VISIBLE_DEVICES").ok().as_deref());
-        if visible.is_empty() || MACHINE.fault == Some(Fault::NoCuda) {
+        if MACHINE.fault == Some(Fault::NoCuda) {
+            return Err(Error::DriverMismatch);
+        }
+        if visible.is_empty() {
             return Err(Error::NoDevice);
         }
         let mut process = Self {
@@ -219,6 +223,9 @@ impl Process {
 
     pub fn open(&mut self, handle: Handle, ordinal: i32) -> Result<(), Error> {
         let gpu = self.device(ordinal)?.gpu;
+        if MACHINE.fault == Some(Fault::Exclusive) && accounts::free(gpu) < MACHINE.memory {
+            return Err(Error::DeviceUnavailable);
+        }
         ensure_room(gpu, MACHINE.context_cost)?;
         let context = Context {
             ordinal,

@@ -164,3 +164,60 @@ pub fn write_atomically(path: &Path, contents: &[u8]) -> io::Result<()> {
     file.as_file().sync_data()?;
     file.persist(path).map(drop).map_err(|error| error.error)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{
+        ledger::tests::{Script, alloc, open},
+        scenario,
+    };
+
+    #[test]
+    fn any_figures_survive_the_file_and_a_run_within_bounds_rewrites_nothing() {
+        let mut random = fastrand::Rng::with_seed(13);
+        let scenario = scenario::from_text("devices: 3\nprocesses: {p: {run: [a]}}")
+            .unwrap()
+            .remove(0);
+        for _ in 0..50 {
+            let sizes: Vec<u64> = (0..3).map(|_| 2 * random.u64(1..40_000)).collect();
+            let mark = String::from_iter(
+                (0..4).map(|_| *random.choice(&['a', ':', '-', '/', 'é', '=']).unwrap()),
+            );
+            let root = tempfile::tempdir().unwrap();
+            let review = |extra: u64| {
+                let mut script = Script::new(3, false);
+                script.begin(None, None);
+                let mut reading = [0; 3];
+                for (device, size) in sizes.iter().enumerate() {
+                    let (id, size) = (device as u64, size + extra * u64::from(device == 0));
+                    reading[device] = 500;
+                    script.call(0, open(id, device), &reading);
+                    reading[device] += size;
+                    script.call(0, alloc(id, id, device, size), &reading);
+                }
+                script.mark(0, &mark);
+                let measurement = &script.finish();
+                let reviewer = Reviewer {
+                    root: root.path(),
+                    scenario: &scenario,
+                    measurement,
+                    policy: Policy::InPlace,
+                };
+                let review = reviewer.review_file("a", &Figure::ALL, Some("a \"GPU\": 1".into()));
+                let path = root.path().join(&review.file);
+                (
+                    review.written,
+                    fs::read(&path).unwrap(),
+                    file::read(&path).unwrap().facts,
+                    bounds::facts(&scenario, measurement, &Figure::ALL),
+                )
+            };
+            let (_, bytes, stored, measured) = review(0);
+            assert_eq!(stored, measured);
+            let (written, after, ..) = review(2 * random.u64(..3));
+            assert_eq!((written, after), (Written::Nothing, bytes));
+            assert_eq!(review(1000).0, Written::InPlace);
+        }
+    }
+}

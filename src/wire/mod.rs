@@ -185,6 +185,7 @@ impl Connection {
     }
 
     /// The bytes that the runner wants the process to hold next, or `None` when it is content.
+    #[cfg_attr(not(embedded), allow(dead_code, reason = "only the shim asks"))]
     pub fn locate(&mut self) -> io::Result<Option<usize>> {
         let answer = self.ask(&Message::Locate)?;
         let pages = str::from_utf8(&answer)

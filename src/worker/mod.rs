@@ -61,6 +61,7 @@ pub fn visible_uuids() -> Result<Vec<String>, String> {
 
 /// Plays a role and exits, if this process was started for one.
 pub fn take_over_if_asked() {
+    crate::run::guardian::take_over_if_asked();
     let arguments: Vec<OsString> = env::args_os().skip(1).collect();
     let result = match &arguments[..] {
         [role, plan] if role == WORKER => work(Path::new(plan)),

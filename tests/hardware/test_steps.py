@@ -92,7 +92,7 @@ def test_a_regression_is_named(project, case, old, new, expected, untouched):
 
 @pytest.mark.parametrize("interrupt", [False, True])
 def test_no_worker_is_left_behind(project, interrupt):
-    group = SLOW.format("", 10**12) + "    count: 3\n"
+    group = SLOW.format("", 10**6) + "    count: 3\n"
     timeout = "5m" if interrupt else "8s"
     project.write("cases/a.yaml", f"timeout: {timeout}\nprocesses:\n{group}")
     run = project.start(BINARIES / "vramgate", "run")

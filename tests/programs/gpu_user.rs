@@ -295,6 +295,11 @@ fn other(verb: &str, value: &str) {
                 .read_line(&mut String::new())
                 .unwrap();
         }
+        "garbage" => {
+            let mut runner = UnixStream::connect(env::var("VRAMGATE_MARK").unwrap()).unwrap();
+            let _ = runner.write_all(&b"\xff\0 \x1b\n".repeat(count()));
+            let _ = BufReader::new(runner).read_line(&mut String::new());
+        }
         "request" => {
             let mut server = retry(|| TcpStream::connect(address()).ok());
             writeln!(server, "{value}").unwrap();

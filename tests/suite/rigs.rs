@@ -105,7 +105,7 @@ fn the_simulator_is_never_assumed_when_strict_or_when_the_driver_is_broken() {
 
 #[test]
 fn a_context_without_a_reading_is_inconclusive_and_null() {
-    for fault in ["host-pids", "no-bytes"] {
+    for fault in ["mps", "no-bytes"] {
         let project = Project::with_case(&format!("{TWO_DEVICES}expect: [max: {{used: 1 GiB}}]"))
             .on(&format!("fault {fault}"));
         project

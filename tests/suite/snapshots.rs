@@ -207,7 +207,7 @@ fn a_damaged_snapshot_is_named_by_line_and_a_newer_one_is_left_alone() {
     project
         .vramgate("run")
         .exits(1)
-        .says("snapshots/a.snap:7: `<<<<<<< HEAD` is not a figure");
+        .says("snapshots/a.snap:7: this file has merge-conflict markers");
     project
         .vramgate("check")
         .exits(1)

@@ -2,9 +2,10 @@
 
 use std::{
     env, fs,
+    io::Read,
     os::unix::fs::symlink,
     path::{Path, PathBuf},
-    process::{Command, Output},
+    process::{Child, Command, Output, Stdio},
     thread,
     time::{Duration, Instant},
 };
@@ -213,6 +214,24 @@ impl Project {
         self.command(VRAMGATE, arguments).output().unwrap().into()
     }
 
+    /// Starts a `gpu-user` outside any run. It carries out `words`, and goes on with `then`.
+    pub fn neighbour(&self, words: &str, then: &str) -> Neighbour {
+        let mut command = self.command("gpu-user", &format!("{words} ready {then}"));
+        let mut child = command
+            .env_remove("CUDA_VISIBLE_DEVICES")
+            .stdin(Stdio::null())
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap();
+        child
+            .stdout
+            .as_mut()
+            .unwrap()
+            .read_exact(&mut [0; 6])
+            .unwrap();
+        Neighbour(child)
+    }
+
     pub fn harness(&self, arguments: &str) -> Ran {
         self.command(example("user-harness"), arguments)
             .output()
@@ -242,6 +261,16 @@ impl Project {
             .iter()
             .map(|device| of(device)[figure].as_u64().unwrap() / unit)
             .collect()
+    }
+}
+
+pub struct Neighbour(Child);
+
+impl Drop for Neighbour {
+    fn drop(&mut self) {
+        let survived = self.0.try_wait().is_ok_and(|status| status.is_none());
+        let _ = self.0.kill().and_then(|()| self.0.wait());
+        assert!(survived || thread::panicking(), "the neighbour was ended");
     }
 }
 

@@ -28,6 +28,7 @@ pub enum Error {
     InvalidValue = 1,
     OutOfMemory = 2,
     NotInitialized = 3,
+    DeviceUnavailable = 46,
     NoDevice = 100,
     InvalidDevice = 101,
     InvalidContext = 201,
@@ -35,9 +36,11 @@ pub enum Error {
     OperatingSystem = 304,
     InvalidHandle = 400,
     NotSupported = 801,
+    DriverMismatch = 803,
+    Unknown = 999,
 }
 
-const ERRORS: [(Status, &CStr, &CStr); 11] = [
+const ERRORS: [(Status, &CStr, &CStr); 14] = [
     (0, c"CUDA_SUCCESS", c"no error"),
     (1, c"CUDA_ERROR_INVALID_VALUE", c"invalid argument"),
     (2, c"CUDA_ERROR_OUT_OF_MEMORY", c"out of memory"),
@@ -60,6 +63,17 @@ const ERRORS: [(Status, &CStr, &CStr); 11] = [
         c"CUDA_ERROR_INVALID_HANDLE",
         c"invalid resource handle",
     ),
+    (
+        46,
+        c"CUDA_ERROR_DEVICE_UNAVAILABLE",
+        c"the device is busy or unavailable",
+    ),
+    (
+        803,
+        c"CUDA_ERROR_SYSTEM_DRIVER_MISMATCH",
+        c"the driver and its library do not match",
+    ),
+    (999, c"CUDA_ERROR_UNKNOWN", c"unknown error"),
     (801, c"CUDA_ERROR_NOT_SUPPORTED", c"operation not supported"),
 ];
 
