@@ -31,8 +31,10 @@ def start(root: Path, *arguments: str) -> subprocess.Popen[bytes]:
 
 def timed(root: Path, *arguments: str, code: int = 0) -> str:
     began = time.perf_counter()
-    _, status, usage = os.wait4(start(root, *arguments).pid, 0)
-    assert os.waitstatus_to_exitcode(status) == code, status
+    process = start(root, *arguments)
+    _, status, usage = os.wait4(process.pid, 0)
+    process.returncode = os.waitstatus_to_exitcode(status)
+    assert process.returncode == code, process.returncode
     return f"{time.perf_counter() - began:.2f} s, {usage.ru_maxrss / 1024:.0f} MiB"
 
 

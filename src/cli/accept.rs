@@ -31,7 +31,7 @@ pub(super) fn accept(
     };
     let mut pending = snapshot::stored(&folder).map_err(|error| unreadable(&folder, &error))?;
     // A scenario that is being edited must not stand in the way.
-    let scenarios = scenario::load_all(&root).unwrap_or_default();
+    let scenarios = scenario::load_all(&root);
     pending.retain(|snapshot| snapshot.is_pending);
     let names: Vec<&str> = pending
         .iter()
@@ -65,7 +65,11 @@ pub(super) fn accept(
     let mut exit = Exit::Passed;
     for snapshot in &pending {
         let file = format!("{SNAPSHOTS}/{}", snapshot.name);
-        if !scenarios.is_empty() && !snapshot.belongs_to(&scenarios) {
+        let has_a_case = match &scenarios {
+            Ok(scenarios) => scenarios.is_empty() || snapshot.belongs_to(scenarios),
+            Err(_) => snapshot.has_a_case_file(&root),
+        };
+        if !has_a_case {
             let message = format!(
                 "{} was not accepted: there is no scenario `{}`",
                 snapshot.path.display(),

@@ -4,7 +4,7 @@ use crate::text::MIB;
 
 /// The driver's own memory, which NVML charges to no process: about 9 MiB for each was measured.
 const UNCHARGED: u64 = 32 * MIB;
-/// Assumed where the size is not known, as for a context.
+/// Where the size is not known, as for a context, a GPU with this much free was not full.
 const LIKELY_REQUEST: u64 = 1024 * MIB;
 
 pub struct Shortage {
@@ -20,7 +20,10 @@ impl Shortage {
     /// What others hold, if the request would have been met without them.
     pub fn caused_by_others(&self) -> Option<u64> {
         let others = self.used.saturating_sub(self.ours);
-        let would_fit = self.request.unwrap_or(LIKELY_REQUEST) <= self.free + others;
+        let would_fit = match self.request {
+            Some(request) => request <= self.free + others,
+            None => self.free < LIKELY_REQUEST,
+        };
         (others > UNCHARGED * (self.holders + 1) && would_fit).then_some(others)
     }
 }

@@ -10,17 +10,20 @@ use std::{
     os::unix::process::CommandExt,
     path::Path,
     process::{self, Child, Command, Stdio},
+    sync::mpsc::{self, RecvTimeoutError},
     thread,
     time::{Duration, Instant},
 };
 
 use procfs::process::Stat;
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Signal, getpgid, getsid, kill_process, test_kill_process_group};
 
 use super::family::{self, Identity};
 use crate::wire::SOCKET_VAR;
 
 const ROLE: &str = "--vramgate-guardian";
+/// An empty group is forgotten long before its id can come round again.
+const PRUNE_EVERY: Duration = Duration::from_millis(250);
 const PATIENCE: Duration = Duration::from_secs(10);
 
 pub struct Guardian(Child);
@@ -42,8 +45,12 @@ impl Guardian {
     }
 
     pub fn watch(&mut self, process: Identity) {
+        let pid = Pid::from_raw(process.pid as i32);
+        let leads_a_group = pid.is_some() && getpgid(pid).ok() == pid;
         if let Some(input) = &mut self.0.stdin {
-            let _ = input.write_all(format!("{} {}\n", process.pid, process.started).as_bytes());
+            let _ = input.write_all(
+                format!("{} {} {leads_a_group}\n", process.pid, process.started).as_bytes(),
+            );
         }
     }
 }
@@ -64,21 +71,29 @@ pub fn take_over_if_asked() {
     let tag = arguments
         .next()
         .map(|socket| [SOCKET_VAR.as_bytes(), b"=", socket.as_encoded_bytes()].concat());
-    let (mut ours, mut leaders, mut pruned_at) = (HashSet::new(), Vec::new(), 64);
-    for line in io::stdin().lock().lines().map_while(Result::ok) {
-        let Some((Ok(pid), Ok(started))) = line
-            .split_once(' ')
-            .map(|(pid, started)| (pid.parse(), started.parse()))
-        else {
-            continue;
-        };
-        ours.insert(Identity { pid, started });
-        leaders.push(Identity { pid, started });
-        if ours.len() > 2 * pruned_at {
+    let (sender, told) = mpsc::channel();
+    thread::spawn(move || {
+        io::stdin()
+            .lock()
+            .lines()
+            .map_while(Result::ok)
+            .try_for_each(|line| sender.send(line))
+    });
+    let (mut ours, mut leaders, mut pruned) = (HashSet::new(), Vec::new(), Instant::now());
+    loop {
+        match told.recv_timeout(PRUNE_EVERY).map(|line| parse(&line)) {
+            Ok(Some((process, leads_a_group))) => {
+                ours.insert(process);
+                leaders.extend(leads_a_group.then_some(process));
+            }
+            Err(RecvTimeoutError::Disconnected) => break,
+            Ok(None) | Err(RecvTimeoutError::Timeout) => {}
+        }
+        if pruned.elapsed() >= PRUNE_EVERY {
             ours.retain(|process| process.is_alive());
-            let groups: HashSet<u32> = family::everyone().map(|stat| stat.pgrp as u32).collect();
-            leaders.retain(|leader| ours.contains(leader) || groups.contains(&leader.pid));
-            pruned_at = pruned_at.max(ours.len());
+            let has_members = |pid| test_kill_process_group(pid).is_ok();
+            leaders.retain(|leader| Pid::from_raw(leader.pid as i32).is_some_and(has_members));
+            pruned = Instant::now();
         }
     }
     let start = Instant::now();
@@ -88,14 +103,26 @@ pub fn take_over_if_asked() {
     process::exit(0);
 }
 
+fn parse(line: &str) -> Option<(Identity, bool)> {
+    let mut words = line.split(' ');
+    let process = Identity {
+        pid: words.next()?.parse().ok()?,
+        started: words.next()?.parse().ok()?,
+    };
+    Some((process, words.next()?.parse().ok()?))
+}
+
 /// Kills one generation. Says whether there was one.
 fn sweep(ours: &mut HashSet<Identity>, leaders: &[Identity], tag: Option<&[u8]>) -> bool {
     let mut all: Vec<Stat> = family::everyone().collect();
     // Parents come before their children.
     all.sort_by_key(|stat| (stat.starttime, stat.pid));
+    let session = getsid(None).map_or(0, |session| session.as_raw_pid());
     // A group's id is not given out again while it has members. Afterwards it may be.
     let leads = |leader: &Identity, stat: &Stat| {
         leader.pid == stat.pgrp as u32
+            && (stat.session == session
+                || stat.session == stat.pgrp && Identity::of(leader.pid).is_some())
             && leader.started <= stat.starttime
             && Identity::of(leader.pid).is_none_or(|(now, _)| now == *leader)
     };

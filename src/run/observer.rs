@@ -55,6 +55,8 @@ pub struct Observer<'a> {
     /// Listed pids that have been looked into, for as long as they stay listed.
     examined: HashSet<u32>,
     contexts: u64,
+    /// The highest reading of any one process.
+    most_held: u64,
     managed: u64,
     overlapped: bool,
     /// Nothing that follows could be measured.
@@ -81,6 +83,7 @@ impl<'a> Observer<'a> {
             departed,
             examined,
             contexts: 0,
+            most_held: 0,
             managed: 0,
             overlapped: false,
             hopeless: false,
@@ -126,7 +129,13 @@ impl<'a> Observer<'a> {
 
     fn hello(&mut self, pid: u32, origin: usize, rank: Option<u32>) {
         // Whoever has ended by now was never alive together with this process.
-        self.notice_departures(|_| true);
+        if self
+            .known
+            .get(&pid)
+            .is_none_or(|known| !known.identity.is_alive())
+        {
+            self.notice_departures(|_| true);
+        }
         if let Some(known) = self.known.get_mut(&pid) {
             known.last = None;
             let process = known.id;
@@ -191,6 +200,8 @@ impl<'a> Observer<'a> {
     /// `device` is `None` where only a program's last words say that memory ran out.
     pub fn out_of_memory(&mut self, device: Option<usize>, request: Option<u64>) {
         let (listing, layout) = (self.listing(), self.job.rig.info.layout());
+        // A program that has ended has given its memory back.
+        let released = if device.is_none() { self.most_held } else { 0 };
         if let Some(device) = device {
             self.recorder.record(Event::OutOfMemory { device, request });
         }
@@ -205,7 +216,7 @@ impl<'a> Observer<'a> {
             let ours = holders.map(|&pid| listing.reading(pid)[gpu]).sum();
             let shortage = self.meter.occupancy(gpu).map(|(used, free)| Shortage {
                 used,
-                free,
+                free: free.saturating_sub(released),
                 ours,
                 holders: self.contexts,
                 request,
@@ -280,6 +291,7 @@ impl<'a> Observer<'a> {
                     .entry(pid)
                     .and_modify(|known| known.has_called = true);
                 let (reading, site) = (read(self), self.site_of(&call, origin, stack));
+                self.most_held = reading.iter().copied().fold(self.most_held, u64::max);
                 if matches!(call, Call::Open { .. }) {
                     self.contexts += 1;
                     (self.job.progress)(self.contexts);

@@ -10,7 +10,7 @@ fn extend(number: &mut Node, next: &Node, source: &str) -> bool {
     let comma = number.offset + start.len();
     let is_split = next.offset == comma + 1
         && source.as_bytes().get(comma) == Some(&b',')
-        && start.len() < 32
+        && start.len() + rest.len() < 64
         && start.chars().all(|c| c.is_ascii_digit() || c == ',')
         && rest.starts_with(|c: char| c.is_ascii_digit());
     if is_split {
@@ -19,25 +19,40 @@ fn extend(number: &mut Node, next: &Node, source: &str) -> bool {
     is_split
 }
 
-/// A list may well be `[0,1]`, so only a matrix's are mended, and only where a unit follows.
-pub fn rejoin(node: &mut Node, source: &str, in_matrix: bool) {
+/// A list may well be `[0,1]` or a command. So an item continues the one before only in `matrix` and
+/// `shape`, where it has a unit, or a leading zero that no number of its own would have.
+fn continues(item: &Node) -> bool {
+    item.text().is_ok_and(|text| {
+        text.ends_with(['B', 'b'])
+            || text.starts_with('0') && text[1..].starts_with(|c: char| c.is_ascii_digit())
+    })
+}
+
+pub fn rejoin(node: &mut Node, source: &str, holds_amounts: bool) {
     match &mut node.value {
         Value::Map(entries) => {
             entries.dedup_by(|(key, value), (_, before)| {
                 matches!(value.value, Value::Empty) && extend(before, key, source)
             });
             for (key, value) in entries {
-                rejoin(value, source, in_matrix || key.is("matrix"));
+                rejoin(
+                    value,
+                    source,
+                    holds_amounts || key.is("matrix") || key.is("shape"),
+                );
             }
         }
         Value::List(items) => {
-            let has_unit = |item: &Node| item.text().is_ok_and(|text| text.ends_with(['B', 'b']));
-            items.dedup_by(|item, before| {
-                in_matrix && has_unit(item) && extend(before, item, source)
-            });
-            items
-                .iter_mut()
-                .for_each(|item| rejoin(item, source, in_matrix));
+            // From the end, where the unit is.
+            let mut joined = Vec::<Node>::new();
+            for mut item in items.drain(..).rev() {
+                joined.pop_if(|next| {
+                    holds_amounts && continues(next) && extend(&mut item, next, source)
+                });
+                rejoin(&mut item, source, holds_amounts);
+                joined.push(item);
+            }
+            items.extend(joined.into_iter().rev());
         }
         Value::Text(_) | Value::Empty => {}
     }

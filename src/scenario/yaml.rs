@@ -68,20 +68,25 @@ pub fn parse(text: &str) -> Parsed<Node> {
 
 /// serde_yaml has its own limit, but first reads the whole file, in time that is quadratic in depth.
 fn check_nesting(text: &str) -> Parsed<()> {
-    let mut depth = 0_usize;
+    let (mut brackets, mut dashes) = (0_usize, 0);
     for (offset, byte) in text.bytes().enumerate() {
         match byte {
-            b'[' | b'{' if depth == DEEPEST => {
-                let message = format!("brackets are nested over {DEEPEST} deep");
-                return Err(Fault {
-                    offset,
-                    message,
-                    help: "close them, or nest less".to_owned(),
-                });
-            }
-            b'[' | b'{' => depth += 1,
-            b']' | b'}' => depth = depth.saturating_sub(1),
+            b'[' | b'{' => brackets += 1,
+            b']' | b'}' => brackets = brackets.saturating_sub(1),
             _ => {}
+        }
+        dashes = match byte {
+            b'-' | b'?' if text[offset + 1..].starts_with(' ') => dashes + 1,
+            b' ' => dashes,
+            _ => 0,
+        };
+        if brackets.max(dashes) > DEEPEST {
+            let message = format!("values are nested over {DEEPEST} deep");
+            return Err(Fault {
+                offset,
+                message,
+                help: "close the brackets, or nest less".to_owned(),
+            });
         }
     }
     Ok(())

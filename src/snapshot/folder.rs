@@ -13,7 +13,7 @@ use super::{
     file::{self, Author},
     remove_stale, write_atomically,
 };
-use crate::scenario::Scenario;
+use crate::scenario::{CASES, Scenario};
 
 pub struct Stored {
     pub path: PathBuf,
@@ -34,6 +34,19 @@ impl Stored {
             .any(|scenario| scenario.name == self.scenario())
     }
 
+    /// For when the scenarios cannot be read. A matrix's values follow a dot.
+    pub fn has_a_case_file(&self, root: &Path) -> bool {
+        let name = self.scenario();
+        let ends = name
+            .match_indices('.')
+            .map(|(dot, _)| dot)
+            .chain([name.len()]);
+        let mut files = ends.flat_map(|end| {
+            ["yaml", "yml"].map(|ending| format!("{CASES}/{}.{ending}", &name[..end]))
+        });
+        files.any(|file| root.join(file).is_file())
+    }
+
     /// Only what is certainly ours may be removed.
     pub fn is_orphan(&self, scenarios: &[Scenario]) -> bool {
         !self.belongs_to(scenarios) && file::author(&self.path) == Author::Vramgate
@@ -51,7 +64,11 @@ impl Stored {
 
     pub fn give_to(&self, scenario: &Scenario, root: &Path) -> io::Result<()> {
         let text = file::with_source(&fs::read_to_string(&self.path)?, &scenario.file);
-        write_atomically(&self.path_under(scenario, root), text.as_bytes())?;
+        let target = self.path_under(scenario, root);
+        // What is pending under the new name is from a later run.
+        if !(self.is_pending && target.exists()) {
+            write_atomically(&target, text.as_bytes())?;
+        }
         self.remove(root)
     }
 

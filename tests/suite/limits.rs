@@ -85,7 +85,7 @@ fn nesting_aliases_and_their_products_are_bounded() {
             format!("a: {}", "[".repeat(500_000)),
             "nested over 100 deep",
         ),
-        ("- ".repeat(200_000), "less nesting"),
+        ("- ".repeat(200_000), "nested over 100 deep"),
         (format!("k0: &a0 x\n{aliases}"), "fewer aliases"),
         (
             format!("matrix: {{a: {:?}}}\n{long}", Vec::from_iter(0..1000)),

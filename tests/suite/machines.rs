@@ -9,9 +9,10 @@ processes:
 ";
 const NOISE: &str = "loop=100000000 alloc=2 alloc=6 alloc=14 free free free";
 
-fn figures(project: &Project) -> serde_json::Value {
+fn figures(project: &Project) -> [Vec<u64>; 4] {
     project.vramgate("run").exits(0);
-    project.report()[0]["devices"].take()
+    // The program does not wait for the steps, so only its peak is its own doing.
+    ["contexts", "used", "context", "allocated"].map(|figure| project.figure("peak", figure))
 }
 
 #[test]
@@ -55,7 +56,7 @@ fn a_neighbour_that_leaves_no_room_is_no_regression() {
         ),
         (
             "run: [sh, -c, 'echo CUBLAS_STATUS_ALLOC_FAILED; false']",
-            1000,
+            2200,
         ),
     ] {
         let project = Project::with_case(&format!("processes: {{p: {{{work}}}}}"))
@@ -68,6 +69,14 @@ fn a_neighbour_that_leaves_no_room_is_no_regression() {
             .says("requires: {free");
         assert!(project.snapshots().is_empty());
     }
+}
+
+#[test]
+fn a_failure_that_only_mentions_memory_is_not_the_neighbours() {
+    let project =
+        Project::with_script("gpu-user open=0; echo test_out_of_memory ok; false", "").on("gpus 1");
+    let _neighbour = project.neighbour("open=0 alloc=1000", "hang");
+    project.vramgate("run").exits(1);
 }
 
 #[test]

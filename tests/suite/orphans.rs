@@ -88,3 +88,22 @@ fn pruning_lists_first_and_deletes_only_our_orphans() {
     project.vramgate("prune --delete").exits(3);
     assert_eq!(project.snapshots(), left);
 }
+
+#[test]
+fn a_stale_pending_file_replaces_no_newer_one_and_is_not_accepted() {
+    let project = recorded();
+    project.write(
+        "snapshots/old/b.n=1.snap.new",
+        &project.read("snapshots/a.n=1.snap"),
+    );
+    fs::rename(project.path("cases/old"), project.path("cases/new")).unwrap();
+    project.write("cases/broken.yaml", "oops");
+    project
+        .vramgate("accept")
+        .exits(1)
+        .says("there is no scenario `old/b.n=1`");
+    fs::remove_file(project.path("cases/broken.yaml")).unwrap();
+    project.write("snapshots/new/b.n=1.snap.new", "newer");
+    project.vramgate("rename old new").exits(0);
+    assert_eq!(project.read("snapshots/new/b.n=1.snap.new"), "newer");
+}

@@ -54,7 +54,7 @@ fn every_spelling_matches_the_clean_files_snapshot() {
 #[test]
 fn a_matrix_keeps_a_grouped_size_whole_and_a_list_of_numbers_apart() {
     let project = Project::with_case(
-        "matrix: {s: [1,024 MiB], d: [0,1]}\ndevices: 2\nprocesses: {p: {steps: [alloc: {size: $s, device: $d}]}}",
+        "matrix: {s: [1,048,576 KiB], d: [0,1]}\ndevices: 2\nprocesses: {p: {steps: [alloc: {size: $s, device: $d}]}}",
     );
     project.vramgate("run --update").exits(0).says("2 passed");
     assert_eq!(project.figure("peak", "allocated"), [1024, 0]);
@@ -66,6 +66,10 @@ fn what_is_ambiguous_is_named_for_every_file() {
     let files = [
         (CLEAN.replace("1024 MiB", "1G"), "`G` is ambiguous"),
         (CLEAN.replace("1024 MiB", "1,5 GiB"), "a comma is ambiguous"),
+        (
+            CLEAN.replace("size: 1024 MiB", "shape: [4,096, 8], dtype: f32"),
+            "found `4,096`",
+        ),
         (CLEAN.replace("  b:", "  a:"), "duplicate key `a`"),
         (CLEAN.replace("  b:", "\tb:"), "does not allow tabs"),
         (format!("{CLEAN}---\n{CLEAN}"), "one scenario in a file"),
