@@ -53,6 +53,8 @@ pub struct Fact {
 
 pub fn facts(scenario: &Scenario, measurement: &Measurement, figures: &[Figure]) -> Vec<Fact> {
     let mut points: Vec<_> = measurement.points.iter().collect();
+    // Programs do not wait at `end`, so what they hold there depends on timing.
+    points.retain(|(name, _)| name != END || !scenario.has_programs());
     let written_at = |name: &String| {
         scenario
             .marks

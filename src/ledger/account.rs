@@ -87,8 +87,9 @@ pub struct Account {
     focus: Option<usize>,
     contexts: HashMap<u64, Item>,
     blocks: HashMap<u64, (Option<u64>, Item)>,
-    /// Blocks that go when the GPU is done with them, which shows as a drop.
-    leaving: Vec<u64>,
+    /// Blocks that go when the GPU is done with them, which shows as a drop. Each has the `other`
+    /// of its device when it was freed.
+    leaving: Vec<(u64, i64)>,
     /// Each time that a pool grew, oldest first.
     pools: HashMap<u64, Vec<Item>>,
     openings: Vec<Opening>,
@@ -140,14 +141,18 @@ impl Account {
 
     /// Books what is left as `other`. Among folded devices, `suspect` gets it.
     fn absorb(&mut self, reading: &[u64], suspect: Option<usize>) {
-        for block in std::mem::take(&mut self.leaving) {
+        for (block, other_then) in std::mem::take(&mut self.leaving) {
             let Some(&(_, Item { device, bytes, .. })) = self.blocks.get(&block) else {
                 continue;
             };
-            if -self.unexplained(device, reading) >= (bytes / PAGE * PAGE).max(1) as i64 {
+            // A pool's growth can hide part of the drop, and the rest was then booked as `other`.
+            let booked = (other_then - self.devices[device].other).max(0);
+            if booked - self.unexplained(device, reading) >= (bytes / PAGE * PAGE).max(1) as i64 {
+                self.devices[device].other += booked;
+                self.explain(device, booked);
                 self.free(block, reading);
             } else {
-                self.leaving.push(block);
+                self.leaving.push((block, other_then));
             }
         }
         for (gpu, &bytes) in reading.iter().enumerate() {
@@ -235,7 +240,13 @@ impl Account {
                     suspect = self.free(block, reading).or(suspect);
                 }
             }
-            Call::FreeLater { block } => self.leaving.push(block),
+            Call::FreeLater { block } => {
+                let other = self
+                    .blocks
+                    .get(&block)
+                    .map(|(_, item)| self.devices[item.device].other);
+                self.leaving.extend(other.map(|other| (block, other)));
+            }
             Call::Switch { device } => suspect = self.focus.replace(device),
             Call::Pool { .. } | Call::Nothing => {}
         }
@@ -319,7 +330,7 @@ impl Account {
             self.devices[stale.device]
                 .allocation_sites
                 .remove(stale.site, stale.bytes);
-            self.leaving.retain(|&leaving| leaving != block);
+            self.leaving.retain(|&(leaving, _)| leaving != block);
         }
         let account = &mut self.devices[item.device];
         *account.allocated.entry(context).or_default() += taken as u64;

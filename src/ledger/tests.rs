@@ -500,3 +500,17 @@ fn the_order_of_events_across_processes_changes_no_figure() {
         assert_eq!(replay(&lines.join("\n")).points, expected);
     }
 }
+
+#[test]
+fn a_block_freed_in_stream_order_leaves_though_a_pool_grew_before_the_next_reading() {
+    let m = one_process(1, false, |s| {
+        s.call(0, open(1, 0), &[518])
+            .call(0, alloc(1, 1, 0, 400), &[918])
+            .call(0, Call::FreeLater { block: 1 }, &[918])
+            .sample(0, &[550])
+            .call(0, pool(0, 32), &[550])
+            .mark(0, "m")
+    });
+    assert_eq!(mib(&m, "m"), [[550, 518, 32, 0]]);
+    assert_eq!(mib(&m, PEAK), [[918, 518, 400, 0]]);
+}

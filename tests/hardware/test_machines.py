@@ -38,7 +38,8 @@ def test_a_noisy_neighbour_changes_no_figure(project):
     with neighbour("open=0 ready loop=1000000000 alloc=2 alloc=600 free free"):
         for _ in range(20):
             project.vramgate("run", "--json", "report.json")
-            figures.add(json.dumps(project.report()[0]["devices"]))
+            # The program does not wait at `end`, so only the peaks are fixed.
+            figures.add(json.dumps([device["peak"] for device in project.report()[0]["devices"]]))
     assert len(figures) == 1 and peaks(project, "allocated") == ALLOCATED
 
 

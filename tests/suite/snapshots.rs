@@ -289,3 +289,14 @@ fn cargo_insta_accepts_a_pending_snapshot_unchanged() {
     );
     project.vramgate("run --strict").exits(0);
 }
+
+#[test]
+fn where_programs_run_beside_steps_the_end_is_not_recorded() {
+    let project = Project::with_program("open=0", "  s: {steps: [init_runtime]}").on("gpus 1");
+    project.vramgate("run --update --testbed t").exits(0);
+    let text = project.read("snapshots/a@t.snap");
+    assert!(
+        text.contains("peak  device 0  contexts   2") && !text.contains("\nend "),
+        "{text}"
+    );
+}
