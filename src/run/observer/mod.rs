@@ -1,23 +1,25 @@
 //! Turns the processes' messages and NVML's readings into events.
 
+mod notices;
+mod sampling;
+
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use super::{
     Job, Stopped,
     census::Census,
     channel::ConnectionId,
-    crowding::Shortage,
-    family::{self, Family, Identity, command_line},
+    family::{Identity, command_line},
     guardian::Guardian,
     launch::Launched,
     recorder::Recorder,
 };
 use crate::{
     recording::{Event, Gap, Incident, ProcessId, Reading, Site, SiteId},
-    rig::{Listing, Meter, RigKind},
+    rig::{Listing, Meter},
     scenario::END,
     stack,
-    wire::{Call, Frame, Message, Notice, Obstacle},
+    wire::{Call, Frame, Message},
 };
 
 /// A living process that has shaken hands.
@@ -197,37 +199,6 @@ impl<'a> Observer<'a> {
         self.census.search(pid, listing)
     }
 
-    /// `device` is `None` where only a program's last words say that memory ran out.
-    pub fn out_of_memory(&mut self, device: Option<usize>, request: Option<u64>) {
-        let (listing, layout) = (self.listing(), self.job.rig.info.layout());
-        // A program that has ended has given its memory back.
-        let released = if device.is_none() { self.most_held } else { 0 };
-        if let Some(device) = device {
-            self.recorder.record(Event::OutOfMemory { device, request });
-        }
-        for device in (0..layout.devices).filter(|&each| device.is_none_or(|device| device == each))
-        {
-            let gpu = if layout.folded { 0 } else { device };
-            let holders = self.known.keys().chain(
-                self.departed
-                    .iter()
-                    .filter(|pid| !self.known.contains_key(pid)),
-            );
-            let ours = holders.map(|&pid| listing.reading(pid)[gpu]).sum();
-            let shortage = self.meter.occupancy(gpu).map(|(used, free)| Shortage {
-                used,
-                free: free.saturating_sub(released),
-                ours,
-                holders: self.contexts,
-                request,
-            });
-            if let Some(others) = shortage.and_then(|shortage| shortage.caused_by_others()) {
-                self.hopeless |= !self.job.attached;
-                return self.gap(Gap::Crowded { device, others });
-            }
-        }
-    }
-
     pub fn gap(&mut self, gap: Gap) {
         self.recorder.record(Event::Gap(gap));
     }
@@ -317,43 +288,6 @@ impl<'a> Observer<'a> {
         }
     }
 
-    /// The first obstacle is the cause. The other ranks are about to meet it too.
-    fn give_up(&mut self, obstacle: Obstacle, stack: Vec<Frame>) {
-        if !std::mem::replace(&mut self.hopeless, true) {
-            let site = (!stack.is_empty()).then(|| Site::Stack(stack::condense(stack)));
-            let site = site.and_then(|site| self.recorder.site(site));
-            self.gap(Gap::Unfoldable { obstacle, site });
-        }
-    }
-
-    fn notice(&mut self, notice: Notice, origin: usize) {
-        let simulated = self.job.rig.info.kind == RigKind::Sim;
-        match notice {
-            Notice::Managed { bytes } => self.managed = self.managed.saturating_add(bytes),
-            Notice::Overlap => self.overlapped = true,
-            Notice::LostCall => self.gap(Gap::LostCall),
-            Notice::ForeignDevice => self.gap(Gap::ForeignDevice),
-            Notice::Runtime if simulated => {
-                self.gap(Gap::Runtime);
-                self.hopeless = true;
-            }
-            Notice::MissingFunction(name) if simulated => {
-                self.origins[origin].missing_function = Some(name)
-            }
-            Notice::OutOfMemory { device, bytes } => self.out_of_memory(Some(device), bytes),
-            Notice::DeviceBusy => self.gap(Gap::DeviceBusy),
-            // A step worker says so itself, in more words.
-            Notice::NoStart(status)
-                if !self.job.scenario.groups[self.origins[origin].group].has_steps() =>
-            {
-                self.gap(Gap::Driver {
-                    output: format!("cuInit returned error {status}"),
-                });
-            }
-            Notice::Runtime | Notice::MissingFunction(_) | Notice::NoStart(_) => {}
-        }
-    }
-
     pub fn origin_of(&self, pid: u32) -> Option<usize> {
         self.known.get(&pid).map(|known| known.origin)
     }
@@ -396,101 +330,6 @@ impl<'a> Observer<'a> {
             process: sender.map(|known| known.id),
             name,
         });
-    }
-
-    /// Reads every process, to catch what no hook sees: kernels, stacks, and unobserved children.
-    pub fn sample(&mut self, family: &Family) -> Listing {
-        self.notice_departures(|known| known.has_called);
-        let listing = self.listing();
-        let elsewhere = self.meter.elsewhere();
-        let listed: HashSet<u32> = listing.pids().chain(elsewhere.iter().copied()).collect();
-        let mut events = Vec::new();
-        for (&pid, known) in self.known.iter_mut().filter(|(_, known)| known.has_called) {
-            let reading = listing.reading(pid);
-            if known.last.as_ref() != Some(&reading)
-                && !self.in_call.values().any(|&caller| caller == pid)
-            {
-                known.last = Some(reading.clone());
-                events.push(Event::Sampled {
-                    process: known.id,
-                    reading,
-                });
-            }
-        }
-        events
-            .into_iter()
-            .for_each(|event| self.recorder.record(event));
-        for &pid in &listed {
-            let is_observed =
-                self.is_in_call(pid) || self.known.get(&pid).is_some_and(|known| known.has_called);
-            if is_observed {
-                if elsewhere.contains(&pid) && self.examined.insert(pid) {
-                    self.gap(Gap::ForeignDevice);
-                }
-            } else if self.examined.insert(pid) {
-                self.examine(pid, family);
-            }
-        }
-        self.examined.retain(|pid| listed.contains(pid));
-        listing
-    }
-
-    /// Looks into a listed process that the shim has seen no call of.
-    fn examine(&mut self, pid: u32, family: &Family) {
-        // The id may be a thread's, of a process that is only now being found.
-        let pid = family::process_of(pid);
-        if self.is_in_call(pid) {
-            return;
-        }
-        let suspect = if self.is_ours(pid, family) {
-            Some(pid)
-        } else if self.census.ids_differ()
-            || Identity::of(pid).is_none() && !self.departed.contains(&pid)
-        {
-            // An id that means nothing here may still be one of ours.
-            family.unobserved().next()
-        } else {
-            None
-        };
-        if let Some(pid) = suspect {
-            if let (Some(guardian), Some((process, _))) = (&mut self.guardian, Identity::of(pid)) {
-                guardian.watch(process);
-            }
-            self.gap(Gap::Unobserved {
-                pid,
-                command: command_line(pid),
-            });
-        }
-    }
-
-    fn is_ours(&self, pid: u32, family: &Family) -> bool {
-        // Only the scenario's processes can reach its simulator, even if they are gone by now.
-        let private = self.job.rig.info.kind == RigKind::Sim;
-        !self.departed.contains(&pid) && (private || family.contains(pid))
-    }
-
-    /// Reports the processes that still hold the GPU. Says whether there were any.
-    pub fn report_lingering(&mut self, family: &Family) -> bool {
-        let listing = self.sample(family);
-        let mut pids: Vec<u32> = listing
-            .pids()
-            .filter(|pid| family.contains(*pid) || self.departed.contains(pid))
-            .collect();
-        pids.sort_unstable();
-        for &pid in &pids {
-            let bytes = Some(listing.reading(pid).iter().sum()).filter(|&bytes| bytes > 0);
-            let command = if family.contains(pid) {
-                command_line(pid)
-            } else {
-                "gone, but a forked child kept its memory".to_owned()
-            };
-            self.incident(Incident::Lingered {
-                pid,
-                command,
-                bytes,
-            });
-        }
-        !pids.is_empty()
     }
 
     pub fn finish(mut self) -> Recorder {
