@@ -1,4 +1,4 @@
-//! Fuzzes the parser that `PARSER` names. docs/development.md has the command.
+//! Fuzzes the parser that `PARSER` names. `fuzz/run` builds and starts it.
 
 #![no_main]
 
