@@ -25,6 +25,7 @@ pub struct Listing {
     readings: HashMap<u32, Reading>,
     /// The bytes on all GPUs, by the id that NVML gave.
     entries: HashMap<u32, u64>,
+    pub is_renamed: bool,
 }
 
 impl Listing {
@@ -37,6 +38,20 @@ impl Listing {
             .unwrap_or_else(|| vec![0; self.gpus])
     }
 
+    #[cfg(test)]
+    pub fn of(entries: &[(u32, u64)]) -> Self {
+        let readings = entries
+            .iter()
+            .map(|&(id, bytes)| (id, vec![bytes]))
+            .collect();
+        Self {
+            gpus: 1,
+            readings,
+            entries: entries.iter().copied().collect(),
+            is_renamed: false,
+        }
+    }
+
     pub fn entry(&self, id: u32) -> u64 {
         self.entries.get(&id).copied().unwrap_or(0)
     }
@@ -47,6 +62,7 @@ impl Listing {
 
     /// Files each reading under the process that it belongs to. The entries stay as they are.
     pub fn rename(&mut self, owner: impl Fn(u32) -> u32) {
+        self.is_renamed = true;
         for (id, reading) in std::mem::take(&mut self.readings) {
             let sums = self
                 .readings

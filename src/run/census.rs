@@ -51,8 +51,9 @@ impl Census {
             .insert(pid, listing.entries().map(|(id, _)| id).collect());
     }
 
-    pub fn found_as_itself(&mut self, pid: u32) {
-        if !self.ids_differ {
+    /// Another process may have shown that ids differ since this listing was read.
+    pub fn found_in(&mut self, pid: u32, listing: &Listing) {
+        if !listing.is_renamed {
             self.owners.insert(pid, pid);
         }
     }
@@ -120,4 +121,23 @@ fn pages_for(pid: u32, round: u32) -> u64 {
     let mut hasher = DefaultHasher::new();
     (pid, round, std::time::SystemTime::now()).hash(&mut hasher);
     1 + hasher.finish() % 16 * 2 + u64::from(round % 2)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_process_found_under_its_own_id_stays_found_when_another_is_not() {
+        let listing = |thread: u64| Listing::of(&[(10, 500), (21, 700 + thread * PROBE_PAGE)]);
+        let (mut census, mut pages) = (Census::default(), 0);
+        census.before_first_context(20, &Listing::of(&[]));
+        while let Some(next) = census.search(20, &listing(pages)) {
+            pages = next;
+        }
+        census.found_in(10, &listing(0));
+        let mut later = listing(0);
+        census.translate(&mut later);
+        assert_eq!([10, 20].map(|pid| later.reading(pid)), [[500], [700]]);
+    }
 }

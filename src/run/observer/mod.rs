@@ -193,7 +193,7 @@ impl<'a> Observer<'a> {
         let before: u64 = self.known.get(&pid)?.last.iter().flatten().sum();
         let listing = listing.get_or_insert_with(|| self.listing());
         if !self.census.is_searching(pid) && listing.reading(pid).iter().sum::<u64>() > before {
-            self.census.found_as_itself(pid);
+            self.census.found_in(pid, listing);
             return None;
         }
         self.census.search(pid, listing)
