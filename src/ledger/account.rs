@@ -116,10 +116,6 @@ impl Account {
         (0..reading.len()).any(|gpu| reading[gpu] > 0 && self.last[gpu] == 0)
     }
 
-    fn gpu(&self, device: usize) -> usize {
-        if self.layout.folded { 0 } else { device }
-    }
-
     fn neighbours(&mut self, device: usize) -> &mut [Device] {
         if self.layout.folded {
             &mut self.devices
@@ -130,12 +126,12 @@ impl Account {
 
     /// The change on a device's GPU that nothing has accounted for yet.
     fn unexplained(&self, device: usize, reading: &[u64]) -> i64 {
-        let gpu = self.gpu(device);
+        let gpu = self.layout.gpu_of(device);
         reading[gpu].wrapping_sub(self.last[gpu]) as i64
     }
 
     fn explain(&mut self, device: usize, change: i64) {
-        let gpu = self.gpu(device);
+        let gpu = self.layout.gpu_of(device);
         self.last[gpu] = self.last[gpu].wrapping_add_signed(change);
     }
 
@@ -373,7 +369,7 @@ impl Account {
         if change < 0 {
             // The reading as it was just before, with whatever had been loaded by then.
             let mut earlier = reading.to_vec();
-            earlier[self.gpu(now.device)] += if self.is_listed(now.device) {
+            earlier[self.layout.gpu_of(now.device)] += if self.is_listed(now.device) {
                 change.unsigned_abs()
             } else {
                 0

@@ -29,6 +29,12 @@ pub struct Layout {
     pub folded: bool,
 }
 
+impl Layout {
+    pub fn gpu_of(self, device: usize) -> usize {
+        if self.folded { 0 } else { device }
+    }
+}
+
 struct Process {
     pid: u32,
     group: usize,

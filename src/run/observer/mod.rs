@@ -305,11 +305,16 @@ impl<'a> Observer<'a> {
             Call::Open { .. } | Call::Alloc { .. } | Call::Pool { .. } if stack.is_empty() => {
                 self.current_step(origin)
             }
-            Call::Open { .. } | Call::Alloc { .. } | Call::Pool { .. } => {
-                self.recorder.site(Site::Stack(stack::condense(stack)))
-            }
+            Call::Open { .. } | Call::Alloc { .. } | Call::Pool { .. } => self.stack_site(stack),
             _ => None,
         }
+    }
+
+    fn stack_site(&mut self, stack: Vec<Frame>) -> Option<SiteId> {
+        if stack.is_empty() {
+            return None;
+        }
+        self.recorder.site(Site::Stack(stack::condense(stack)))
     }
 
     pub fn current_step(&mut self, origin: usize) -> Option<SiteId> {

@@ -2,10 +2,9 @@
 
 use super::Observer;
 use crate::{
-    recording::{Event, Gap, Site},
+    recording::{Event, Gap},
     rig::RigKind,
     run::crowding::Shortage,
-    stack,
     wire::{Frame, Notice, Obstacle},
 };
 
@@ -41,8 +40,7 @@ impl Observer<'_> {
     /// The first obstacle is the cause. The other ranks are about to meet it too.
     pub(super) fn give_up(&mut self, obstacle: Obstacle, stack: Vec<Frame>) {
         if !std::mem::replace(&mut self.hopeless, true) {
-            let site = (!stack.is_empty()).then(|| Site::Stack(stack::condense(stack)));
-            let site = site.and_then(|site| self.recorder.site(site));
+            let site = self.stack_site(stack);
             self.gap(Gap::Unfoldable { obstacle, site });
         }
     }
@@ -57,7 +55,7 @@ impl Observer<'_> {
         }
         for device in (0..layout.devices).filter(|&each| device.is_none_or(|device| device == each))
         {
-            let gpu = if layout.folded { 0 } else { device };
+            let gpu = layout.gpu_of(device);
             let holders = self.known.keys().chain(
                 self.departed
                     .iter()
