@@ -17,11 +17,13 @@ use std::{
 use rustix::{
     event::{PollFd, PollFlags, Timespec, poll},
     io::Errno,
-    net::sockopt::socket_peercred,
     process::geteuid,
 };
 
-use super::family::Family;
+use super::{
+    family::Family,
+    peer::{Peer, peer_of},
+};
 use crate::{rig::Stage, wire::Message};
 
 const LONGEST_LINE: usize = 1 << 20;
@@ -133,10 +135,9 @@ impl Channel {
                 Err(error) => return Err(error),
             };
             stream.set_nonblocking(true)?;
-            let peer = socket_peercred(&stream)?;
-            let pid = peer.pid.as_raw_pid() as u32;
+            let Peer { pid, user } = peer_of(&stream)?;
             // Another user is heard only from within the scenario.
-            if peer.uid != geteuid() && !family.contains(pid) {
+            if user != geteuid().as_raw() && !family.contains(pid) {
                 continue;
             }
             self.connections.insert(

@@ -4,7 +4,9 @@
 //! only ever signals its own unreaped children and their groups, whose ids cannot have been given to anyone else.
 
 use std::{
-    io, thread,
+    fs, io,
+    path::Path,
+    thread,
     time::{Duration, Instant},
 };
 
@@ -24,10 +26,21 @@ pub struct Identity {
     pub started: u64,
 }
 
-fn stat(pid: u32) -> Option<Stat> {
+/// Also the way to a group or a session. One that began outside our PID namespace has the id 0,
+/// which rustix's `getpgid` and `getsid` must not meet.
+pub fn stat(pid: u32) -> Option<Stat> {
     Process::new(pid as i32)
         .and_then(|process| process.stat())
         .ok()
+}
+
+/// Ids from another namespace's /proc would name the wrong processes.
+pub fn check_proc() -> io::Result<()> {
+    if fs::read_link("/proc/self")? == Path::new(&std::process::id().to_string()) {
+        Ok(())
+    } else {
+        Err(io::Error::other("/proc shows another PID namespace"))
+    }
 }
 
 impl Identity {
@@ -59,7 +72,7 @@ pub fn process_of(id: u32) -> u32 {
 }
 
 pub fn command_line(pid: u32) -> String {
-    let words = std::fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
+    let words = fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
     let text = String::from_utf8_lossy(&words).replace('\0', " ");
     let (program, arguments) = text.split_once(' ').unwrap_or((&text, ""));
     match format!(
@@ -105,6 +118,7 @@ fn children() -> Vec<Identity> {
 
 impl Family {
     pub fn adopt() -> io::Result<Self> {
+        check_proc()?;
         set_child_subreaper(Some(getpid()))?;
         Ok(Self {
             strangers: children(),
@@ -124,7 +138,7 @@ impl Family {
     /// The descendants that have loaded the driver without the shim.
     pub fn unobserved(&self) -> impl Iterator<Item = u32> {
         let is_blind = |pid: &u32| {
-            let maps = std::fs::read(format!("/proc/{pid}/maps")).unwrap_or_default();
+            let maps = fs::read(format!("/proc/{pid}/maps")).unwrap_or_default();
             let maps = String::from_utf8_lossy(&maps);
             maps.contains("/libcuda.so") && !maps.contains("/libvramgate_shim.so")
         };

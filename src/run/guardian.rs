@@ -3,20 +3,26 @@
 //! The guardian is this executable again. It is told of each process, and acts only when its input
 //! ends without it having been dismissed. It kills nothing that is not shown to be the scenario's.
 
+#![allow(unsafe_code)]
+
 use std::{
     collections::HashSet,
-    env, fs,
-    io::{self, BufRead, Write},
-    os::unix::process::CommandExt,
+    env, fs, io,
+    os::{fd::OwnedFd, unix::process::CommandExt},
     path::Path,
     process::{self, Child, Command, Stdio},
-    sync::mpsc::{self, RecvTimeoutError},
     thread,
     time::{Duration, Instant},
 };
 
-use procfs::process::Stat;
-use rustix::process::{Pid, Signal, getpgid, getsid, kill_process, test_kill_process_group};
+use procfs::{FromRead, process::Stat};
+use rustix::{
+    event::{PollFd, PollFlags, Timespec, poll},
+    fs::{Mode, OFlags, open},
+    io::read,
+    net::{AddressFamily, SendFlags, SocketFlags, SocketType, send, socketpair},
+    process::{Pid, Signal, kill_process, test_kill_process_group},
+};
 
 use super::family::{self, Identity};
 use crate::wire::SOCKET_VAR;
@@ -26,40 +32,70 @@ const ROLE: &str = "--vramgate-guardian";
 const PRUNE_EVERY: Duration = Duration::from_millis(250);
 const PATIENCE: Duration = Duration::from_secs(10);
 
-pub struct Guardian(Child);
+/// Room for a process's `stat` file, which is all that a message holds.
+const MESSAGE_BYTES: usize = 2048;
+
+pub struct Guardian {
+    process: Child,
+    line: OwnedFd,
+}
 
 impl Guardian {
     /// Processes that have this socket in their environment are the scenario's too.
     pub fn start(socket: Option<&Path>) -> io::Result<Self> {
-        let mut command = Command::new(env::current_exe()?);
-        command
+        family::check_proc()?;
+        let (line, input) = message_pair()?;
+        let process = Command::new(env::current_exe()?)
             .arg(ROLE)
             .args(socket)
             .env_remove("LD_PRELOAD")
-            .process_group(0);
-        command
-            .stdin(Stdio::piped())
+            .process_group(0)
+            .stdin(input)
             .stdout(Stdio::null())
-            .stderr(Stdio::null());
-        command.spawn().map(Self)
+            .stderr(Stdio::null())
+            .spawn()?;
+        Ok(Self { process, line })
     }
 
-    pub fn watch(&mut self, process: Identity) {
-        let pid = Pid::from_raw(process.pid as i32);
-        let leads_a_group = pid.is_some() && getpgid(pid).ok() == pid;
-        if let Some(input) = &mut self.0.stdin {
-            let _ = input.write_all(
-                format!("{} {} {leads_a_group}\n", process.pid, process.started).as_bytes(),
-            );
+    pub fn watch(&self, pid: u32) {
+        if let Ok(stat) = fs::read(format!("/proc/{pid}/stat")) {
+            let _ = send(&self.line, &stat, SendFlags::NOSIGNAL);
         }
+    }
+
+    /// Watches the command's process from before it runs: we may be killed as soon as it does.
+    pub fn expect(&self, command: &mut Command) -> io::Result<()> {
+        announce(command, self.line.try_clone()?);
+        Ok(())
     }
 }
 
 impl Drop for Guardian {
     fn drop(&mut self) {
-        let _ = self.0.kill();
-        let _ = self.0.wait();
+        let _ = self.process.kill();
+        let _ = self.process.wait();
     }
+}
+
+fn message_pair() -> rustix::io::Result<(OwnedFd, OwnedFd)> {
+    socketpair(
+        AddressFamily::UNIX,
+        SocketType::SEQPACKET,
+        SocketFlags::CLOEXEC,
+        None,
+    )
+}
+
+fn announce(command: &mut Command, line: OwnedFd) {
+    let tell = move || {
+        let mut stat = [0; MESSAGE_BYTES];
+        let _ = open(c"/proc/self/stat", OFlags::CLOEXEC, Mode::empty())
+            .and_then(|file| read(file, &mut stat))
+            .and_then(|length| send(&line, &stat[..length], SendFlags::NOSIGNAL));
+        Ok(())
+    };
+    // SAFETY: the closure only makes system calls, which are safe between fork and exec.
+    unsafe { command.pre_exec(tell) };
 }
 
 /// Plays the guardian and exits, if this process was started for that.
@@ -71,23 +107,19 @@ pub fn take_over_if_asked() {
     let tag = arguments
         .next()
         .map(|socket| [SOCKET_VAR.as_bytes(), b"=", socket.as_encoded_bytes()].concat());
-    let (sender, told) = mpsc::channel();
-    thread::spawn(move || {
-        io::stdin()
-            .lock()
-            .lines()
-            .map_while(Result::ok)
-            .try_for_each(|line| sender.send(line))
-    });
     let (mut ours, mut leaders, mut pruned) = (HashSet::new(), Vec::new(), Instant::now());
+    let (input, mut message) = (io::stdin(), [0; MESSAGE_BYTES]);
+    let patience = Timespec::try_from(PRUNE_EVERY).ok();
     loop {
-        match told.recv_timeout(PRUNE_EVERY).map(|line| parse(&line)) {
-            Ok(Some((process, leads_a_group))) => {
+        if poll(&mut [PollFd::new(&input, PollFlags::IN)], patience.as_ref()) == Ok(1) {
+            let Ok(length @ 1..) = read(&input, &mut message) else {
+                break;
+            };
+            if let Ok(stat) = Stat::from_read(&message[..length]) {
+                let process = Identity::from_stat(&stat);
                 ours.insert(process);
-                leaders.extend(leads_a_group.then_some(process));
+                leaders.extend((stat.pgrp == stat.pid).then_some(process));
             }
-            Err(RecvTimeoutError::Disconnected) => break,
-            Ok(None) | Err(RecvTimeoutError::Timeout) => {}
         }
         if pruned.elapsed() >= PRUNE_EVERY {
             ours.retain(|process| process.is_alive());
@@ -103,25 +135,14 @@ pub fn take_over_if_asked() {
     process::exit(0);
 }
 
-fn parse(line: &str) -> Option<(Identity, bool)> {
-    let mut words = line.split(' ');
-    let process = Identity {
-        pid: words.next()?.parse().ok()?,
-        started: words.next()?.parse().ok()?,
-    };
-    Some((process, words.next()?.parse().ok()?))
-}
-
 /// Kills one generation. Says whether there was one.
 fn sweep(ours: &mut HashSet<Identity>, leaders: &[Identity], tag: Option<&[u8]>) -> bool {
-    let mut all: Vec<Stat> = family::everyone().collect();
-    // Parents come before their children.
-    all.sort_by_key(|stat| (stat.starttime, stat.pid));
-    let session = getsid(None).map_or(0, |session| session.as_raw_pid());
+    let all: Vec<Stat> = family::everyone().collect();
+    let session = family::stat(process::id()).map(|stat| stat.session);
     // A group's id is not given out again while it has members. Afterwards it may be.
     let leads = |leader: &Identity, stat: &Stat| {
         leader.pid == stat.pgrp as u32
-            && (stat.session == session
+            && (Some(stat.session) == session
                 || stat.session == stat.pgrp && Identity::of(leader.pid).is_some())
             && leader.started <= stat.starttime
             && Identity::of(leader.pid).is_none_or(|(now, _)| now == *leader)
@@ -134,19 +155,16 @@ fn sweep(ours: &mut HashSet<Identity>, leaders: &[Identity], tag: Option<&[u8]>)
                 .any(|variable| variable == tag)
         })
     };
-    let (mut parents, mut alive) = (HashSet::new(), Vec::new());
-    for stat in &all {
-        let process = Identity::from_stat(stat);
-        if ours.contains(&process)
-            || parents.contains(&stat.ppid)
+    let known = all.iter().filter(|stat| {
+        ours.contains(&Identity::from_stat(stat))
             || leaders.iter().any(|leader| leads(leader, stat))
             || is_tagged(stat)
-        {
-            ours.insert(process);
-            parents.insert(stat.pid);
-            alive.push(process);
-        }
-    }
+    });
+    let parents: Vec<(i32, i32)> = all.iter().map(|stat| (stat.pid, stat.ppid)).collect();
+    let tree = with_descendants(known.map(|stat| stat.pid).collect(), &parents);
+    let found = all.iter().filter(|stat| tree.contains(&stat.pid));
+    let mut alive: Vec<Identity> = found.map(Identity::from_stat).collect();
+    ours.extend(&alive);
     alive.retain(|process| process.is_alive());
     for pid in alive
         .iter()
@@ -155,4 +173,51 @@ fn sweep(ours: &mut HashSet<Identity>, leaders: &[Identity], tag: Option<&[u8]>)
         let _ = kill_process(pid, Signal::KILL);
     }
     !alive.is_empty()
+}
+
+/// Ids wrap round, so a child may be listed before its parent.
+fn with_descendants(mut tree: HashSet<i32>, parents: &[(i32, i32)]) -> HashSet<i32> {
+    loop {
+        let before = tree.len();
+        for (child, parent) in parents {
+            if tree.contains(parent) {
+                tree.insert(*child);
+            }
+        }
+        if tree.len() == before {
+            return tree;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn descendants_are_found_where_ids_have_wrapped_round() {
+        let parents = [(300, 301), (301, 32_767), (302, 1), (32_767, 1)];
+        assert_eq!(
+            with_descendants([32_767].into(), &parents),
+            [300, 301, 32_767].into()
+        );
+    }
+
+    #[test]
+    fn a_process_has_announced_itself_and_its_group_by_the_time_it_runs() {
+        let (line, input) = message_pair().unwrap();
+        let mut command = Command::new("true");
+        announce(command.process_group(0), line);
+        let mut child = command.spawn().unwrap();
+        let mut message = [0; MESSAGE_BYTES];
+        rustix::io::ioctl_fionbio(&input, true).unwrap();
+        let length = read(&input, &mut message).unwrap();
+        let stat = Stat::from_read(&message[..length]).unwrap();
+        assert_eq!(
+            Identity::from_stat(&stat),
+            Identity::of(child.id()).unwrap().0
+        );
+        assert_eq!(stat.pgrp, stat.pid);
+        child.wait().unwrap();
+    }
 }

@@ -12,7 +12,7 @@ use rustix::{
     process::{Pid, Signal, kill_process_group},
 };
 
-use super::{family::Identity, guardian::Guardian, launch::describe_exit, output::Output};
+use super::{guardian::Guardian, launch::describe_exit, output::Output};
 use crate::interrupt::{self, Interrupted};
 
 const TICK: Timespec = Timespec {
@@ -34,8 +34,12 @@ pub fn run_helper(
 ) -> Result<Option<HelperFailure>, Interrupted> {
     let mut command = Command::new(&words[0]);
     command.args(&words[1..]).current_dir(root).process_group(0);
-    let mut guardian = Guardian::start(None);
-    let started = Output::capture(&mut command).and_then(|output| Ok((command.spawn()?, output)));
+    let guardian = Guardian::start(None).ok();
+    let started = guardian
+        .iter()
+        .try_for_each(|guardian| guardian.expect(&mut command))
+        .and_then(|()| Output::capture(&mut command))
+        .and_then(|output| Ok((command.spawn()?, output)));
     let (mut child, mut output) = match started {
         Ok(started) => started,
         Err(error) => {
@@ -45,9 +49,6 @@ pub fn run_helper(
             }));
         }
     };
-    if let (Ok(guardian), Some((process, _))) = (&mut guardian, Identity::of(child.id())) {
-        guardian.watch(process);
-    }
     let start = Instant::now();
     let status = loop {
         let mut pipe: Vec<PollFd> = output

@@ -15,7 +15,7 @@ use rustix::process::{
     Resource, Rlimit, Signal, getppid, getrlimit, set_parent_process_death_signal, setrlimit,
 };
 
-use super::{Job, MARK_VAR, Stopped, output::Output};
+use super::{Job, MARK_VAR, Stopped, guardian::Guardian, output::Output};
 use crate::{
     recording::Incident,
     scenario::Work,
@@ -32,7 +32,10 @@ pub struct Launched {
 }
 
 /// Starts every process in order, up to the first that cannot be started.
-pub fn launch(job: &Job) -> Result<(Vec<Launched>, Option<Incident>), Stopped> {
+pub fn launch(
+    job: &Job,
+    guardian: Option<&Guardian>,
+) -> Result<(Vec<Launched>, Option<Incident>), Stopped> {
     let programs = job
         .scenario
         .has_programs()
@@ -67,6 +70,9 @@ pub fn launch(job: &Job) -> Result<(Vec<Launched>, Option<Incident>), Stopped> {
             } else {
                 Output::capture(command.process_group(0))?
             };
+            if let Some(guardian) = guardian {
+                guardian.expect(&mut command)?;
+            }
             match spawn(&mut command) {
                 Ok(child) => launched.push(Launched {
                     group: index,

@@ -10,6 +10,7 @@ mod helper;
 mod launch;
 mod observer;
 mod output;
+mod peer;
 mod recorder;
 mod supervisor;
 
@@ -68,8 +69,7 @@ impl From<Unavailable> for Stopped {
 
 impl From<io::Error> for Stopped {
     fn from(error: io::Error) -> Self {
-        let help =
-            "check the limits on processes and open files (`ulimit -a`), and that /proc is mounted";
+        let help = "check the limits on processes and open files (`ulimit -a`), and that /proc is mounted for this PID namespace (`unshare --mount-proc`)";
         Unavailable::new(format!("cannot supervise the processes: {error}"), help).into()
     }
 }

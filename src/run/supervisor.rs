@@ -7,12 +7,12 @@ use std::{
     time::{Duration, Instant},
 };
 
-use rustix::process::{Pid, Signal, getpgid, getpgrp, kill_process, kill_process_group};
+use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 
 use super::{
     GRACE, Job, Stopped,
     channel::{Channel, ConnectionId, Content},
-    family::{Family, command_line},
+    family::{self, Family, command_line},
     launch::{self, Launched, describe_exit},
     observer::Observer,
 };
@@ -92,7 +92,7 @@ impl<'a> Supervisor<'a> {
 
     fn run_own_processes(&mut self) -> Result<Course, Stopped> {
         let start = Instant::now();
-        let (launched, failure) = launch::launch(self.job)?;
+        let (launched, failure) = launch::launch(self.job, self.observer.guardian.as_ref())?;
         launched
             .iter()
             .for_each(|launched| self.observer.launched(launched));
@@ -125,14 +125,15 @@ impl<'a> Supervisor<'a> {
     /// Sends SIGTERM once to each background process group. A server may have left its parent's
     /// group, and then becomes our child only when that parent has gone.
     fn dismiss_background(&mut self, children: &[u32]) {
+        let group_of = |pid| family::stat(pid).and_then(|stat| Pid::from_raw(stat.pgrp));
         for &pid in children {
             let own = self
                 .running()
                 .find(|&origin| self.launched[origin].child.id() == pid);
             let origin = own.or(self.observer.origin_of(pid));
             if origin.is_some_and(|origin| self.group(origin).is_background())
-                && let Ok(group) = getpgid(Pid::from_raw(pid as i32))
-                && group != getpgrp()
+                && let Some(group) = group_of(pid)
+                && Some(group) != group_of(std::process::id())
                 && self.dismissed.insert(group)
             {
                 let _ = kill_process_group(group, Signal::TERM);

@@ -2,6 +2,7 @@
 
 mod blame;
 mod conformance;
+mod containers;
 mod descendants;
 mod docs;
 mod doctor;

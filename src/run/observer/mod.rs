@@ -46,7 +46,7 @@ pub struct Observer<'a> {
     meter: Meter<'a>,
     census: Census,
     /// Step workers start nothing, and die with the runner unaided.
-    guardian: Option<Guardian>,
+    pub guardian: Option<Guardian>,
     pub recorder: Recorder,
     pub origins: Vec<Origin>,
     known: BTreeMap<u32, Known>,
@@ -114,8 +114,8 @@ impl<'a> Observer<'a> {
         });
         if let Some((identity, _)) = Identity::of(pid) {
             self.guardian
-                .iter_mut()
-                .for_each(|guardian| guardian.watch(identity));
+                .iter()
+                .for_each(|guardian| guardian.watch(pid));
             self.known.insert(
                 pid,
                 Known {

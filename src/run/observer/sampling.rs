@@ -65,9 +65,9 @@ impl Observer<'_> {
             None
         };
         if let Some(pid) = suspect {
-            if let (Some(guardian), Some((process, _))) = (&mut self.guardian, Identity::of(pid)) {
-                guardian.watch(process);
-            }
+            self.guardian
+                .iter()
+                .for_each(|guardian| guardian.watch(pid));
             self.gap(Gap::Unobserved {
                 pid,
                 command: command_line(pid),
