@@ -22,7 +22,7 @@ pub fn explain(gap: &Gap, scenario: &Scenario, measurement: &Measurement) -> Fin
         ),
         Gap::NoReading => finding(
             "a context was opened, but NVML charged the process nothing for it",
-            "in a container, use `--pid=host` or driver 580 or later; WSL2 and MPS have no figures per process",
+            "in a container, use `--pid=host` or driver 580 or later; turn MPS off; WSL2 has no figures per process",
         ),
         Gap::Nvml { error } => finding(
             &format!("NVML could not be read: {error}"),
@@ -42,7 +42,7 @@ pub fn explain(gap: &Gap, scenario: &Scenario, measurement: &Measurement) -> Fin
         ),
         Gap::DeviceBusy => finding(
             "the driver refused a context because its GPU is in use or unavailable",
-            "an exclusive compute mode allows one context a GPU: use one in the default mode, or `nvidia-smi -c DEFAULT`",
+            "see `nvidia-smi -q`: the compute mode must be `Default`, MPS off, and the GPU licensed and free of errors",
         ),
         Gap::LostCall => finding(
             "a process made driver calls while it could not reach vramgate",

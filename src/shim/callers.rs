@@ -80,7 +80,7 @@ pub fn about<T>(ordinal: Ordinal, call: impl FnOnce() -> T) -> T {
 }
 
 pub fn thread_device() -> Ordinal {
-    contexts::current().map_or(CHOSEN.get(), |(_, ordinal)| ordinal)
+    contexts::current_ordinal().unwrap_or(CHOSEN.get())
 }
 
 /// The address that a hook returns to.
@@ -165,7 +165,7 @@ impl Caller {
         };
         SUBJECT
             .get()
-            .or_else(|| contexts::current().map(|(_, ordinal)| ordinal))
+            .or_else(contexts::current_ordinal)
             .or(remembered)
             .unwrap_or(CHOSEN.get())
     }

@@ -16,7 +16,7 @@ use crate::{
     focus::follow,
     pools,
     primary::Primary,
-    process, runner,
+    process, refusals, runner,
     wire::{Call, Message, Notice},
 };
 
@@ -94,7 +94,7 @@ pub fn open(
             rank: process::local_rank(),
         })
     })
-    .map_err(|status| runner::noting_refusal(status, || Some(ordinal), None))?;
+    .map_err(|status| refusals::of_context(status, ordinal))?;
     Ok(context)
 }
 

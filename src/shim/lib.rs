@@ -23,6 +23,7 @@ mod obstacles;
 mod pools;
 mod primary;
 mod process;
+mod refusals;
 mod runner;
 mod stack;
 mod turn;

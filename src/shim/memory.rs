@@ -11,7 +11,7 @@ use std::{
 use crate::{
     contexts, devices,
     driver::{self, Handle, INVALID_VALUE, Out, SUCCESS, Status, checked, status},
-    process, runner,
+    process, refusals, runner,
     wire::{Call, Message, Notice},
 };
 
@@ -45,7 +45,7 @@ extern "C" fn cuMemAlloc_v2(pointer: Out<u64>, bytes: usize) -> Status {
         checked(driver::cuMemAlloc_v2(Some(pointer), bytes))?;
         Ok(allocated(*pointer, bytes))
     }));
-    runner::noting_refusal(status, contexts::current_ordinal, Some(bytes))
+    refusals::of_memory(status, contexts::current_ordinal, Some(bytes))
 }
 
 #[unsafe(no_mangle)]
@@ -69,7 +69,7 @@ extern "C" fn cuMemAllocPitch_v2(
         ))?;
         Ok(allocated(*pointer, *pitch * height))
     }));
-    runner::noting_refusal(
+    refusals::of_memory(
         status,
         contexts::current_ordinal,
         Some(width.saturating_mul(height)),

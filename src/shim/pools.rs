@@ -20,7 +20,7 @@ use crate::{
         self, Handle, INVALID_CONTEXT, INVALID_VALUE, Ordinal, Out, SUCCESS, Status, answer,
         checked, query, status,
     },
-    process, runner,
+    process, refusals, runner,
     turn::{between_turns, in_turn},
     wire::Call,
 };
@@ -175,7 +175,7 @@ fn after_allocation(status: Status, pool: Option<&Pool>, bytes: usize) -> Status
     if let Some(pool) = pool.filter(|pool| status == SUCCESS && pool.changed_to().is_some()) {
         pool.report();
     }
-    runner::noting_refusal(status, || pool.map(|pool| pool.ordinal), Some(bytes))
+    refusals::of_memory(status, || pool.map(|pool| pool.ordinal), Some(bytes))
 }
 
 fn default_pool(ordinal: Ordinal) -> Result<Handle, Status> {

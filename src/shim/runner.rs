@@ -3,8 +3,8 @@
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use crate::{
-    devices::{self, folded},
-    driver::{self, DEVICE_UNAVAILABLE, Handle, OUT_OF_MEMORY, Ordinal, Status, checked, query},
+    devices::folded,
+    driver::{self, Handle, Status, checked, query},
     focus, obstacles, pools, process, stack,
     turn::in_turn,
     wire::{Call, Connection, Frame, Message, Notice, Obstacle},
@@ -95,26 +95,6 @@ fn show_ourselves(runner: &mut Connection, context: Handle) {
     while let Ok(Some(bytes)) = runner.locate()
         && hold(bytes).is_ok()
     {}
-}
-
-/// Passes a call's status on, and tells the runner if the machine may be to blame for it.
-#[inline]
-pub fn noting_refusal(
-    status: Status,
-    ordinal: impl FnOnce() -> Option<Ordinal>,
-    bytes: Option<usize>,
-) -> Status {
-    match status {
-        OUT_OF_MEMORY => {
-            if let Some(device) = ordinal().and_then(devices::in_scenario) {
-                let bytes = bytes.map(|bytes| bytes as u64);
-                tell(&Message::Notice(Notice::OutOfMemory { device, bytes }));
-            }
-        }
-        DEVICE_UNAVAILABLE => tell(&Message::Notice(Notice::DeviceBusy)),
-        _ => {}
-    }
-    status
 }
 
 /// Reports a change that has already happened.

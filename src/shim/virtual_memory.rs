@@ -11,7 +11,7 @@ use crate::{
     callers::{self, Caller},
     devices::{self, Location, folded},
     driver::{self, Handle, INVALID_VALUE, Ordinal, Out, SUCCESS, Status, checked, status},
-    process, runner,
+    process, refusals, runner,
     wire::Call,
 };
 
@@ -136,7 +136,7 @@ extern "C" fn create(
             bytes: bytes as u64,
         })
     }));
-    runner::noting_refusal(status, || ordinal, Some(bytes))
+    refusals::of_memory(status, || ordinal, Some(bytes))
 }
 
 #[unsafe(no_mangle)]

@@ -28,14 +28,22 @@ pub enum Fault {
     HostPids,
     /// `no-bytes`: NVML lists processes without their memory, as under WSL2.
     NoBytes,
+    /// `no-list`: NVML does not support listing processes, as the WSL2 guide has it.
+    NoList,
+    /// `empty-list`: NVML lists no process.
+    EmptyList,
     /// `thread-ids`: NVML lists the thread that started CUDA, as in other containers.
     ThreadIds,
     /// `mps`: one server is charged for everyone.
     Mps,
+    /// `mps-full`: the server takes no more clients.
+    MpsFull,
     /// `mig`: every GPU is partitioned.
     Mig,
     /// `exclusive`: a GPU takes one context.
     Exclusive,
+    /// `prohibited`: a GPU takes no context.
+    Prohibited,
     /// `unified`: the GPU shares the host's memory, and has no total.
     Unified,
     /// `lost`: all calls fail once a file named `lost` is beside the library.
@@ -89,6 +97,10 @@ pub static MACHINE: LazyLock<Machine> = LazyLock::new(|| {
             Some("unified") => Some(Fault::Unified),
             Some("lost") => Some(Fault::Lost),
             Some("no-bytes") => Some(Fault::NoBytes),
+            Some("no-list") => Some(Fault::NoList),
+            Some("empty-list") => Some(Fault::EmptyList),
+            Some("mps-full") => Some(Fault::MpsFull),
+            Some("prohibited") => Some(Fault::Prohibited),
             _ => None,
         },
     }

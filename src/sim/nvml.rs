@@ -141,7 +141,11 @@ unsafe extern "C" fn nvmlDeviceGetComputeRunningProcesses_v3(
     if MACHINE.is_lost() {
         return GPU_IS_LOST;
     }
-    let mut entries = accounts::entries(device - 1);
+    let mut entries = match MACHINE.fault {
+        Some(Fault::NoList) => return NOT_SUPPORTED,
+        Some(Fault::EmptyList) => Vec::new(),
+        _ => accounts::entries(device - 1),
+    };
     if MACHINE.fault == Some(Fault::Mps) {
         let held = (30 << 20) + entries.iter().map(|entry| entry.held).sum::<u64>();
         entries = vec![accounts::Entry {

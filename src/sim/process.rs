@@ -223,8 +223,13 @@ impl Process {
 
     pub fn open(&mut self, handle: Handle, ordinal: i32) -> Result<(), Error> {
         let gpu = self.device(ordinal)?.gpu;
-        if MACHINE.fault == Some(Fault::Exclusive) && accounts::free(gpu) < MACHINE.memory {
-            return Err(Error::DeviceUnavailable);
+        match MACHINE.fault {
+            Some(Fault::Exclusive) if accounts::free(gpu) < MACHINE.memory => {
+                return Err(Error::DeviceUnavailable);
+            }
+            Some(Fault::Prohibited) => return Err(Error::Unknown),
+            Some(Fault::MpsFull) => return Err(Error::MpsMaxClientsReached),
+            _ => {}
         }
         ensure_room(gpu, MACHINE.context_cost)?;
         let context = Context {

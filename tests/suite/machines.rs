@@ -96,7 +96,11 @@ fn a_programs_own_shortage_fails_with_the_figures_of_that_moment() {
 fn what_cannot_be_measured_is_inconclusive_with_its_remedy() {
     for (fault, remedy) in [
         ("no-bytes", "WSL2"),
-        ("mps", "MPS"),
+        ("no-list", "WSL2"),
+        ("empty-list", "WSL2"),
+        ("mps", "turn MPS off"),
+        ("mps-full", "MPS"),
+        ("prohibited", "compute mode"),
         ("mig", "use a whole GPU"),
         ("exclusive", "compute mode"),
         ("no-cuda", "repair the driver"),

@@ -37,10 +37,11 @@ pub enum Error {
     InvalidHandle = 400,
     NotSupported = 801,
     DriverMismatch = 803,
+    MpsMaxClientsReached = 808,
     Unknown = 999,
 }
 
-const ERRORS: [(Status, &CStr, &CStr); 14] = [
+const ERRORS: [(Status, &CStr, &CStr); 15] = [
     (0, c"CUDA_SUCCESS", c"no error"),
     (1, c"CUDA_ERROR_INVALID_VALUE", c"invalid argument"),
     (2, c"CUDA_ERROR_OUT_OF_MEMORY", c"out of memory"),
@@ -72,6 +73,11 @@ const ERRORS: [(Status, &CStr, &CStr); 14] = [
         803,
         c"CUDA_ERROR_SYSTEM_DRIVER_MISMATCH",
         c"the driver and its library do not match",
+    ),
+    (
+        808,
+        c"CUDA_ERROR_MPS_MAX_CLIENTS_REACHED",
+        c"the MPS server takes no more clients",
     ),
     (999, c"CUDA_ERROR_UNKNOWN", c"unknown error"),
     (801, c"CUDA_ERROR_NOT_SUPPORTED", c"operation not supported"),
