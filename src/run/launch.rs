@@ -100,13 +100,10 @@ pub fn launch(
 
 /// Each process costs us a pipe and a connection, and 1,024 is a common limit.
 fn allow_descriptors(job: &Job) {
-    let processes: u64 = job
-        .scenario
-        .groups
-        .iter()
-        .map(|group| u64::from(group.count.unwrap_or(1)))
-        .sum();
-    let (limit, needed) = (getrlimit(Resource::Nofile), 4 * processes);
+    let (limit, needed) = (
+        getrlimit(Resource::Nofile),
+        4 * job.scenario.process_count(),
+    );
     if limit.current.is_some_and(|current| current < needed) {
         let current = Some(limit.maximum.map_or(needed, |maximum| maximum.min(needed)));
         let _ = setrlimit(Resource::Nofile, Rlimit { current, ..limit });

@@ -56,6 +56,14 @@ pub struct Scenario {
 }
 
 impl Scenario {
+    /// How many the runner starts.
+    pub fn process_count(&self) -> u64 {
+        self.groups
+            .iter()
+            .map(|group| u64::from(group.count.unwrap_or(1)))
+            .sum()
+    }
+
     pub fn has_programs(&self) -> bool {
         self.groups.iter().any(|group| !group.has_steps())
     }

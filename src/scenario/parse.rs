@@ -140,11 +140,7 @@ fn groups(processes: &Node, scenario: &mut Scenario, source: &Source) -> Parsed<
             env: fields.optional("env", environment)?.unwrap_or_default(),
             work,
         });
-        let counts = scenario
-            .groups
-            .iter()
-            .map(|group| u64::from(group.count.unwrap_or(1)));
-        if counts.sum::<u64>() > MAX_PROCESSES {
+        if scenario.process_count() > MAX_PROCESSES {
             return Err(key.fault(
                 format!("the scenario has over {MAX_PROCESSES} processes"),
                 "lower `count`, or split it",
