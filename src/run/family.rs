@@ -105,14 +105,24 @@ pub fn everyone() -> impl Iterator<Item = Stat> {
         .filter_map(|process| process.stat().ok())
 }
 
+/// Much cheaper than reading all of /proc, but not every kernel has these lists.
+fn listed_children() -> Option<Vec<Stat>> {
+    let mut children = Vec::new();
+    for thread in Process::myself().ok()?.tasks().ok()? {
+        children.extend(thread.ok()?.children().ok()?.into_iter().filter_map(stat));
+    }
+    Some(children)
+}
+
 fn children() -> Vec<Identity> {
-    // Much cheaper than reading /proc, and usually enough.
     if matches!(peek(), Err(rustix::io::Errno::CHILD)) {
         return Vec::new();
     }
-    everyone()
+    listed_children()
+        .unwrap_or_else(|| everyone().collect())
+        .iter()
         .filter(|stat| stat.ppid as u32 == std::process::id())
-        .map(|stat| Identity::from_stat(&stat))
+        .map(Identity::from_stat)
         .collect()
 }
 

@@ -2,12 +2,18 @@
 
 use std::{
     collections::HashSet,
-    os::unix::process::ExitStatusExt,
+    os::{
+        fd::{AsFd, OwnedFd},
+        unix::process::ExitStatusExt,
+    },
     process::ExitStatus,
     time::{Duration, Instant},
 };
 
-use rustix::process::{Pid, Signal, kill_process, kill_process_group};
+use rustix::{
+    event::{PollFd, PollFlags, Timespec, poll},
+    process::{Pid, PidfdFlags, Signal, kill_process, kill_process_group, pidfd_open},
+};
 
 use super::{
     GRACE, Job, Stopped,
@@ -174,11 +180,25 @@ impl<'a> Supervisor<'a> {
             .collect()
     }
 
+    /// A process whose end cuts a tick short. One is enough: the run lasts until all have ended.
+    fn awaited(&self) -> Option<OwnedFd> {
+        let origin = self
+            .running()
+            .min_by_key(|&origin| self.group(origin).is_background())?;
+        pidfd_open(
+            Pid::from_child(&self.launched[origin].child),
+            PidfdFlags::empty(),
+        )
+        .ok()
+    }
+
     /// Serves the processes for one tick, then sees which have ended.
     fn tick(&mut self) -> Result<Course, Stopped> {
-        let end = Instant::now() + TICK;
-        while let Some(left) = end.checked_duration_since(Instant::now()) {
-            self.serve(left)?;
+        let (end, awaited) = (Instant::now() + TICK, self.awaited());
+        while let Some(left) = end.checked_duration_since(Instant::now())
+            && !awaited.as_ref().is_some_and(has_ended)
+        {
+            self.serve(left, awaited.as_ref())?;
         }
         if self.heed_signals()? == Course::Stop || self.observer.hopeless {
             return Ok(Course::Stop);
@@ -219,11 +239,12 @@ impl<'a> Supervisor<'a> {
         Ok(Course::Continue)
     }
 
-    fn serve(&mut self, timeout: Duration) -> Result<(), Stopped> {
+    fn serve(&mut self, timeout: Duration, awaited: Option<&OwnedFd>) -> Result<(), Stopped> {
         let pipes = self
             .launched
             .iter()
-            .filter_map(|launched| launched.output.fd());
+            .filter_map(|launched| launched.output.fd())
+            .chain(awaited.map(AsFd::as_fd));
         let requests = self.channel.receive(pipes, timeout, &self.family)?;
         let mut listing = None;
         for request in requests {
@@ -374,4 +395,11 @@ impl<'a> Supervisor<'a> {
             output,
         });
     }
+}
+
+fn has_ended(process: &OwnedFd) -> bool {
+    poll(
+        &mut [PollFd::new(process, PollFlags::IN)],
+        Some(&Timespec::default()),
+    ) == Ok(1)
 }
