@@ -63,6 +63,12 @@ pub enum Event {
         site: Option<SiteId>,
         reading: Reading,
     },
+    /// A variable that changes how much memory the process takes.
+    Variable {
+        process: ProcessId,
+        name: String,
+        value: String,
+    },
     Marked {
         process: Option<ProcessId>,
         name: String,

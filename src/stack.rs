@@ -66,26 +66,54 @@ pub fn is_own(frame: &Frame) -> bool {
                     .any(|prefix| function.starts_with(prefix))))
 }
 
-/// Keeps the frames that a report shows, so that stacks which would read the same are the same.
-/// A stack without names is left whole, since nothing is known of its frames yet.
-pub fn condense(mut frames: Vec<Frame>) -> Vec<Frame> {
-    let is_named = |frame: &Frame| matches!(frame, Frame::Source { .. });
-    if !frames.iter().any(is_named) {
+/// A library's function, whose presence in a stack says what the program was doing.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Landmark {
+    /// Part of the file's path.
+    pub file: &'static str,
+    /// `None` for any.
+    pub function: Option<&'static str>,
+}
+
+impl Landmark {
+    pub fn is(&self, frame: &Frame) -> bool {
+        matches!(frame, Frame::Source { file, function, .. }
+            if file.contains(self.file) && self.function.is_none_or(|name| name == function))
+            && !is_own(frame)
+    }
+}
+
+/// Keeps the frames that a report shows, so that stacks which would read the same are the same,
+/// and after them a frame for each landmark. A stack without names is left whole, since nothing
+/// is known of its frames yet.
+pub fn condense(frames: Vec<Frame>, landmarks: &[Landmark]) -> Vec<Frame> {
+    if frames
+        .iter()
+        .all(|frame| matches!(frame, Frame::Native { .. }))
+    {
         return frames;
     }
-    frames.retain(|frame| {
-        is_named(frame)
-            && !matches!(frame, Frame::Source { file, .. } if file.starts_with("<frozen "))
-    });
-    if frames.iter().any(is_own) {
-        let innermost = frames.first().filter(|frame| !is_own(frame)).cloned();
+    let mut named = frames
+        .iter()
+        .filter(
+            |frame| matches!(frame, Frame::Source { file, .. } if !file.starts_with("<frozen ")),
+        )
+        .peekable();
+    let mut kept: Vec<&Frame> = if frames.iter().any(is_own) {
+        let innermost = named.next_if(|frame| !is_own(frame));
         innermost
             .into_iter()
-            .chain(frames.into_iter().filter(is_own).take(OWN_FRAMES))
+            .chain(named.filter(|frame| is_own(frame)).take(OWN_FRAMES))
             .collect()
     } else {
-        frames.into_iter().take(FOREIGN_FRAMES).collect()
+        named.take(FOREIGN_FRAMES).collect()
+    };
+    for landmark in landmarks {
+        if !kept.iter().any(|frame| landmark.is(frame)) {
+            kept.extend(frames.iter().rfind(|frame| landmark.is(frame)));
+        }
     }
+    kept.into_iter().cloned().collect()
 }
 
 /// Turns addresses into functions and lines, and makes paths relative to the root. It reads debug
@@ -112,7 +140,7 @@ pub fn name_frames(findings: &mut [Finding], root: &Path) {
             };
             named.extend(if found.is_empty() { vec![frame] } else { found });
         }
-        *frames = condense(named);
+        *frames = condense(named, &[]);
         frames.truncate(OWN_FRAMES + 1);
         for frame in frames.iter_mut().filter(|frame| is_own(frame)) {
             let (Frame::Source { file, .. } | Frame::Native { module: file, .. }) = frame;
@@ -212,15 +240,20 @@ mod tests {
             frame("<frozen importlib>", "h"),
             frame("main.py", "<module>"),
         );
-        assert_eq!(
-            condense(vec![
-                inner.clone(),
-                middle,
-                module.clone(),
-                import,
-                main.clone()
-            ]),
-            [inner, module, main]
-        );
+        let stack = vec![
+            inner.clone(),
+            middle,
+            module.clone(),
+            import.clone(),
+            main.clone(),
+        ];
+        let importing = Landmark {
+            file: "importlib",
+            function: None,
+        };
+        let with_landmark = condense(stack.clone(), &[importing]);
+        assert_eq!(with_landmark, [inner, module, main, import]);
+        assert_eq!(condense(stack, &[]), with_landmark[..3]);
+        assert_eq!(condense(with_landmark.clone(), &[]), with_landmark[..3]);
     }
 }

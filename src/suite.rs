@@ -292,7 +292,7 @@ impl Suite {
             policy,
         }
         .review(rig, testbed.as_deref());
-        judge::judge_snapshots(&reviews, measurement, *strict, judgement);
+        judge::judge_snapshots(&reviews, scenario, measurement, *strict, judgement);
     }
 }
 

@@ -23,49 +23,67 @@ pub enum Against<'a> {
     Rise(u64),
 }
 
+impl<'a> Against<'a> {
+    pub fn standing(self) -> Option<&'a Standing> {
+        match self {
+            Self::Standing(standing) => Some(standing),
+            _ => None,
+        }
+    }
+
+    fn is_rise_of(self, bytes: u64) -> bool {
+        matches!(self, Self::Rise(rise) if rise.abs_diff(bytes) <= 2 * MIB)
+    }
+
+    /// Whether a site of this size can be new. One that is far larger than a rise was there before.
+    pub fn admits(self, bytes: u64) -> bool {
+        !matches!(self, Self::Rise(rise) if bytes / 2 > rise)
+    }
+}
+
+type Pick = fn(&Standing) -> &Holdings;
+
+/// What each site holds beyond what it holds in the other standing.
+pub fn surplus(standing: &Standing, against: Against, pick: Pick) -> Holdings {
+    let mut sites = pick(standing).clone();
+    sites.retain(|site, held| {
+        if let Some(there) = against.standing().and_then(|other| pick(other).get(site)) {
+            held.count = held.count.saturating_sub(there.count);
+            held.bytes = held.bytes.saturating_sub(there.bytes);
+        }
+        held.bytes > 0
+    });
+    sites
+}
+
 pub fn causes(
     measurement: &Measurement,
     standing: &Standing,
     figure: Figure,
     against: Against,
 ) -> Vec<Cause> {
-    let largest = |pick: fn(&Standing) -> &Holdings, noun: &str, most: usize| {
+    let largest = |pick: Pick, noun: &str, most: usize| {
         let mut sites = Vec::new();
-        for (site, held) in pick(standing) {
-            let (mut count, mut bytes) = (held.count, held.bytes);
-            if let Against::Standing(other) = against
-                && let Some(there) = pick(other).get(site)
-            {
-                (count, bytes) = (
-                    count.saturating_sub(there.count),
-                    bytes.saturating_sub(there.bytes),
-                );
-            }
-            let is_the_rise =
-                matches!(against, Against::Rise(rise) if rise.abs_diff(bytes) <= 2 * MIB);
-            let note = match (count, count == held.count) {
-                (0, _) => format!("{} more", text::size(bytes)),
-                (_, true) => format!("{} in {}", text::size(bytes), text::count(count, noun)),
-                (_, false) => format!(
-                    "{} in {}",
-                    text::size(bytes),
-                    text::count(count, &format!("more {noun}"))
-                ),
+        for (site, held) in surplus(standing, against, pick) {
+            let size = text::size(held.bytes);
+            let note = match held.count {
+                0 => format!("{size} more"),
+                count if count == pick(standing)[&site].count => {
+                    format!("{size} in {}", text::count(count, noun))
+                }
+                count => format!("{size} in {}", text::count(count, &format!("more {noun}"))),
             };
-            if bytes > 0 {
-                sites.push((
-                    (is_the_rise, bytes),
-                    Cause {
-                        site: measurement.site(*site),
-                        note,
-                    },
-                ));
-            }
+            let site = measurement.site(site);
+            sites.push((
+                (against.is_rise_of(held.bytes), held.bytes),
+                Cause { site, note },
+            ));
         }
         sites.sort_by_key(|(weight, _)| Reverse(*weight));
         sites.truncate(most);
         sites
     };
+    let stacks = || largest(|standing| &standing.stacks, "raised stack limit", 1);
     let allocations = || {
         largest(
             |standing| &standing.allocations,
@@ -77,8 +95,8 @@ pub fn causes(
     let mut sites = match figure {
         Figure::Contexts | Figure::Context => contexts(CONTEXT_SITES),
         Figure::Allocated => allocations(),
-        Figure::Used => [allocations(), contexts(1)].concat(),
-        Figure::Other => Vec::new(),
+        Figure::Used => [allocations(), contexts(1), stacks()].concat(),
+        Figure::Other => stacks(),
     };
     sites.sort_by_key(|(weight, _)| Reverse(*weight));
     // A step of just the right size is the answer. A stack of that size may be a coincidence.

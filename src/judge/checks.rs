@@ -4,11 +4,12 @@ use std::cmp::Reverse;
 
 use super::{
     Finding,
+    advice::{Clue, Evidence},
     blame::{self, Against},
-    home,
+    home, released,
 };
 use crate::{
-    ledger::{Measurement, Standing},
+    ledger::{Holder, Measurement, Opening, Standing},
     scenario::{Check, Figure, Home, PEAK, Scenario},
     text,
 };
@@ -30,6 +31,7 @@ pub fn apply(
         Check::Max { limits, .. } => limits.iter().map(|(figure, _)| *figure).collect(),
         Check::Balance { of, .. } | Check::Growth { of, .. } => vec![*of],
         Check::Overhead { .. } => vec![Figure::Used],
+        Check::Released => Vec::new(),
     };
     if !figures.into_iter().all(|figure| measurement.knows(figure)) {
         return Err(Unknown::Hidden);
@@ -40,7 +42,7 @@ pub fn apply(
             help: "make sure that the GPU is used; to require that it is not, write `max: {contexts: 0}`".to_owned(),
         });
     }
-    let view = |point, devices| View::new(measurement, point, devices);
+    let view = |point, devices| View::new(scenario, measurement, point, devices);
     Ok(match check {
         Check::StayHome { group } => home::stay_home(scenario, *group, measurement),
         Check::Max {
@@ -90,6 +92,7 @@ pub fn apply(
             }
             to.growth(&from, *of, *max)
         }
+        Check::Released => released::judge(measurement),
     })
 }
 
@@ -130,6 +133,7 @@ pub fn at(point: &str) -> String {
 
 /// Some devices at one point.
 struct View<'a> {
+    scenario: &'a Scenario,
     measurement: &'a Measurement,
     point: &'a str,
     devices: &'a [usize],
@@ -138,6 +142,7 @@ struct View<'a> {
 
 impl<'a> View<'a> {
     fn new(
+        scenario: &'a Scenario,
         measurement: &'a Measurement,
         point: &'a str,
         devices: &'a [usize],
@@ -157,6 +162,7 @@ impl<'a> View<'a> {
             }
         })?;
         Ok(Self {
+            scenario,
             measurement,
             point,
             devices,
@@ -194,13 +200,31 @@ impl<'a> View<'a> {
         Some((worst, also))
     }
 
-    fn blamed(&self, finding: Finding, device: usize, figure: Figure, against: Against) -> Finding {
-        finding.caused_by(blame::causes(
-            self.measurement,
-            &self.standings[device],
-            figure,
-            against,
-        ))
+    /// Whether a context is among those that a device has at this point.
+    fn has(&self, device: usize, opening: &Opening) -> bool {
+        opening.device == device
+            && (self.point == PEAK || self.standings[device].contexts.contains_key(&opening.site))
+    }
+
+    fn evidence(&self, check: &'static str) -> Evidence<'a> {
+        Evidence::new(check, self.measurement)
+    }
+
+    /// A finding that a device has `excess` too much of a figure.
+    fn blamed(
+        &self,
+        evidence: Evidence,
+        message: String,
+        (device, figure): (usize, Figure),
+        against: Against,
+        excess: u64,
+    ) -> Finding {
+        let standing = &self.standings[device];
+        let causes = blame::causes(self.measurement, standing, figure, against);
+        evidence
+            .excess((device, standing), figure, against, excess)
+            .finding(message)
+            .caused_by(causes)
     }
 
     fn max(&self, figure: Figure, limit: u64) -> Option<Finding> {
@@ -220,31 +244,29 @@ impl<'a> View<'a> {
             };
             let message =
                 format!("device {device} has {held}{cost} {point}; the limit is {limit}{also}");
-            let help = match limit {
-                0 if self.devices.len() < self.standings.len() => {
-                    "keep this code off these devices, or hide them with CUDA_VISIBLE_DEVICES"
-                }
-                0 => "keep this code off the GPU, or make it initialise only when it is needed",
-                _ => {
-                    "open fewer contexts: select the device first, and keep helper processes off the GPU"
-                }
-            };
-            let causes = home::openers(self.measurement, |_, opening| {
-                opening.device == device
-                    && (self.point == PEAK
-                        || self.standings[device].contexts.contains_key(&opening.site))
-            });
-            return Some(Finding::violation("max", message, help).caused_by(causes));
+            let wanted = |_: &Holder, opening: &Opening| self.has(device, opening);
+            let evidence = self
+                .evidence("max")
+                .given(Clue::NoneAllowed, limit == 0)
+                .given(Clue::SomeDevices, self.devices.len() < self.standings.len())
+                .contexts(self.scenario, wanted);
+            return Some(
+                evidence
+                    .finding(message)
+                    .caused_by(home::openers(self.measurement, wanted)),
+            );
         }
-        let (over, limit) = (text::size(value - limit), text::size(limit));
+        let excess = value - limit;
+        let (over, limit) = (text::size(excess), text::size(limit));
         let message =
             format!("device {device} has {held} {point}, {over} above the limit of {limit}{also}");
-        let finding = Finding::violation(
-            "max",
+        Some(self.blamed(
+            self.evidence("max"),
             message,
-            "shrink the largest of these, free it sooner, or raise the limit",
-        );
-        Some(self.blamed(finding, device, figure, Against::Nothing))
+            (device, figure),
+            Against::Nothing,
+            excess,
+        ))
     }
 
     fn balance(&self, figure: Figure, ratio: Option<f64>, spread: Option<u64>) -> Option<Finding> {
@@ -270,24 +292,17 @@ impl<'a> View<'a> {
             "device {fullest} has {held} {}, {more} more than device {emptiest}; {limit}",
             at(self.point)
         );
-        let help = if least == 0 {
-            format!("give device {emptiest} its share of the work, or leave it out with `devices`")
-        } else if self.value(fullest, Figure::Contexts) > self.value(emptiest, Figure::Contexts) {
-            format!(
-                "device {fullest} has more contexts than the others; have each process open only its own device"
-            )
-        } else {
-            format!(
-                "spread what only device {fullest} holds, or reduce it on each device before gathering"
-            )
-        };
+        let has_more_contexts = figure != Figure::Allocated
+            && self.value(fullest, Figure::Contexts) > self.value(emptiest, Figure::Contexts);
+        let evidence = self
+            .evidence("balance")
+            .compared_with(emptiest)
+            .given(Clue::Unused, least == 0)
+            .contexts(self.scenario, |_, opening| {
+                least > 0 && has_more_contexts && self.has(fullest, opening)
+            });
         let against = Against::Standing(&self.standings[emptiest]);
-        Some(self.blamed(
-            Finding::violation("balance", message, help),
-            fullest,
-            figure,
-            against,
-        ))
+        Some(self.blamed(evidence, message, (fullest, figure), against, most - least))
     }
 
     fn overhead(&self, limit: f64) -> Option<Finding> {
@@ -305,12 +320,13 @@ impl<'a> View<'a> {
             text::size(self.value(device, Figure::Context)),
             text::size(self.value(device, Figure::Used)),
         );
-        let help = "a context is a fixed cost, paid again on every device: splitting the model cannot shrink it";
+        let cost = self.value(device, Figure::Context);
         Some(self.blamed(
-            Finding::violation("overhead", message, help),
-            device,
-            Figure::Context,
+            self.evidence("overhead"),
+            message,
+            (device, Figure::Context),
             Against::Nothing,
+            cost,
         ))
     }
 
@@ -329,16 +345,13 @@ impl<'a> View<'a> {
             holding(figure, self.value(device, figure)),
             amount(figure, limit),
         );
-        let finding = Finding::violation(
-            "growth",
-            message,
-            "free what each round allocates, or move it to the host",
-        );
+        let against = Against::Standing(&from.standings[device]);
         Some(self.blamed(
-            finding,
-            device,
-            figure,
-            Against::Standing(&from.standings[device]),
+            self.evidence("growth"),
+            message,
+            (device, figure),
+            against,
+            grown(device),
         ))
     }
 }

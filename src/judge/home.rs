@@ -2,7 +2,7 @@
 
 use std::{cmp::Reverse, collections::BTreeMap};
 
-use super::{Cause, Finding};
+use super::{Cause, Finding, advice::Evidence};
 use crate::{
     ledger::{Holder, Measurement, Opening},
     recording::Site,
@@ -18,7 +18,7 @@ pub fn busiest_device(holder: &Holder) -> Option<usize> {
     devices.max_by_key(|&device| holder.peak[device].figures.used)
 }
 
-fn home_of(holder: &Holder, scenario: &Scenario) -> Option<usize> {
+pub fn home_of(holder: &Holder, scenario: &Scenario) -> Option<usize> {
     match (scenario.groups[holder.group].home, holder.rank) {
         (Home::ByRank, None) => busiest_device(holder),
         (home, rank) => home.of_rank(rank.unwrap_or(0), scenario.devices),
@@ -73,23 +73,13 @@ pub fn stay_home(scenario: &Scenario, group: usize, measurement: &Measurement) -
         "{who} opened {what} {}, away from home{cost}",
         text::ranges(devices)
     );
-    let causes = openers(measurement, |holder, opening| {
-        is_stray(holder, opening.device)
-    });
-    let help = match (
-        scenario.groups[group].home,
-        causes.first().and_then(|cause| cause.site.as_ref()),
-    ) {
-        (Home::None, _) => "this group has `home: none`: keep it off the GPU",
-        (_, Some(Site::Step(step))) if step.label == "init_runtime" => {
-            "select the device before the library initialises"
-        }
-        (_, Some(Site::Step(_))) => {
-            "use `home` as the device here; a thread starts on device 0 until it selects another"
-        }
-        _ => "select the device before the first CUDA call, in every thread",
-    };
-    Some(Finding::violation("stay_home", message, help).caused_by(causes))
+    let wanted = |holder: &Holder, opening: &Opening| is_stray(holder, opening.device);
+    let evidence = Evidence::new("stay_home", measurement).contexts(scenario, wanted);
+    Some(
+        evidence
+            .finding(message)
+            .caused_by(openers(measurement, wanted)),
+    )
 }
 
 /// Says so where a process is at home only because an inherited rank does not count.

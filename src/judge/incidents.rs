@@ -1,10 +1,10 @@
-//! The checks that are always on, and what else happened in a run.
+//! The `exit` check, and what else happened in a run.
 
 use super::{Cause, Finding, Judgement, Kind, MEASUREMENT, gaps};
 use crate::{
     ledger::{Measurement, OutOfMemory},
     recording::{Gap, Incident, ProcessId, SiteId},
-    run::{self, GRACE},
+    run,
     scenario::Scenario,
     text,
 };
@@ -34,7 +34,6 @@ pub fn judge(scenario: &Scenario, measurement: &Measurement) -> Judgement {
             None => format!("`{}`", group.name),
         }
     };
-    let mut lingering = Vec::new();
     for incident in &measurement.incidents {
         match incident {
             Incident::NotStarted { group, program, error } => {
@@ -62,7 +61,8 @@ pub fn judge(scenario: &Scenario, measurement: &Measurement) -> Judgement {
                 let finding = Finding::violation("exit", message, "find what it waits for, or raise `timeout`");
                 judgement.findings.push(finding.caused_by(place(running[0], *site)).with_output(output));
             }
-            Incident::Lingered { pid, command, bytes } => lingering.push((pid, command, *bytes)),
+            // The `released` check speaks of these.
+            Incident::Lingered { .. } => {}
             Incident::Abandoned { commands } => judgement.notes.push(format!(
                 "killed {} that outlived the scenario without GPU memory, such as `{}`",
                 text::count(commands.len() as u64, "process"),
@@ -88,26 +88,6 @@ pub fn judge(scenario: &Scenario, measurement: &Measurement) -> Judgement {
         {
             (finding.kind, finding.help) = (Kind::Unmeasured, String::new());
         }
-    }
-    if !lingering.is_empty() {
-        let processes = text::count(lingering.len() as u64, "process");
-        let message = format!(
-            "{processes} still held the GPU {} s after the scenario ended, and had to be killed",
-            GRACE.as_secs()
-        );
-        let mut finding = Finding::violation(
-            "released",
-            message,
-            "have the parent stop its workers and wait for them",
-        );
-        for (pid, command, bytes) in lingering.into_iter().take(SHOWN) {
-            let held = bytes.map_or("an unknown amount".to_owned(), text::size);
-            finding.details.push(format!(
-                "pid {pid} held {held}: {}",
-                text::clipped(command, 70)
-            ));
-        }
-        judgement.findings.push(finding);
     }
     judgement.findings.extend(
         measurement

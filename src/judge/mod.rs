@@ -1,14 +1,17 @@
 //! From figures to findings and a verdict. Pure.
 
+mod advice;
 mod blame;
 pub mod bounds;
 mod checks;
 mod gaps;
 mod home;
 mod incidents;
+mod released;
 mod remarks;
 mod snapshots;
 
+pub use advice::landmarks;
 pub use home::stay_home;
 pub use remarks::remarks;
 pub use snapshots::judge_snapshots;
@@ -125,6 +128,13 @@ pub fn judge(scenario: &Scenario, measurement: &Measurement) -> Judgement {
             .findings
             .iter()
             .all(|finding| finding.check != "exit");
+    let is_written = scenario
+        .expectations
+        .iter()
+        .any(|expectation| expectation.check == Check::Released);
+    if !(ended_well && is_written) {
+        judgement.findings.extend(released::judge(measurement));
+    }
     if ended_well {
         let findings = scenario
             .expectations
@@ -150,8 +160,10 @@ pub fn judge(scenario: &Scenario, measurement: &Measurement) -> Judgement {
             }
         }
     }
-    let is_flaw =
-        |finding: &Finding| finding.kind == Kind::Unmeasured || finding.check == "released";
+    let is_flaw = |finding: &Finding| {
+        finding.kind == Kind::Unmeasured
+            || finding.check == "released" && finding.kind != Kind::Known
+    };
     judgement.complete = ended_well && !judgement.findings.iter().any(is_flaw);
     judgement
 }

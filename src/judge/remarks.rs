@@ -2,11 +2,12 @@
 
 use super::{
     Finding, Kind,
+    advice::Evidence,
     blame::{self, Against},
     checks, home,
 };
 use crate::{
-    ledger::{Holder, Measurement},
+    ledger::{Holder, Measurement, Opening},
     scenario::{Check, Figure, PEAK, Scenario},
     text,
 };
@@ -57,7 +58,7 @@ pub fn remarks(scenario: &Scenario, measurement: &Measurement) -> Vec<Finding> {
     {
         remarks.extend(home::stay_home(scenario, 0, measurement));
     } else {
-        remarks.extend(idle_contexts(measurement));
+        remarks.extend(idle_contexts(scenario, measurement));
     }
     for finding in probes
         .iter()
@@ -81,7 +82,7 @@ pub fn remarks(scenario: &Scenario, measurement: &Measurement) -> Vec<Finding> {
 }
 
 /// Contexts that hold nothing, in processes that are on more than one device.
-fn idle_contexts(measurement: &Measurement) -> Option<Finding> {
+fn idle_contexts(scenario: &Scenario, measurement: &Measurement) -> Option<Finding> {
     let is_idle = |holder: &Holder, device: usize| {
         let (figures, home) = (holder.peak[device].figures, home::busiest_device(holder));
         figures.contexts > 0 && figures.allocated == 0 && home != Some(device)
@@ -104,11 +105,13 @@ fn idle_contexts(measurement: &Measurement) -> Option<Finding> {
         _ => format!("contexts on {noun} {} were", text::ranges(devices)),
     };
     let message = format!("{what} opened and never allocated in: {cost}");
-    let help = "select the device before the first CUDA call in every thread, or hide the others with CUDA_VISIBLE_DEVICES";
-    let causes = home::openers(measurement, |holder, opening| {
-        is_idle(holder, opening.device)
-    });
-    Some(Finding::violation("idle", message, help).caused_by(causes))
+    let wanted = |holder: &Holder, opening: &Opening| is_idle(holder, opening.device);
+    let evidence = Evidence::new("idle", measurement).contexts(scenario, wanted);
+    Some(
+        evidence
+            .finding(message)
+            .caused_by(home::openers(measurement, wanted)),
+    )
 }
 
 fn composition(measurement: &Measurement, device: usize) -> Finding {
@@ -127,5 +130,11 @@ fn composition(measurement: &Measurement, device: usize) -> Finding {
     if causes.is_empty() {
         causes = home::openers(measurement, |_, opening| opening.device == device);
     }
-    Finding::violation("peak", message, "").caused_by(causes)
+    let evidence = Evidence::new("peak", measurement).excess(
+        (device, standing),
+        Figure::Used,
+        Against::Nothing,
+        standing.figures.used,
+    );
+    evidence.finding(message).caused_by(causes)
 }

@@ -2,13 +2,14 @@
 
 use super::{
     Finding, Judgement,
+    advice::Evidence,
     blame::{self, Against},
     bounds::{Change, Subject},
     checks::{amount, at},
 };
 use crate::{
     ledger::Measurement,
-    scenario::{Figure, PEAK},
+    scenario::{Figure, PEAK, Scenario},
     snapshot::{Review, Status, Written},
     text::{self, MIB},
 };
@@ -17,6 +18,7 @@ const LINES_SHOWN: usize = 6;
 
 pub fn judge_snapshots(
     reviews: &[Review],
+    scenario: &Scenario,
     measurement: &Measurement,
     strict: bool,
     judgement: &mut Judgement,
@@ -72,14 +74,24 @@ pub fn judge_snapshots(
         }
     }
     if !differing.is_empty() {
-        let mut finding = describe(changes, measurement);
+        let mut finding = describe(changes, scenario, measurement);
         finding.details.extend(
             differing
                 .iter()
                 .filter_map(|review| review.other_driver.clone()),
         );
-        finding.help = format!("if the change is intended, {}", remedy(&differing));
         // One explanation is enough where a check has already given it.
+        let accept = format!("if the change is intended, {}", remedy(&differing));
+        let is_news = |help: &String| {
+            !help.is_empty() && judgement.findings.iter().all(|other| other.help != *help)
+        };
+        finding.help = text::join(
+            Some(finding.help)
+                .filter(is_news)
+                .into_iter()
+                .chain([accept]),
+            "; ",
+        );
         let told = |site: &_| {
             judgement
                 .findings
@@ -124,7 +136,7 @@ fn difference(change: &Change) -> Option<i64> {
     )
 }
 
-fn describe(mut changes: Vec<&Change>, measurement: &Measurement) -> Finding {
+fn describe(mut changes: Vec<&Change>, scenario: &Scenario, measurement: &Measurement) -> Finding {
     // Most telling first: the peak, a device, and the figure that is nearest to a cause.
     let nearness = [
         Figure::Contexts,
@@ -184,7 +196,14 @@ fn describe(mut changes: Vec<&Change>, measurement: &Measurement) -> Finding {
                 rise *= standing.figures.context / standing.figures.contexts;
                 finding.message += &format!(": {}", text::size(rise));
             }
-            finding.causes = blame::causes(measurement, standing, figure, Against::Rise(rise));
+            let against = Against::Rise(rise);
+            finding.causes = blame::causes(measurement, standing, figure, against);
+            finding.help = Evidence::new("snapshot", measurement)
+                .contexts(scenario, |_, opening| {
+                    figure == Figure::Contexts && opening.device == device
+                })
+                .excess((device, standing), figure, against, rise)
+                .help();
         }
     }
     // A mark that only repeats the peak's line adds nothing.

@@ -55,6 +55,8 @@ pub struct Standing {
     pub contexts: Holdings,
     /// In the bytes that were asked for, before the driver's rounding.
     pub allocations: Holdings,
+    /// The part of `other` that raised stack limits took.
+    pub stacks: Holdings,
 }
 
 impl Standing {
@@ -62,6 +64,7 @@ impl Standing {
         self.figures.combine(other.figures, u64::saturating_add);
         tally::merge(&mut self.contexts, &other.contexts);
         tally::merge(&mut self.allocations, &other.allocations);
+        tally::merge(&mut self.stacks, &other.stacks);
     }
 }
 
@@ -82,6 +85,8 @@ pub struct Holder {
     /// A `LOCAL_RANK` that it shares with other holders, and so is not its own.
     pub inherited_rank: Option<u32>,
     pub command: String,
+    /// Those of `wire::TELLING_VARS` that it had.
+    pub variables: BTreeMap<String, String>,
     /// By device.
     pub peak: Vec<Standing>,
     pub openings: Vec<Opening>,

@@ -41,6 +41,7 @@ struct Process {
     parent: Option<ProcessId>,
     command: String,
     ranks: ranks::Seen,
+    variables: BTreeMap<String, String>,
     /// Counted in events. The runner's own processes all begin at 0, and so count as together.
     began: u64,
     gone: u64,
@@ -146,6 +147,7 @@ impl Ledger {
                 parent,
                 command,
                 ranks: ranks::Seen::at_start(rank),
+                variables: BTreeMap::new(),
                 began: parent.map_or(0, |_| self.clock),
                 gone: u64::MAX,
                 account: None,
@@ -183,6 +185,13 @@ impl Ledger {
                 if let Err(gap) = self.account(process).called(call, site, &reading) {
                     self.gap(gap);
                 }
+            }
+            Event::Variable {
+                process,
+                name,
+                value,
+            } => {
+                self.processes[process].variables.insert(name, value);
             }
             Event::Marked { process, name } => self.mark(process, name),
             Event::Gone { process } => self.processes[process].gone = self.clock,
@@ -269,6 +278,7 @@ impl Ledger {
                 group,
                 command,
                 ranks,
+                variables,
                 ..
             } = &self.processes[id];
             let rank = ranks::own_rank(&self.processes, id);
@@ -279,6 +289,7 @@ impl Ledger {
                 rank,
                 inherited_rank: ranks.opening.filter(|_| rank.is_none()),
                 command: command.clone(),
+                variables: variables.clone(),
                 peak,
                 openings,
             });
@@ -346,6 +357,9 @@ impl Ledger {
                 }
                 if exceeds(Figure::Allocated) {
                     peak.allocations = together.allocations;
+                }
+                if exceeds(Figure::Other) {
+                    peak.stacks = together.stacks;
                 }
                 peak.figures.raise_to(together.figures);
             }

@@ -50,6 +50,12 @@ impl Tally {
         }
     }
 
+    pub fn empty(&mut self) {
+        let now = std::mem::take(&mut self.now);
+        self.at_peak.get_or_insert(now);
+        self.total = 0;
+    }
+
     pub fn remove(&mut self, site: Option<SiteId>, bytes: u64) {
         self.at_peak.get_or_insert_with(|| self.now.clone());
         self.total -= bytes;

@@ -76,7 +76,10 @@ impl Host {
                 "the GPU is in MIG mode, which is not supported; use a whole GPU".into(),
             );
         }
-        Self::Ready(Arc::new(machine))
+        let machine = Arc::new(machine);
+        // Shutting NVML down takes milliseconds, and the process's end does it for nothing.
+        std::mem::forget(machine.clone());
+        Self::Ready(machine)
     }
 }
 

@@ -8,7 +8,7 @@ use super::{
     units,
 };
 
-const ALWAYS_ON: [&str; 3] = ["released", "snapshot", "exit"];
+const ALWAYS_ON: [&str; 2] = ["snapshot", "exit"];
 
 pub fn expectations(
     list: &Node,
@@ -63,6 +63,11 @@ impl CheckReader<'_> {
                     at: self.at(&fields)?,
                 })
             }
+            "released" if argument.entries().is_ok_and(<[_]>::is_empty) => Ok(Check::Released),
+            "released" => Err(argument.fault(
+                "`released` takes no value",
+                "write `- released`; it covers every process",
+            )),
             _ => self.growth(&argument),
         }
     }

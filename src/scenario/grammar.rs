@@ -134,6 +134,7 @@ records! {
         optional("linear", Type::Record(&LINEAR), "The f32 weight and bias of a Linear layer."),
         optional("scatter", Type::Record(&SCATTER), "A shard of a batch on each device."),
         optional("gather", Type::Record(&GATHER), "Copies every shard of a buffer to one device."),
+        optional("stack_limit", Type::Size, "The stack of each GPU thread, in the primary context of the thread's device."),
         optional("repeat", Type::Record(&REPEAT), "A loop."),
         optional("thread", Type::Steps, "Steps on a new thread, whose device is 0 again."),
         optional("mark", Type::Text, "Measures every device under this name."),
@@ -173,6 +174,7 @@ records! {
         optional("balance", Type::Record(&BALANCE), "The fullest device is close to the emptiest."),
         optional("overhead", Type::Record(&OVERHEAD), "Contexts are at most a share of `used`."),
         optional("growth", Type::Record(&GROWTH), "No device grows between two marks."),
+        optional("released", Type::Nothing, "No process keeps the GPU after the scenario. Always on: write it to expect its failure."),
     }
     MAX "max" {
         optional("used", Type::Size, "All that NVML charges."),

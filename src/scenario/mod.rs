@@ -174,6 +174,7 @@ pub enum Action {
         from: String,
         to: Target,
     },
+    StackLimit(u64),
     Repeat {
         times: u64,
         steps: Vec<Step>,
@@ -247,6 +248,7 @@ pub enum Check {
         of: Figure,
         devices: Vec<usize>,
     },
+    Released,
 }
 
 impl Check {
@@ -257,6 +259,7 @@ impl Check {
             Self::Balance { .. } => "balance",
             Self::Overhead { .. } => "overhead",
             Self::Growth { .. } => "growth",
+            Self::Released => "released",
         }
     }
 }

@@ -125,6 +125,7 @@ impl<'a> StepReader<'a> {
             "linear" => self.linear(&argument)?,
             "scatter" => self.scatter(&argument)?,
             "gather" => self.gather(&argument)?,
+            "stack_limit" => Action::StackLimit(units::size(&argument)?),
             "repeat" => self.repeat(&argument)?,
             "thread" => Action::Thread(self.steps(&argument)?),
             _ => self.mark(argument)?,

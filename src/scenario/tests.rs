@@ -254,7 +254,8 @@ fn faults_in_checks_are_located() {
             "nothing can grow",
             "earlier",
         ),
-        ("released", "always on", "remove"),
+        ("exit", "always on", "remove"),
+        ("released: w", "takes no value", "`- released`"),
     ] {
         refused(
             &format!("{}expect:\n  - {check}\n", with_steps("init_runtime")),

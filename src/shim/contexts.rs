@@ -13,12 +13,14 @@ use crate::{
     callers::{self, Caller},
     devices::{self, physical},
     driver::{self, Handle, INVALID_VALUE, Ordinal, Out, Status, answer, checked, query, status},
-    focus::follow,
+    focus::{self, follow},
     pools,
     primary::Primary,
     process, refusals, runner,
     wire::{Call, Message, Notice},
 };
+
+const STACK_SIZE: u32 = 0;
 
 #[derive(Default)]
 pub struct Contexts {
@@ -81,9 +83,11 @@ pub fn open(
     make: impl FnOnce() -> Result<Handle, Status>,
 ) -> Result<Handle, Status> {
     let mut context = 0;
+    process::report_variables();
     runner::observe_alone(|| {
         context = make()?;
         contexts().ordinals.insert(context, ordinal);
+        pools::forget_recent();
         let Some(device) = devices::in_scenario(ordinal) else {
             runner::tell(&Message::Notice(Notice::ForeignDevice));
             return Ok(Call::Nothing);
@@ -166,4 +170,17 @@ extern "C" fn cuCtxDestroy(context: Handle) -> Status {
 #[unsafe(no_mangle)]
 extern "C" fn cuCtxDestroy_v2(context: Handle) -> Status {
     destroy(context, driver::cuCtxDestroy_v2)
+}
+
+/// A stack is reserved for every thread that the GPU can run, so a small limit costs much.
+#[unsafe(no_mangle)]
+extern "C" fn cuCtxSetLimit(limit: u32, value: usize) -> Status {
+    let real = || driver::cuCtxSetLimit(limit, value);
+    let Some((context, _)) = current().filter(|_| limit == STACK_SIZE) else {
+        return focus::hold(real);
+    };
+    let call = Call::Stack {
+        context: context as u64,
+    };
+    status(runner::observe(|| checked(real()).map(|()| call)))
 }

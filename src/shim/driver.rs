@@ -146,6 +146,7 @@ functions! {
     cuCtxDestroy(context: Handle);
     cuCtxDestroy_v2(context: Handle);
     cuCtxGetApiVersion(context: Handle, version: usize);
+    cuCtxSetLimit(limit: u32, value: usize);
     cuCtxGetCurrent(context: Out<Handle>);
     cuCtxSetCurrent(context: Handle);
     cuCtxPushCurrent_v2(context: Handle);

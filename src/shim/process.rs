@@ -17,7 +17,7 @@ use crate::{
     contexts::Contexts,
     focus::Focus,
     loader::{self, Cached},
-    pools::Pools,
+    pools::{Pools, SolePool},
     runner,
     turn::Turn,
     virtual_memory::Blocks,
@@ -69,15 +69,29 @@ fn greet(settings: &Settings) {
     let _ = wire::Connection::open(&settings.socket).and_then(|mut runner| runner.send(&hello));
 }
 
-/// Reads the variable without std, whose lock another thread may have held at a fork.
-pub fn local_rank() -> Option<u32> {
+/// Reads it without std, whose lock another thread may have held at a fork.
+fn with_variable<T>(name: &CStr, read: impl FnOnce(&str) -> Option<T>) -> Option<T> {
     // SAFETY: `getenv` takes a C string and returns one or null.
     let text = unsafe {
-        getenv(c"LOCAL_RANK".as_ptr())
+        getenv(name.as_ptr())
             .as_ref()
             .map(|text| CStr::from_ptr(text))
     };
-    text?.to_str().ok()?.trim().parse().ok()
+    read(text?.to_str().ok()?)
+}
+
+pub fn local_rank() -> Option<u32> {
+    with_variable(c"LOCAL_RANK", |text| text.trim().parse().ok())
+}
+
+/// Programs often set these for themselves, so the runner cannot know them.
+pub fn report_variables() {
+    for name in wire::TELLING_VARS {
+        if let Some(value) = with_variable(name, |text| Some(text.to_owned())) {
+            let name = name.to_string_lossy().into_owned();
+            runner::tell(&Message::Variable { name, value });
+        }
+    }
 }
 
 #[derive(Default)]
@@ -90,6 +104,7 @@ pub struct State {
     pub contexts: Mutex<Contexts>,
     pub plain_blocks: Mutex<HashSet<u64>>,
     pub pools: Mutex<Pools>,
+    pub sole_pool: SolePool,
     pub virtual_blocks: Mutex<Blocks>,
 }
 
@@ -97,11 +112,17 @@ static STATE: AtomicPtr<State> = AtomicPtr::new(ptr::null_mut());
 /// The process that `STATE` describes. A `vfork` child shares the memory but not the id.
 static OWNER: AtomicU32 = AtomicU32::new(0);
 
+#[cold]
+fn make_state() {
+    let fresh = Box::into_raw(Box::default());
+    let _ = STATE.compare_exchange(ptr::null_mut(), fresh, Ordering::AcqRel, Ordering::Acquire);
+    OWNER.store(std::process::id(), Ordering::Relaxed);
+}
+
+#[inline]
 pub fn state() -> &'static State {
     if STATE.load(Ordering::Acquire).is_null() {
-        let fresh = Box::into_raw(Box::default());
-        let _ = STATE.compare_exchange(ptr::null_mut(), fresh, Ordering::AcqRel, Ordering::Acquire);
-        OWNER.store(std::process::id(), Ordering::Relaxed);
+        make_state();
     }
     // SAFETY: the pointer comes from a box that is never freed, and only a fork clears it.
     unsafe { &*STATE.load(Ordering::Acquire) }

@@ -66,7 +66,10 @@ fn between_readings(
             if let Call::Open { context, .. } = call {
                 show_ourselves(runner, context as Handle);
             }
-            let takes_memory = matches!(call, Call::Open { .. } | Call::Alloc { .. });
+            let takes_memory = matches!(
+                call,
+                Call::Open { .. } | Call::Alloc { .. } | Call::Stack { .. }
+            );
             let _ = runner.send(&Message::After {
                 call,
                 stack: if takes_memory {

@@ -7,6 +7,7 @@
 mod text;
 
 use std::{
+    ffi::CStr,
     io::{self, Read, Write},
     os::unix::net::UnixStream,
     path::Path,
@@ -24,6 +25,17 @@ pub const FOLD_VAR: &str = "VRAMGATE_FOLD_ONTO";
 pub const NCCL_HOST_VAR: &str = "NCCL_HOSTID";
 /// Set where calls are blamed on their stack, and not on a step.
 pub const STACKS_VAR: &str = "VRAMGATE_STACKS";
+
+/// Variables that change how much memory a program takes. The shim reports those that are set.
+#[cfg_attr(
+    not(any(embedded, test)),
+    allow(dead_code, reason = "only the shim reads them")
+)]
+pub const TELLING_VARS: [&CStr; 3] = [
+    c"CUDA_MODULE_LOADING",
+    c"XLA_PYTHON_CLIENT_ALLOCATOR",
+    c"XLA_PYTHON_CLIENT_PREALLOCATE",
+];
 
 /// The file of a first frame which says that the others are the main thread's, not the caller's.
 pub const NATIVE_THREAD: &str = "<native thread>";
@@ -49,6 +61,11 @@ pub enum Message {
     Step(usize),
     /// A step worker reached this mark.
     Mark(String),
+    /// One of [`TELLING_VARS`], as it stood when a context was opened.
+    Variable {
+        name: String,
+        value: String,
+    },
     Notice(Notice),
     Unfoldable {
         obstacle: Obstacle,
@@ -91,6 +108,10 @@ pub enum Call {
         pool: u64,
         device: usize,
         reserved: u64,
+    },
+    /// The context's stack limit was set.
+    Stack {
+        context: u64,
     },
     /// The process turned to another folded device.
     Switch {

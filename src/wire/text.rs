@@ -39,6 +39,9 @@ impl fmt::Display for Message {
             Self::Leaving => f.write_str("leaving"),
             Self::Step(step) => write!(f, "step\t{step}"),
             Self::Mark(name) => write!(f, "mark\t{}", field(name)),
+            Self::Variable { name, value } => {
+                write!(f, "variable\t{}\t{}", field(name), field(value))
+            }
             Self::Notice(Notice::Managed { bytes }) => write!(f, "managed\t{bytes}"),
             Self::Notice(Notice::Runtime) => f.write_str("runtime"),
             Self::Notice(Notice::MissingFunction(name)) => write!(f, "missing\t{}", field(name)),
@@ -96,6 +99,7 @@ impl fmt::Display for Call {
                 reserved,
             } => write!(f, "pool\t{pool}\t{device}\t{reserved}"),
             Self::FreeLater { block } => write!(f, "later\t{block}"),
+            Self::Stack { context } => write!(f, "stack\t{context}"),
             Self::Switch { device } => write!(f, "switch\t{device}"),
             Self::Nothing => f.write_str("nothing"),
         }
@@ -140,6 +144,10 @@ impl Message {
             "leaving" => Self::Leaving,
             "step" => Self::Step(fields.take()?),
             "mark" => Self::Mark(fields.take()?),
+            "variable" => Self::Variable {
+                name: fields.take()?,
+                value: fields.take()?,
+            },
             "managed" => Self::Notice(Notice::Managed {
                 bytes: fields.take()?,
             }),
@@ -200,6 +208,9 @@ impl Fields<'_> {
             },
             "later" => Call::FreeLater {
                 block: self.take()?,
+            },
+            "stack" => Call::Stack {
+                context: self.take()?,
             },
             "switch" => Call::Switch {
                 device: self.take()?,
@@ -281,6 +292,7 @@ mod tests {
                 reserved: 0,
             },
             Call::FreeLater { block: 8 },
+            Call::Stack { context: 6 },
             Call::Switch { device: 3 },
             Call::Nothing,
         ];
@@ -299,6 +311,10 @@ mod tests {
             Message::Notice(Notice::DeviceBusy),
             Message::Notice(Notice::NoStart(803)),
             Message::Step(4),
+            Message::Variable {
+                name: "A".into(),
+                value: String::new(),
+            },
             Message::Mark("warm".into()),
             Message::Notice(Notice::Managed { bytes: 1 }),
             Message::Notice(Notice::Runtime),

@@ -104,6 +104,21 @@ impl Context {
         unsafe { result::ctx::set_current(self.handle) }.map_err(describe)
     }
 
+    pub fn set_stack_limit(self, bytes: u64) -> Result<(), String> {
+        self.make_current()?;
+        // SAFETY: it takes no pointer, and the driver refuses a size that it cannot serve.
+        unsafe { sys::cuCtxSetLimit(sys::CUlimit::CU_LIMIT_STACK_SIZE, bytes as usize) }
+            .result()
+            .map_err(|error| {
+                format!(
+                    "cannot set a stack limit of {} on device {}: {}",
+                    text::size(bytes),
+                    self.device,
+                    describe(error)
+                )
+            })
+    }
+
     /// Allocates and writes, so that the memory is really there.
     pub fn allocate(self, bytes: u64) -> Result<Block, String> {
         self.make_current()?;

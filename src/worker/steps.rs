@@ -82,6 +82,7 @@ impl Worker {
                 self.keep(name, vec![gathered]);
                 Ok(())
             }
+            Action::StackLimit(bytes) => self.primary(*current)?.set_stack_limit(*bytes),
             Action::Repeat { times, steps } => {
                 (0..*times).try_for_each(|_| self.run(steps, current))
             }

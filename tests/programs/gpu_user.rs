@@ -181,11 +181,22 @@ impl Program {
         let mut address = 0;
         match verb {
             "open" => open_device(number as i32),
+            "create" => {
+                result::init().unwrap();
+                let create: extern "C" fn(&mut usize, u32, i32) -> i32 =
+                    function(driver(), "cuCtxCreate_v2");
+                assert_eq!(create(&mut 0, 0, number as i32), 0);
+            }
             "release" => cu!(cuDevicePrimaryCtxRelease_v2(number as i32)),
             "reset" => cu!(cuDevicePrimaryCtxReset_v2(number as i32)),
             "stack" => cu!(cuCtxSetLimit(sys::CUlimit::CU_LIMIT_STACK_SIZE, number)),
             "sync" => cu!(cuStreamSynchronize(stream)),
             "alloc" => address = allocate_plain(number),
+            "written" => {
+                address = allocate_plain(number);
+                cu!(cuMemsetD8_v2(address, 1, bytes));
+                cu!(cuCtxSynchronize());
+            }
             "pitched" => cu!(cuMemAllocPitch_v2(
                 &mut address,
                 &mut 0,
@@ -326,6 +337,12 @@ fn other(verb: &str, value: &str) {
         "pool-loop" => timed(count(), || {
             cu!(cuMemFreeAsync(allocate_pooled(MIB), null_mut()))
         }),
+        // Carries out a word for each line of input.
+        "each-line" => {
+            println!("ready");
+            let (verb, value) = value.split_once('=').unwrap();
+            std::io::stdin().lines().for_each(|_| other(verb, value));
+        }
         "safe-api" => {
             let stream = CudaContext::new(count()).unwrap().default_stream();
             let numbers: Vec<u32> = (0..1000).collect();

@@ -1,8 +1,6 @@
 //! Failures name the user's own code.
 
-use std::{env, process::Command};
-
-use crate::support::Project;
+use crate::{python::python, support::Project};
 
 #[test]
 fn ranks_with_one_native_stack_are_one_entry_and_fit_a_screen() {
@@ -46,41 +44,6 @@ fn a_failure_over_bytes_names_the_largest_sites_at_the_peak() {
             && causes[1].ends_with("\"64 MiB in 1 allocation\""),
         "{causes:?}"
     );
-}
-
-const LIBRARY: &str = "
-import ctypes
-cuda = ctypes.CDLL('libcuda.so.1')
-def touch(device=0):
-    context = ctypes.c_void_p()
-    assert cuda.cuInit(0) == 0
-    assert cuda.cuDevicePrimaryCtxRetain(ctypes.byref(context), device) == 0
-def touch_on_a_native_thread():
-    cuda.cuInit(0)
-    helper = ctypes.CDLL('liblinked.so')
-    assert helper.open_on_a_thread() == 0
-";
-
-/// VRAMGATE_TEST_PYTHON picks another interpreter.
-fn python(main: &str, rest: &str) -> Project {
-    let name = env::var("VRAMGATE_TEST_PYTHON").unwrap_or("python3".into());
-    let path = Command::new(name)
-        .args(["-c", "import sys; print(sys.executable)"])
-        .output()
-        .unwrap()
-        .stdout;
-    let case = format!(
-        "processes:\n  p:\n    run: ['{}', main.py]\n    env: {{PYTHONPATH: site-packages, PYTHONUTF8: 1}}\n{rest}",
-        String::from_utf8(path).unwrap().trim()
-    );
-    let project = Project::with_case(&case);
-    let helper = crate::support::example("liblinked.so");
-    project.write(
-        "site-packages/gpu.py",
-        &LIBRARY.replace("liblinked.so", helper.to_str().unwrap()),
-    );
-    project.write("main.py", main);
-    project
 }
 
 #[test]

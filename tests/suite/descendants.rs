@@ -163,3 +163,24 @@ fn somebody_elses_process_is_neither_counted_nor_touched() {
     project.write("met/test", "");
     assert!(other.wait().unwrap().success());
 }
+
+#[test]
+fn an_orphan_can_be_a_known_bug_which_must_then_happen() {
+    let known = "expect_failure: [released]";
+    let project =
+        Project::with_script("gpu-user open=0 meet=2 hang & gpu-user meet=2", known).on("gpus 1");
+    let ran = project.vramgate("run --update --verbose").exits(0);
+    ran.says("released (expected): 1 process")
+        .says("tests/programs/gpu_user.rs:");
+    assert_eq!(project.snapshots().len(), 1);
+    assert!(!project.gpu_users().into_iter().any(is_running));
+
+    let project = Project::with_program("open=0", known);
+    project
+        .vramgate("run")
+        .exits(1)
+        .says("under `expect_failure`, but it held");
+    Project::with_program("open=0", "expect: [released]")
+        .vramgate("run")
+        .exits(0);
+}

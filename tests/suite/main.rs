@@ -1,5 +1,6 @@
 //! The product as a user meets it: the real binaries, in scratch projects, on the simulator.
 
+mod advice;
 mod blame;
 mod conformance;
 mod containers;
@@ -19,6 +20,7 @@ mod memory;
 mod orphans;
 mod permissions;
 mod programs;
+mod python;
 mod reports;
 mod rigs;
 mod snapshots;

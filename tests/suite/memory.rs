@@ -54,6 +54,16 @@ fn a_pool_keeps_its_memory_until_the_program_waits_and_each_device_has_its_own()
 }
 
 #[test]
+fn a_second_device_does_not_get_the_pool_that_was_the_only_one() {
+    for machine in ["gpus 2", "gpus 1"] {
+        let words = "open=0 pooled=4 pooled=4 pooled=4 open=1 pooled=60 open=0 pooled=30";
+        let project = Project::with_program(words, "devices: 2").on(machine);
+        project.vramgate("run").exits(0);
+        assert_eq!(project.figure("peak", "allocated"), [64, 64]);
+    }
+}
+
+#[test]
 fn a_spike_that_is_freed_at_once_is_in_the_peak() {
     on_both_rigs("spikes=3", |project| {
         assert_eq!(project.figure("peak", "allocated"), [0, 1024])

@@ -15,6 +15,7 @@ use super::{
     recorder::Recorder,
 };
 use crate::{
+    judge,
     recording::{Event, Gap, Incident, ProcessId, Reading, Site, SiteId},
     rig::{Listing, Meter},
     scenario::END,
@@ -279,6 +280,11 @@ impl<'a> Observer<'a> {
                 self.recorder.record(Event::Read { process, reading });
             }
             Message::Step(step) => self.origins[origin].step = Some(step),
+            Message::Variable { name, value } => self.recorder.record(Event::Variable {
+                process,
+                name,
+                value,
+            }),
             Message::Notice(notice) => self.notice(notice, origin),
             Message::Hello { .. }
             | Message::Locate
@@ -302,10 +308,13 @@ impl<'a> Observer<'a> {
 
     fn site_of(&mut self, call: &Call, origin: usize, stack: Vec<Frame>) -> Option<SiteId> {
         match call {
-            Call::Open { .. } | Call::Alloc { .. } | Call::Pool { .. } if stack.is_empty() => {
-                self.current_step(origin)
+            Call::Open { .. } | Call::Alloc { .. } | Call::Pool { .. } | Call::Stack { .. } => {
+                if stack.is_empty() {
+                    self.current_step(origin)
+                } else {
+                    self.stack_site(stack)
+                }
             }
-            Call::Open { .. } | Call::Alloc { .. } | Call::Pool { .. } => self.stack_site(stack),
             _ => None,
         }
     }
@@ -314,7 +323,8 @@ impl<'a> Observer<'a> {
         if stack.is_empty() {
             return None;
         }
-        self.recorder.site(Site::Stack(stack::condense(stack)))
+        self.recorder
+            .site(Site::Stack(stack::condense(stack, &judge::landmarks())))
     }
 
     pub fn current_step(&mut self, origin: usize) -> Option<SiteId> {

@@ -1,5 +1,5 @@
 //! Calls that take memory without allocating it: kernels are loaded at their first use, and
-//! streams, graphs and stacks have a cost. Each runs while its device is in focus.
+//! streams and graphs have a cost. Each runs while its device is in focus.
 
 use super::tuning::tuned;
 use crate::{
@@ -46,7 +46,6 @@ in_focus! {
     cuArray3DCreate_v2(array: usize, shape: usize);
     cuArrayCreate_v2(array: usize, shape: usize);
     cuArrayDestroy(array: usize);
-    cuCtxSetLimit(limit: u32, value: usize);
     cuEventCreate(event: usize, flags: u32);
     cuFuncGetAttribute(value: usize, attribute: u32, function: usize);
     cuFuncLoad(function: usize);

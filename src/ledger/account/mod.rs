@@ -3,7 +3,12 @@
 //! NVML gives one number a GPU. Its change across a call goes to what the call did, as far as the
 //! call can account for it. Every other change is `other`.
 
+mod device;
+mod pools;
+
 use std::collections::HashMap;
+
+use device::Device;
 
 use super::{Figures, Layout, Opening, Standing, tally::Tally};
 use crate::{
@@ -15,61 +20,6 @@ use crate::{
 /// No allocation is rounded up by more than this. It keeps what another thread loaded during the
 /// call out of `allocated`.
 const PAGE: u64 = 2 * MIB;
-
-#[derive(Default)]
-struct Device {
-    contexts: u64,
-    context: u64,
-    /// What allocations took, by the context that will take them with it.
-    allocated: HashMap<Option<u64>, u64>,
-    pooled: u64,
-    /// Negative where memory left unseen, such as by lowering the stack limit.
-    other: i64,
-    /// The highest `other` and `used` among the readings that were taken while the process ran.
-    /// They may yet turn out to include a pool that had grown and not said so.
-    doubtful: Option<(i64, i64)>,
-    peak: Figures,
-    context_sites: Tally,
-    allocation_sites: Tally,
-}
-
-impl Device {
-    fn allocated(&self) -> u64 {
-        self.allocated.values().sum::<u64>() + self.pooled
-    }
-
-    fn figures(&self) -> Figures {
-        let used = (self.context + self.allocated()).saturating_add_signed(self.other);
-        let allocated = self.allocated().min(used);
-        let context = self.context.min(used - allocated);
-        Figures {
-            contexts: self.contexts,
-            used,
-            context,
-            allocated,
-            other: used - allocated - context,
-        }
-    }
-
-    fn note_doubtfully(&mut self) {
-        let Figures {
-            used, allocated, ..
-        } = self.figures();
-        let (most_other, most_used) = self.doubtful.unwrap_or_default();
-        self.doubtful = Some((most_other.max(self.other), most_used.max(used as i64)));
-        self.peak.allocated = self.peak.allocated.max(allocated);
-    }
-
-    fn note_peak(&mut self) {
-        let (other, used) = self.doubtful.take().unwrap_or_default();
-        self.peak.raise_to(Figures {
-            other: other.max(0) as u64,
-            used: used.max(0) as u64,
-            ..Figures::default()
-        });
-        self.peak.raise_to(self.figures());
-    }
-}
 
 #[derive(Clone, Copy)]
 struct Item {
@@ -92,6 +42,8 @@ pub struct Account {
     leaving: Vec<(u64, i64)>,
     /// Each time that a pool grew, oldest first.
     pools: HashMap<u64, Vec<Item>>,
+    /// What its stack limit has taken, by context.
+    stacks: HashMap<u64, Item>,
     openings: Vec<Opening>,
 }
 
@@ -106,6 +58,7 @@ impl Account {
             blocks: HashMap::new(),
             leaving: Vec::new(),
             pools: HashMap::new(),
+            stacks: HashMap::new(),
             openings: Vec::new(),
         }
     }
@@ -243,6 +196,7 @@ impl Account {
                     .map(|(_, item)| self.devices[item.device].other);
                 self.leaving.extend(other.map(|other| (block, other)));
             }
+            Call::Stack { context } => suspect = self.resize_stack(context, site, reading),
             Call::Switch { device } => suspect = self.focus.replace(device),
             Call::Pool { .. } | Call::Nothing => {}
         }
@@ -297,6 +251,7 @@ impl Account {
             site,
             bytes,
         } = self.contexts.remove(&context)?;
+        self.forget_stack(context);
         let account = &mut self.devices[device];
         account.contexts -= 1;
         account.context -= bytes;
@@ -312,6 +267,44 @@ impl Account {
         }
         self.explain(device, -((bytes + allocated) as i64));
         Some(device)
+    }
+
+    /// The change stays `other`. This only remembers who asked for it.
+    fn resize_stack(
+        &mut self,
+        context: u64,
+        site: Option<SiteId>,
+        reading: &[u64],
+    ) -> Option<usize> {
+        let device = self.contexts.get(&context)?.device;
+        let change = self.unexplained(device, reading);
+        let before = self.forget_stack(context);
+        let bytes = before
+            .map_or(0, |item| item.bytes)
+            .saturating_add_signed(change);
+        let site = before
+            .filter(|_| change <= 0)
+            .map_or(site, |item| item.site);
+        if bytes > 0 {
+            self.stacks.insert(
+                context,
+                Item {
+                    device,
+                    site,
+                    bytes,
+                },
+            );
+            self.devices[device].stack_sites.add(site, bytes);
+        }
+        Some(device)
+    }
+
+    fn forget_stack(&mut self, context: u64) -> Option<Item> {
+        let item = self.stacks.remove(&context)?;
+        self.devices[item.device]
+            .stack_sites
+            .remove(item.site, item.bytes);
+        Some(item)
     }
 
     fn allocate(&mut self, block: u64, context: Option<u64>, item: Item, reading: &[u64]) {
@@ -356,87 +349,14 @@ impl Account {
         Some(device)
     }
 
-    /// A pool reports after the fact, so that the calls which leave it alone cost nothing.
-    fn resize_pool(&mut self, pool: u64, now: Item, reading: &[u64]) {
-        let before: u64 = self
-            .pools
-            .get(&pool)
-            .into_iter()
-            .flatten()
-            .map(|growth| growth.bytes)
-            .sum();
-        let change = now.bytes as i64 - before as i64;
-        if change < 0 {
-            // The reading as it was just before, with whatever had been loaded by then.
-            let mut earlier = reading.to_vec();
-            earlier[self.layout.gpu_of(now.device)] += if self.is_listed(now.device) {
-                change.unsigned_abs()
-            } else {
-                0
-            };
-            self.sample(&earlier);
-        } else {
-            let seen_on = if self.layout.folded {
-                self.focus.unwrap_or(0)
-            } else {
-                now.device
-            };
-            if let Some((other, used)) = &mut self.devices[seen_on].doubtful {
-                *other -= change;
-                *used -= if seen_on == now.device { 0 } else { change };
-            }
-        }
-        self.explain(now.device, change);
-        let account = &mut self.devices[now.device];
-        account.pooled = account.pooled.saturating_add_signed(change);
-        let growths = self.pools.entry(pool).or_default();
-        let (mut total, mut site) = (before, now.site);
-        while total > now.bytes
-            && let Some(growth) = growths.pop()
-        {
-            account.allocation_sites.remove(growth.site, growth.bytes);
-            (total, site) = (total - growth.bytes, growth.site);
-        }
-        if total < now.bytes {
-            growths.push(Item {
-                site,
-                bytes: now.bytes - total,
-                ..now
-            });
-            account.allocation_sites.add(site, now.bytes - total);
-        }
-        // Another thread's pool may have grown too.
-        self.sample(reading);
-    }
-
     /// The process replaced its program: everything is gone but the peaks.
     pub fn empty(&mut self) {
         self.note_peaks();
-        for (_, item) in self.contexts.drain() {
-            self.devices[item.device]
-                .context_sites
-                .remove(item.site, item.bytes);
-        }
-        let blocks = self.blocks.drain().map(|(_, (_, item))| item);
-        for item in blocks.chain(self.pools.drain().flat_map(|(_, growths)| growths)) {
-            self.devices[item.device]
-                .allocation_sites
-                .remove(item.site, item.bytes);
-        }
-        for device in &mut self.devices {
-            let Device {
-                peak,
-                context_sites,
-                allocation_sites,
-                ..
-            } = std::mem::take(device);
-            *device = Device {
-                peak,
-                context_sites,
-                allocation_sites,
-                ..Device::default()
-            };
-        }
+        self.contexts.clear();
+        self.blocks.clear();
+        self.pools.clear();
+        self.stacks.clear();
+        self.devices.iter_mut().for_each(Device::empty);
         self.last.fill(0);
         self.focus = None;
     }
@@ -446,22 +366,14 @@ impl Account {
     }
 
     pub fn standings(&self) -> Vec<Standing> {
-        let standing = |device: &Device| Standing {
-            figures: device.figures(),
-            contexts: device.context_sites.now().clone(),
-            allocations: device.allocation_sites.now().clone(),
-        };
+        let standing = |device: &Device| device.standing(device.figures(), Tally::now);
         self.devices.iter().map(standing).collect()
     }
 
     /// The peak of each device, and where contexts were opened.
     pub fn settle(&mut self) -> (Vec<Standing>, Vec<Opening>) {
         self.note_peaks();
-        let peak = |device: &Device| Standing {
-            figures: device.peak,
-            contexts: device.context_sites.at_peak().clone(),
-            allocations: device.allocation_sites.at_peak().clone(),
-        };
+        let peak = |device: &Device| device.standing(device.peak, Tally::at_peak);
         (
             self.devices.iter().map(peak).collect(),
             self.openings.clone(),

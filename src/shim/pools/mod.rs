@@ -3,25 +3,27 @@
 //! A pooled allocation takes under a microsecond and rarely changes what the pool reserves. So the
 //! hooks ask the pool afterwards, and trouble the runner only when its answer is new.
 
+mod hooks;
+
 use std::{
     cell::Cell,
     collections::HashMap,
+    ptr,
     sync::{
         MutexGuard,
-        atomic::{AtomicU64, Ordering::Relaxed},
+        atomic::{
+            AtomicPtr, AtomicU64,
+            Ordering::{Acquire, Relaxed, Release},
+        },
     },
 };
 
 use crate::{
-    callers::{self, Caller},
     contexts,
     devices::{self, Location, folded},
-    driver::{
-        self, Handle, INVALID_CONTEXT, INVALID_VALUE, Ordinal, Out, SUCCESS, Status, answer,
-        checked, query, status,
-    },
-    process, refusals, runner,
-    turn::{between_turns, in_turn},
+    driver::{self, Handle, Ordinal, SUCCESS, Status, query},
+    process, runner,
+    turn::in_turn,
     wire::Call,
 };
 
@@ -56,6 +58,10 @@ pub struct Pools {
     chosen: HashMap<Ordinal, Handle>,
 }
 
+/// The pool of every stream, in a process whose contexts are all on one device. Otherwise null.
+#[derive(Default)]
+pub struct SolePool(AtomicPtr<Pool>);
+
 /// Rises whenever a handle may have changed its meaning. 0 until the first pool is seen.
 static EPOCH: AtomicU64 = AtomicU64::new(0);
 
@@ -70,7 +76,9 @@ fn pools() -> MutexGuard<'static, Pools> {
 
 pub fn forget_recent() {
     if EPOCH.load(Relaxed) > 0 {
+        let _pools = pools();
         EPOCH.fetch_add(1, Relaxed);
+        process::state().sole_pool.0.store(ptr::null_mut(), Release);
     }
 }
 
@@ -106,6 +114,31 @@ fn recall(key: Handle, find: impl FnOnce() -> Option<Handle>) -> Option<&'static
             Some(pool)
         }
     }
+}
+
+/// The pool that a stream allocates from. Asking for the stream's context is a third of the cost
+/// of being observed, and most processes need not.
+#[inline]
+fn serving(stream: Handle) -> Option<&'static Pool> {
+    let sole = &process::state().sole_pool.0;
+    // SAFETY: pools are never freed.
+    if let Some(pool) = unsafe { sole.load(Acquire).as_ref() } {
+        return Some(pool);
+    }
+    let context = query(|context| driver::cuStreamGetCtx(stream, context)).ok()?;
+    recall(context, || {
+        let epoch = EPOCH.load(Relaxed);
+        let handle = current_pool(contexts::ordinal_of(context)?).ok()?;
+        let is_sole = !contexts::contexts().span_devices();
+        let pools = pools();
+        if is_sole && EPOCH.load(Relaxed) == epoch {
+            sole.store(
+                ptr::from_ref(*pools.known.get(&handle)?).cast_mut(),
+                Release,
+            );
+        }
+        Some(handle)
+    })
 }
 
 /// Runs a call that would otherwise invalidate any graph capture that is under way.
@@ -170,14 +203,6 @@ pub fn refresh() {
     }
 }
 
-#[inline]
-fn after_allocation(status: Status, pool: Option<&Pool>, bytes: usize) -> Status {
-    if let Some(pool) = pool.filter(|pool| status == SUCCESS && pool.changed_to().is_some()) {
-        pool.report();
-    }
-    refusals::of_memory(status, || pool.map(|pool| pool.ordinal), Some(bytes))
-}
-
 fn default_pool(ordinal: Ordinal) -> Result<Handle, Status> {
     if !folded() {
         return query(|pool| driver::cuDeviceGetDefaultMemPool(pool, ordinal))
@@ -218,168 +243,4 @@ fn create(properties: Properties) -> Result<Handle, Status> {
         .location
         .ordinal()
         .map_or(pool, |ordinal| track(pool, ordinal)))
-}
-
-type Allocate = fn(Out<u64>, usize, Handle) -> Status;
-type AllocateFrom = fn(Out<u64>, usize, Handle, Handle) -> Status;
-
-#[inline]
-fn allocate(
-    pointer: Out<u64>,
-    bytes: usize,
-    stream: Handle,
-    real: Allocate,
-    real_from: AllocateFrom,
-) -> Status {
-    let pool = query(|context| driver::cuStreamGetCtx(stream, context))
-        .ok()
-        .and_then(|context| {
-            recall(context, || {
-                current_pool(contexts::ordinal_of(context)?).ok()
-            })
-        });
-    let status = between_turns(|| match (folded(), pool) {
-        (false, _) => real(pointer, bytes, stream),
-        (true, Some(pool)) => real_from(pointer, bytes, pool.handle, stream),
-        (true, None) => INVALID_CONTEXT,
-    });
-    after_allocation(status, pool, bytes)
-}
-
-#[inline]
-fn allocate_from(pool: Handle, bytes: usize, real: impl FnOnce() -> Status) -> Status {
-    after_allocation(between_turns(real), recall(pool, || Some(pool)), bytes)
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn cuMemAllocAsync(pointer: Out<u64>, bytes: usize, stream: Handle) -> Status {
-    allocate(
-        pointer,
-        bytes,
-        stream,
-        driver::cuMemAllocAsync,
-        driver::cuMemAllocFromPoolAsync,
-    )
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn cuMemAllocAsync_ptsz(pointer: Out<u64>, bytes: usize, stream: Handle) -> Status {
-    allocate(
-        pointer,
-        bytes,
-        stream,
-        driver::cuMemAllocAsync_ptsz,
-        driver::cuMemAllocFromPoolAsync_ptsz,
-    )
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn cuMemAllocFromPoolAsync(
-    pointer: Out<u64>,
-    bytes: usize,
-    pool: Handle,
-    stream: Handle,
-) -> Status {
-    allocate_from(pool, bytes, || {
-        driver::cuMemAllocFromPoolAsync(pointer, bytes, pool, stream)
-    })
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn cuMemAllocFromPoolAsync_ptsz(
-    pointer: Out<u64>,
-    bytes: usize,
-    pool: Handle,
-    stream: Handle,
-) -> Status {
-    allocate_from(pool, bytes, || {
-        driver::cuMemAllocFromPoolAsync_ptsz(pointer, bytes, pool, stream)
-    })
-}
-
-callers::export! {
-    cuDeviceGetDefaultMemPool => get_default;
-    cuDeviceGetMemPool => get_current;
-    cuDeviceSetMemPool => set_current;
-    cuMemPoolCreate => create_for;
-}
-
-extern "C" fn get_default(caller: Caller, pool: Out<Handle>, ordinal: Ordinal) -> Status {
-    answer(pool, default_pool(caller.means(ordinal)))
-}
-
-extern "C" fn get_current(caller: Caller, pool: Out<Handle>, ordinal: Ordinal) -> Status {
-    answer(pool, current_pool(caller.means(ordinal)))
-}
-
-extern "C" fn set_current(caller: Caller, ordinal: Ordinal, pool: Handle) -> Status {
-    let ordinal = caller.means(ordinal);
-    let status = if folded() {
-        let mut pools = pools();
-        let fits = pools
-            .known
-            .get(&pool)
-            .is_some_and(|pool| pool.ordinal == ordinal);
-        status(
-            fits.then(|| pools.chosen.extend([(ordinal, pool)]))
-                .ok_or(INVALID_VALUE),
-        )
-    } else {
-        driver::cuDeviceSetMemPool(ordinal, pool)
-    };
-    forget_recent();
-    status
-}
-
-extern "C" fn create_for(
-    caller: Caller,
-    pool: Out<Handle>,
-    properties: Option<&Properties>,
-) -> Status {
-    let Some(&properties) = properties else {
-        return INVALID_VALUE;
-    };
-    let location = properties.location.map(|ordinal| caller.means(ordinal));
-    answer(
-        pool,
-        create(Properties {
-            location,
-            ..properties
-        }),
-    )
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn cuMemPoolDestroy(handle: Handle) -> Status {
-    status(in_turn(|| {
-        let mut pools = pools();
-        checked(driver::cuMemPoolDestroy(handle))?;
-        pools.chosen.retain(|_, chosen| *chosen != handle);
-        let pool = pools.known.remove(&handle);
-        drop(pools);
-        forget_recent();
-        pool.inspect(|pool| pool.tell(0));
-        Ok(())
-    }))
-}
-
-/// Hooks on the calls at which a pool gives memory back.
-macro_rules! releasing {
-    ($($name:ident($($argument:ident: $type:ty),*);)*) => {$(
-        #[unsafe(no_mangle)]
-        extern "C" fn $name($($argument: $type),*) -> Status {
-            let status = driver::$name($($argument),*);
-            refresh();
-            status
-        }
-    )*};
-}
-
-releasing! {
-    cuCtxSynchronize();
-    cuCtxSynchronize_v2(context: Handle);
-    cuEventSynchronize(event: Handle);
-    cuMemPoolTrimTo(pool: Handle, keep: usize);
-    cuStreamSynchronize(stream: Handle);
-    cuStreamSynchronize_ptsz(stream: Handle);
 }

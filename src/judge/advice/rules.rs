@@ -1,0 +1,103 @@
+//! Every `help:` for a failed check on memory. The first rule whose clues all hold gives it.
+
+use super::Clue::{self, *};
+use crate::stack::Landmark;
+
+pub struct Rule {
+    pub clues: &'static [Clue],
+    /// `{device}` is the device at fault, and `{emptiest}` the one that it is compared with.
+    pub help: &'static str,
+}
+
+const fn through(file: &'static str, function: Option<&'static str>) -> Clue {
+    Through(Landmark { file, function })
+}
+
+const TORCH_LOAD: Clue = through("/torch/serialization.py", Some("load"));
+const NEW_THREAD: Clue = through("/threading.py", Some("_bootstrap"));
+const IMPORT: Clue = through("<frozen importlib._bootstrap>", Some("_find_and_load"));
+const JAX: Clue = through("/jax/", None);
+const EAGER: Clue = Variable("CUDA_MODULE_LOADING", &["EAGER"]);
+const NO_PREALLOCATION: Clue = Variable("XLA_PYTHON_CLIENT_PREALLOCATE", &["false", "0"]);
+const NO_POOL: Clue = Variable("XLA_PYTHON_CLIENT_ALLOCATOR", &["platform"]);
+
+/// A table, which rustfmt would spread over a line for each cell.
+macro_rules! rules {
+    ($([$($clue:expr),+] => $help:literal,)*) => {
+        pub const RULES: &[Rule] = &[$(Rule { clues: &[$($clue),+], help: $help }),*];
+    };
+}
+
+rules! {
+    // Known kinds of bug, most of which are in cases/catalogue/.
+    [Homeless, IMPORT] =>
+        "an import opens the context: initialise CUDA only when it is first needed",
+    [Failed("stay_home"), Homeless] => "this group has `home: none`: keep it off the GPU",
+    [Away, TORCH_LOAD] =>
+        "`torch.load` restores tensors to the device that saved them: pass `map_location`",
+    [Away, OnDeviceZero, Not(&BeforeHome), NEW_THREAD] =>
+        "a new thread starts on device 0: select the device in that thread too",
+    [Away, BeforeHome, IMPORT] =>
+        "an import opens the context before the device is selected: select it first, or initialise CUDA only when it is needed",
+    [Away, Step("init_runtime"), BeforeHome] => "select the device before the library initialises",
+    [Away, AllOpenAll] =>
+        "every process opens every device: test peer access once, in one process, or show each process only its own device",
+    [Failed("max"), IMPORT, Context] =>
+        "an import opens the context: initialise CUDA only when it is first needed",
+    [RaisedStack] =>
+        "a raised stack limit reserves memory for every thread that the GPU can run: lower it again after the kernel that needs it",
+    [Allocation, MostInOneBlock, JAX, Not(&NO_PREALLOCATION), Not(&NO_POOL)] =>
+        "JAX takes most of the GPU at its first computation: set XLA_PYTHON_CLIENT_PREALLOCATE=false",
+    [Allocation, BesideAsMuch, Not(&Failed("growth")), TORCH_LOAD] =>
+        "the checkpoint is on the GPU beside the model: load it with `map_location=\"cpu\"`",
+    [Failed("growth"), Allocation, Repeated] =>
+        "memory is taken again and again, and kept: free what each round keeps, or move it to the host",
+    [FixedCost, EAGER] =>
+        "CUDA_MODULE_LOADING=EAGER loads every kernel into each context: unset it, or set it to LAZY",
+    [Failed("balance"), Unused] =>
+        "give device {emptiest} its share of the work, or leave it out with `devices`",
+    [Failed("balance"), Context] =>
+        "device {device} has more contexts than the others; have each process open only its own device",
+    [Failed("balance"), Allocated] =>
+        "spread what only device {device} holds; if it is gathered outputs, reduce them on each device first, as with a loss per replica",
+    [Failed("released")] =>
+        "have the parent stop its workers and wait for them, and have a worker end when its parent does",
+    [Away, OnDeviceZero, BeforeHome, Not(&AnyStep)] =>
+        "select the device before the first CUDA call, in every thread",
+
+    // The cause is not known, so these say only what the check asks for.
+    [Failed("stay_home"), AnyStep, OnDeviceZero] =>
+        "use `home` as the device here; a thread starts on device 0 until it selects another",
+    [Failed("max"), NoneAllowed, SomeDevices] =>
+        "keep this code off these devices, or hide them with CUDA_VISIBLE_DEVICES",
+    [Failed("max"), NoneAllowed] =>
+        "keep this code off the GPU, or make it initialise only when it is needed",
+    [Failed("max"), Context] =>
+        "open fewer contexts: select the device first, and keep helper processes off the GPU",
+    [Failed("max")] => "shrink the largest of these, free it sooner, or raise the limit",
+    [Failed("stay_home")] =>
+        "keep each process on its own device, or hide the others with CUDA_VISIBLE_DEVICES",
+    [Failed("idle")] => "keep this code off those devices, or hide them with CUDA_VISIBLE_DEVICES",
+    [Failed("balance")] => "even out what the devices hold, or widen the limit",
+    [Failed("overhead")] =>
+        "a context is a fixed cost, paid again on every device: splitting the model cannot shrink it",
+    [Failed("growth")] => "free what was taken between the marks, or raise the limit",
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::wire::TELLING_VARS;
+
+    #[test]
+    fn the_shim_reports_every_variable_that_a_rule_asks_about() {
+        let mut asked = Vec::new();
+        for clue in RULES.iter().flat_map(|rule| rule.clues) {
+            if let Variable(name, _) | Not(Variable(name, _)) = clue {
+                asked.push(*name);
+            }
+        }
+        asked.sort_unstable();
+        assert_eq!(asked, TELLING_VARS.map(|name| name.to_str().unwrap()));
+    }
+}

@@ -1,0 +1,58 @@
+//! Stream-ordered pools, which count with all that they reserve.
+
+use super::{Account, Item};
+
+impl Account {
+    /// A pool reports after the fact, so that the calls which leave it alone cost nothing.
+    pub(super) fn resize_pool(&mut self, pool: u64, now: Item, reading: &[u64]) {
+        let before: u64 = self
+            .pools
+            .get(&pool)
+            .into_iter()
+            .flatten()
+            .map(|growth| growth.bytes)
+            .sum();
+        let change = now.bytes as i64 - before as i64;
+        if change < 0 {
+            // The reading as it was just before, with whatever had been loaded by then.
+            let mut earlier = reading.to_vec();
+            earlier[self.layout.gpu_of(now.device)] += if self.is_listed(now.device) {
+                change.unsigned_abs()
+            } else {
+                0
+            };
+            self.sample(&earlier);
+        } else {
+            let seen_on = if self.layout.folded {
+                self.focus.unwrap_or(0)
+            } else {
+                now.device
+            };
+            if let Some((other, used)) = &mut self.devices[seen_on].doubtful {
+                *other -= change;
+                *used -= if seen_on == now.device { 0 } else { change };
+            }
+        }
+        self.explain(now.device, change);
+        let account = &mut self.devices[now.device];
+        account.pooled = account.pooled.saturating_add_signed(change);
+        let growths = self.pools.entry(pool).or_default();
+        let (mut total, mut site) = (before, now.site);
+        while total > now.bytes
+            && let Some(growth) = growths.pop()
+        {
+            account.allocation_sites.remove(growth.site, growth.bytes);
+            (total, site) = (total - growth.bytes, growth.site);
+        }
+        if total < now.bytes {
+            growths.push(Item {
+                site,
+                bytes: now.bytes - total,
+                ..now
+            });
+            account.allocation_sites.add(site, now.bytes - total);
+        }
+        // Another thread's pool may have grown too.
+        self.sample(reading);
+    }
+}
