@@ -21,5 +21,5 @@ jobs:
       - uses: dtolnay/rust-toolchain@1.95.0
       - uses: ./
         with:
-          # A skip fails here, and these need 40 GiB and PyTorch. Set GPU_SKIP to "," to run them.
-          skip: ${{ vars.GPU_SKIP || 'batch/full-size,pytorch/' }}
+          # A skip fails here, and these need 40 GiB, PyTorch and JAX. Set GPU_SKIP to "," to run them.
+          skip: ${{ vars.GPU_SKIP || 'batch/full-size,pytorch/,catalogue/' }}

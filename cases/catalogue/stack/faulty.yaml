@@ -1,0 +1,17 @@
+description: A stack limit that was raised for one job stays raised.
+source: https://github.com/risc0/risc0/issues/3706
+processes:
+  prover:
+    steps:
+      - init_runtime
+      - mark: before
+      - stack_limit: 4 KiB
+      - alloc: {name: proof, size: 64 MiB}
+      - free: proof
+      - repeat:
+          times: 200
+          steps:
+            - alloc: {name: request, size: 2 MiB}
+            - free: request
+expect_failure:
+  - growth: {from: before, to: end, max: 4 MiB}
