@@ -1,108 +1,94 @@
-"""Times programs alone, on `real` and on `folded`, in turns on an otherwise idle GPU."""
+"""What vramgate adds to driver programs that do next to nothing else, on one idle GPU."""
 
 import argparse
 import os
-import signal
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
-from collections.abc import Iterator
 from pathlib import Path
 
-WAYS = ["alone", "real", "folded"]
-BLOCKS = 12
-# The seconds of each measurement, with the peak MiB of the process that was started.
-Results = dict[str, list[tuple[float, float]]]
+from common import REPOSITORY, nvidia_smi, print_table, run_parts
+from turns import ratio, residents, rotated, take_turns
+
+WATCH = "vramgate watch --rig real --devices 1 --".split()
+FOLD = "vramgate watch --rig folded --devices 2 --".split()
+TURNS = 3
+# For a case: how many bare processes do the same, and their words for `gpu-user`.
+BARE = {
+    "batch/one-device": (1, "open=0 written=600"),
+    "workers/device-first": (16, "create=0 open=0 meet=16"),
+    "catalogue/stack/faulty": (1, "open=0 stack=4096 written=64 free loop=200 written=2 free"),
+}
 
 
-def high_water_mib(pid: int) -> float:
-    """0 once the process has ended."""
-    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
-    return sum(int(line.split()[1]) for line in lines if line.startswith("VmHWM")) / 1024
+def time_together(commands: list[list[str]]) -> float:
+    with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile("w+") as output:
+        start = time.perf_counter()
+        started = [subprocess.Popen(c, cwd=folder, stdout=output, stderr=output) for c in commands]
+        codes = [process.wait() for process in started]
+        seconds = time.perf_counter() - start
+        if any(codes):
+            output.seek(0)
+            sys.exit(output.read())
+    return seconds
 
 
-def start(way: str, command: list[str], vramgate: Path) -> subprocess.Popen[str]:
-    devices = "2" if way == "folded" else "1"
-    watch = [] if way == "alone" else [str(vramgate), "watch", "--rig", way, "--devices", devices]
-    pipe = subprocess.PIPE
-    return subprocess.Popen([*watch, *command], stdin=pipe, stdout=pipe, stderr=pipe, text=True)
+def time_pair(alone: list[list[str]], observed: list[str], turns: int) -> list[list[float]]:
+    seconds: list[list[float]] = [[], []]
+    for turn in range(turns):
+        for index in rotated([0, 1], turn):
+            seconds[index].append(time_together([alone, [observed]][index]))
+    return seconds
 
 
-def finish(process: subprocess.Popen[str]) -> str:
-    output, errors = process.communicate()
-    if process.returncode != 0:
-        sys.exit(errors)
-    return output
+def steps(options: argparse.Namespace) -> None:
+    rows = []
+    for case, (count, words) in BARE.items():
+        # Step workers get this setting too.
+        bare = ["env", "CUDA_DEVICE_MAX_CONNECTIONS=1", "gpu-user", *words.split()]
+        gate = ["vramgate", "run", case, "--root", str(REPOSITORY)]
+        alone, gated = time_pair(
+            [bare] * count, gate, options.rounds * (TURNS if count == 1 else 1)
+        )
+        rows.append([case, f"{statistics.median(alone):.2f} s", ratio(gated, alone)])
+    print_table(["case", "bare program", "`vramgate run` against it"], rows)
 
 
-def in_turns(rounds: int) -> Iterator[str]:
-    """Each round starts with another of them."""
-    for turn in range(rounds * len(WAYS)):
-        yield WAYS[(turn + turn // len(WAYS)) % len(WAYS)]
+def start(options: argparse.Namespace) -> None:
+    rows = []
+    for command in [["true"], ["gpu-user", "open=0", "alloc=64"]]:
+        alone, watched = time_pair([command], WATCH + command, options.rounds * TURNS)
+        added = statistics.median(b - a for a, b in zip(alone, watched, strict=True))
+        rows.append(
+            [" ".join(command), *(f"{s * 1000:.0f} ms" for s in (statistics.median(alone), added))]
+        )
+    print_table(["command", "alone", "`watch` adds"], rows)
+    totals = []
+    for prefix in [[], WATCH]:
+        with residents([[*prefix, "gpu-user", "open=0", "alloc=64", "ready"]]):
+            totals.append(nvidia_smi("memory.used"))
+    print(f"\nthe whole GPU holds {totals[0]} MiB alone, and {totals[1]} MiB watched", flush=True)
 
 
-def time_runs(command: list[str], vramgate: Path, rounds: int) -> Results:
-    results: Results = {way: [] for way in WAYS}
-    for way in in_turns(rounds):
-        process, memory = start(way, command, vramgate), 0.0
-        while process.poll() is None:
-            memory = max(memory, high_water_mib(process.pid))
-            time.sleep(0.02)
-        results[way].append((float(finish(process).split()[-1]), memory))
-    return results
-
-
-def time_blocks(command: list[str], vramgate: Path, rounds: int) -> Results:
-    """Starting PyTorch takes seconds, so three processes stay, and all but one are stopped."""
-    results: Results = {way: [] for way in WAYS}
-    for _ in range(rounds):
-        processes = {way: start(way, command, vramgate) for way in WAYS}
-        for process in processes.values():
-            assert process.stdout and process.stdout.readline() == "ready\n", finish(process)
-            os.kill(process.pid, signal.SIGSTOP)
-        for way in in_turns(BLOCKS):
-            process = processes[way]
-            assert process.stdin and process.stdout
-            os.kill(process.pid, signal.SIGCONT)
-            print(file=process.stdin, flush=True)
-            results[way].append((float(process.stdout.readline()), high_water_mib(process.pid)))
-            os.kill(process.pid, signal.SIGSTOP)
-        for process in processes.values():
-            os.kill(process.pid, signal.SIGCONT)
-            finish(process)
-    return results
-
-
-def report(name: str, results: Results) -> None:
-    print(name)
-    medians = {}
-    for way, base in zip(WAYS, [None, *WAYS], strict=False):
-        low, medians[way], high = statistics.quantiles(seconds for seconds, _ in results[way])
-        print(f"  {way}: {medians[way]:.4f} s (quartiles {low:.4f} and {high:.4f})", end="")
-        if base:
-            runner = max(memory for _, memory in results[way])
-            print(f", {medians[way] / medians[base] - 1:+.1%} on {base}", end="")
-            print(f", runner {runner:.0f} MiB", end="")
-        print(flush=True)
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--binaries", type=Path, default=Path("target/release"))
-    parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("filter", nargs="?", default="", help="part of a benchmark's name")
-    arguments = parser.parse_args()
-    gpu_user = [str(arguments.binaries / "examples/gpu-user"), "open=0"]
-    train_loop = [sys.executable, str(Path(__file__).with_name("train_loop.py"))]
-    for name, timer, command in [
-        ("200 training steps", time_blocks, train_loop),
-        ("a million pooled allocations", time_runs, [*gpu_user, "pool-loop=1000000"]),
-        ("200 spikes of 1 GiB", time_runs, [*gpu_user, "spikes=200"]),
-    ]:
-        if arguments.filter in name:
-            report(name, timer(command, arguments.binaries / "vramgate", arguments.rounds))
+def pool(options: argparse.Namespace) -> None:
+    # Cores differ in speed by more than observing costs.
+    core = ["taskset", "-c", str(max(os.sched_getaffinity(0)))]
+    program = [*core, "gpu-user", "open=0", "each-line=pool-loop=1000000"]
+    seconds: list[list[float]] = [[], [], []]
+    for _ in range(options.rounds):
+        with residents([program, WATCH + program, FOLD + program]) as started:
+            take_turns(started, TURNS, seconds)
+            status = Path(f"/proc/{started[1].process.pid}/status").read_text()
+    alone, real, folded = seconds
+    print_table(
+        ["a million pooled allocations alone", "`real` against it", "`folded` against it"],
+        [[f"{statistics.median(alone):.2f} s", ratio(real, alone), ratio(folded, alone)]],
+    )
+    most = int(status.split("VmHWM:")[1].split()[0]) // 1024
+    print(f"\nthe runner held at most {most} MiB", flush=True)
 
 
 if __name__ == "__main__":
-    main()
+    run_parts(argparse.ArgumentParser(description=__doc__), [steps, start, pool])

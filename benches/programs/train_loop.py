@@ -10,12 +10,10 @@ import time
 import torch
 
 WARM_UP_STEPS = 50
-TIMED_STEPS = 200
+TIMED_STEPS = 100
 
 
 def main() -> None:
-    # Moving between cores changes the time by more than observing does.
-    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[-2:])
     layers = [torch.nn.Linear(1000, 1000) for _ in range(4)]
     model = torch.nn.Sequential(*layers).cuda()
     optimizer = torch.optim.Adam(model.parameters())
@@ -30,6 +28,10 @@ def main() -> None:
             loss.item()
 
     train(WARM_UP_STEPS)
+    # Moving between cores changes the time by more than observing does.
+    cores = sorted(os.sched_getaffinity(0))[-2:]
+    for thread in os.listdir("/proc/self/task"):
+        os.sched_setaffinity(int(thread), cores)
     print("ready", flush=True)
     for _ in sys.stdin:
         start = time.perf_counter()

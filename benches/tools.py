@@ -1,0 +1,90 @@
+"""The tools that are compared: how to run a command under each, and how to read what it saw."""
+
+import json
+import re
+import sys
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+PROBES = Path(__file__).resolve().with_name("probes")
+
+
+@dataclass
+class Seen:
+    """In bytes. Of the figures, `peak` is the tool's answer to how much the program used."""
+
+    figures: Counter[str] = field(default_factory=Counter)
+    levels: list[int] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Tool:
+    name: str
+    # Both are given a folder of the tool's own.
+    prefix: Callable[[Path], list[str]]
+    read: Callable[[Path], Seen]
+
+
+def read_probe(folder: Path) -> Seen:
+    """Adds up the processes."""
+    seen = Seen()
+    for file in folder.glob("*.json"):
+        process = json.loads(file.read_text())
+        seen.figures.update(process["figures"])
+        seen.levels += process["levels"]
+    return seen
+
+
+def read_vramgate(folder: Path) -> Seen:
+    devices = json.loads((folder / "report.json").read_text())["scenarios"][0]["devices"]
+    events = map(json.loads, (folder / "watch.jsonl").read_text().splitlines())
+    return Seen(
+        Counter(peak=sum(device["peak"]["used"] for device in devices)),
+        [event["called"]["reading"][0] for event in events if "called" in event],
+    )
+
+
+def read_sanitizer(folder: Path) -> Seen:
+    log = (folder / "log").read_text()
+    if "LEAK SUMMARY" not in log:
+        sys.exit(f"compute-sanitizer did not finish:\n{log}")
+    leaks = [int(size.replace(",", "")) for size in re.findall(r"Leaked ([\d,]+) bytes", log)]
+    return Seen(Counter(peak=sum(leaks)), leaks)
+
+
+def vramgate(name: str, flags: str) -> Tool:
+    def prefix(folder: Path) -> list[str]:
+        outputs = ["--json", str(folder / "report.json"), "--record", str(folder)]
+        return ["vramgate", "watch", *flags.split(), *outputs, "--"]
+
+    return Tool(name, prefix, read_vramgate)
+
+
+def poller(milliseconds: int) -> Tool:
+    command = [sys.executable, str(PROBES / "poll.py"), str(milliseconds)]
+    return Tool(f"NVML every {milliseconds} ms", lambda folder: [*command, str(folder)], read_probe)
+
+
+def in_pytorch(name: str, variable: str) -> Tool:
+    command = ["env", f"PYTHONPATH={PROBES}"]
+    return Tool(name, lambda folder: [*command, f"{variable}={folder}"], read_probe)
+
+
+# Instrumenting kernels is most of its cost, and finds no leak.
+SANITIZE = """compute-sanitizer --leak-check full --target-processes all
+    --kernel-name-exclude regex=. --show-backtrace no --print-limit 0 --log-file""".split()
+
+NO_TOOL = Tool("no tool", lambda _: [], lambda _: Seen())
+VRAMGATE = vramgate("vramgate", "--rig real --devices 1")
+FOLDED = vramgate("vramgate, folded", "--rig folded --devices 2")
+# These change no figure, so they can share a run.
+PASSIVE = [
+    poller(10),
+    poller(100),
+    in_pytorch("PyTorch's peak counter", "BENCH_COUNTER"),
+    in_pytorch("PyTorch's memory history", "BENCH_HISTORY"),
+]
+SANITIZER = Tool("compute-sanitizer", lambda at: [*SANITIZE, str(at / "log")], read_sanitizer)
+PEERS = [*PASSIVE, SANITIZER]
