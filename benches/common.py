@@ -1,4 +1,4 @@
-"""What the GPU benchmarks share: their options and their tables."""
+"""What the benchmarks share: their options and their tables."""
 
 import argparse
 import os

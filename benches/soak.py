@@ -12,7 +12,8 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-REPOSITORY = Path(__file__).resolve().parents[1]
+from common import REPOSITORY
+
 TREE = """processes:
   p: {count: 2, run: [sh, -c, "gpu-user detach open=0 loop=99 alloc=2 free; gpu-user open=0 fork"]}
 """

@@ -50,6 +50,17 @@ pub fn ranges(numbers: impl IntoIterator<Item = u64>) -> String {
     join(runs, ", ")
 }
 
+/// `device 0`, `devices 0-3`.
+pub fn numbered(noun: &str, numbers: impl IntoIterator<Item = u64>) -> String {
+    let numbers = ranges(numbers);
+    let ending = if numbers.contains([',', '-']) {
+        "s"
+    } else {
+        ""
+    };
+    format!("{noun}{ending} {numbers}")
+}
+
 pub fn join(items: impl IntoIterator<Item = impl ToString>, separator: &str) -> String {
     let items: Vec<String> = items.into_iter().map(|item| item.to_string()).collect();
     items.join(separator)
@@ -86,6 +97,14 @@ pub fn clipped(text: &str, characters: usize) -> String {
     }
 }
 
+/// For a failure in a call that has no hook, such as loading a kernel.
+pub fn says_out_of_memory(output: &str) -> bool {
+    let output = output.to_lowercase().replace('_', " ");
+    ["out of memory", "alloc failed"]
+        .iter()
+        .any(|words| output.contains(words))
+}
+
 /// Help for a name that is none of `known`.
 pub fn suggest<S: AsRef<str>>(name: &str, known: &[S]) -> String {
     // Comparing takes the product of the lengths.
@@ -116,6 +135,10 @@ mod tests {
         assert_eq!(
             [0, 4000, 4_000_000].map(size),
             ["0 MiB", "4,000 B", "4 MiB"]
+        );
+        assert_eq!(
+            [numbered("rank", [2, 2]), numbered("rank", [2, 3])],
+            ["rank 2", "ranks 2, 3"]
         );
         assert_eq!(ranges([9, 2, 3, 4, 0, 10, 3]), "0, 2-4, 9, 10");
         assert_eq!(

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::{Abort, Exit, complain, say, unreadable};
+use super::{Abort, Exit, complain, say, stored, unwritable};
 use crate::{
     options::{self, RootFlag, Usage},
     scenario,
@@ -29,7 +29,7 @@ pub(super) fn accept(
             .into());
         }
     };
-    let mut pending = snapshot::stored(&folder).map_err(|error| unreadable(&folder, &error))?;
+    let mut pending = stored(&folder)?;
     // A scenario that is being edited must not stand in the way.
     let scenarios = scenario::load_all(&root);
     pending.retain(|snapshot| snapshot.is_pending);
@@ -47,17 +47,9 @@ pub(super) fn accept(
     pending.retain(|snapshot| options::matches(filters, &snapshot.name));
     // All or none: a damaged file must not replace a good one.
     for snapshot in &pending {
-        let located = |error: snapshot::Unreadable| {
-            format!(
-                "{}:{}: {}",
-                snapshot.path.display(),
-                error.line,
-                error.message
-            )
-        };
         snapshot.validate().map_err(|error| {
             Usage::new(
-                located(error),
+                error.in_file(snapshot.path.display()),
                 "nothing was accepted; delete this file and run its scenario again",
             )
         })?;
@@ -85,12 +77,7 @@ pub(super) fn accept(
             exit = Exit::Failed;
             continue;
         }
-        snapshot::accept(snapshot, &root).map_err(|error| {
-            Usage::new(
-                format!("cannot write {file}: {error}"),
-                "make the folder writable",
-            )
-        })?;
+        snapshot::accept(snapshot, &root).map_err(|error| unwritable(&file, &error))?;
         say(format!("accepted {}\n", text::inert(&file)));
     }
     if pending.is_empty() {

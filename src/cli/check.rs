@@ -1,17 +1,16 @@
 //! `vramgate check`.
 
-use super::{Abort, Exit, complain, load, say, unreadable};
+use super::{Abort, Exit, complain, load, say, stored};
 use crate::{
     options::{RootFlag, Usage},
-    snapshot::{self, SNAPSHOTS},
+    snapshot::SNAPSHOTS,
     text,
 };
 
 pub(super) fn check(root: RootFlag) -> Result<Exit, Abort> {
     let root = root.resolve()?;
     let scenarios = load(&root)?;
-    let folder = root.join(SNAPSHOTS);
-    let mut stored = snapshot::stored(&folder).map_err(|error| unreadable(&folder, &error))?;
+    let mut stored = stored(&root.join(SNAPSHOTS))?;
     stored.retain(|snapshot| !snapshot.is_pending);
     let mut exit = Exit::Passed;
     for snapshot in &stored {
@@ -27,10 +26,7 @@ pub(super) fn check(root: RootFlag) -> Result<Exit, Abort> {
             );
             Usage::new(message, help)
         } else if let Err(error) = snapshot.validate() {
-            Usage::new(
-                format!("{file}:{}: {}", error.line, error.message),
-                error.help,
-            )
+            Usage::new(error.in_file(&file), error.help)
         } else {
             continue;
         };

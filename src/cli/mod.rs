@@ -10,7 +10,7 @@ mod watch;
 
 use std::{
     fmt::Display,
-    io::Write,
+    io::{self, Write},
     path::{Path, PathBuf},
     process::ExitCode,
 };
@@ -24,6 +24,7 @@ use crate::{
     outcome::Exit,
     report::terminal,
     scenario::{self, Scenario},
+    snapshot::{self, Stored},
     worker,
 };
 
@@ -188,9 +189,18 @@ fn load(root: &Path) -> Result<Vec<Scenario>, Abort> {
     }
 }
 
-fn unreadable(folder: &Path, error: &std::io::Error) -> Usage {
+fn stored(folder: &Path) -> Result<Vec<Stored>, Usage> {
+    snapshot::stored(folder).map_err(|error| {
+        Usage::new(
+            format!("cannot read {}: {error}", folder.display()),
+            "make it readable",
+        )
+    })
+}
+
+fn unwritable(file: &str, error: &io::Error) -> Usage {
     Usage::new(
-        format!("cannot read {}: {error}", folder.display()),
-        "make it readable",
+        format!("cannot write {file}: {error}"),
+        "make the folder writable",
     )
 }

@@ -1,32 +1,24 @@
 //! `vramgate rename` and `vramgate prune`. Both touch only files that vramgate wrote, and only
 //! while every scenario is valid.
 
-use std::{io, path::Path};
+use std::path::Path;
 
-use super::{Abort, Exit, load, say, unreadable};
+use super::{Abort, Exit, load, say, stored, unwritable};
 use crate::{
     options::{RootFlag, Usage},
     scenario::{self, Scenario},
-    snapshot::{self, SNAPSHOTS, Stored},
+    snapshot::{SNAPSHOTS, Stored},
     text::{self, inert},
 };
 
 fn orphans(root: &Path, scenarios: &[Scenario]) -> Result<Vec<Stored>, Usage> {
-    let folder = root.join(SNAPSHOTS);
-    let mut stored = snapshot::stored(&folder).map_err(|error| unreadable(&folder, &error))?;
+    let mut stored = stored(&root.join(SNAPSHOTS))?;
     stored.retain(|snapshot| snapshot.is_orphan(scenarios));
     Ok(stored)
 }
 
 fn shown(path: &Path, root: &Path) -> String {
     inert(&path.strip_prefix(root).unwrap_or(path).to_string_lossy())
-}
-
-fn unwritable(file: &str, error: &io::Error) -> Usage {
-    Usage::new(
-        format!("cannot change {file}: {error}"),
-        "make the folder writable",
-    )
 }
 
 pub(super) fn prune(delete: bool, root: RootFlag) -> Result<Exit, Abort> {

@@ -4,7 +4,7 @@ use std::{fs, io::Write, path::Path, slice};
 
 use clap::Args;
 
-use super::{Abort, Exit, complain};
+use super::{Abort, Exit, complain, unwritable};
 use crate::{
     interrupt,
     judge::{self, Judgement},
@@ -12,7 +12,7 @@ use crate::{
     outcome::{Outcome, Verdict},
     report::terminal,
     rig::RigKind,
-    scenario::{self, CASES, DEFAULT_TIMEOUT, Draft, MAX_DEVICES, Scenario},
+    scenario::{self, DEFAULT_TIMEOUT, Draft, MAX_DEVICES, Scenario},
     snapshot::Policy,
     suite::{Purpose, Suite},
 };
@@ -108,11 +108,7 @@ fn unused_name<'a>(case: &'a str, root: &Path) -> Result<&'a str, Usage> {
     if let Some(help) = scenario::name_problem(name) {
         return Err(Usage::new(format!("`{case}` cannot name a scenario"), help));
     }
-    match ["yaml", "yml"]
-        .map(|ending| format!("{CASES}/{name}.{ending}"))
-        .iter()
-        .find(|file| root.join(file).exists())
-    {
+    match scenario::file_named(name, root) {
         Some(file) => Err(Usage::new(
             format!("{file} already exists"),
             "choose another name, or record it again with `vramgate run --update`",
@@ -146,12 +142,7 @@ fn save_as_gate(draft: Draft, suite: &Suite, outcome: &mut Outcome) -> Result<()
         .and_then(|()| fs::File::create_new(&path));
     created
         .and_then(|mut file| file.write_all(draft.text().as_bytes()))
-        .map_err(|error| {
-            Usage::new(
-                format!("cannot write {}: {error}", draft.file()),
-                "make the folder writable",
-            )
-        })?;
+        .map_err(|error| unwritable(&draft.file(), &error))?;
     let mut judgement = Judgement {
         notes: vec![format!("saved {}", draft.file())],
         ..Judgement::default()

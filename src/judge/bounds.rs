@@ -5,7 +5,7 @@ use std::{collections::HashMap, fmt, ops::RangeInclusive};
 use crate::{
     ledger::Measurement,
     scenario::{END, Figure, PEAK, Scenario, Tolerance},
-    text::{MIB, to_mib},
+    text::{MIB, grouped, to_mib},
 };
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -29,6 +29,18 @@ pub struct Key {
     pub point: String,
     pub subject: Subject,
     pub figure: Figure,
+}
+
+impl Key {
+    /// A value of this figure, with its unit.
+    pub fn amount(&self, value: u64) -> String {
+        let unit = if self.figure == Figure::Contexts {
+            ""
+        } else {
+            " MiB"
+        };
+        grouped(value) + unit
+    }
 }
 
 impl fmt::Display for Key {

@@ -194,8 +194,7 @@ impl<'a> View<'a> {
             .collect();
         let also = match rest.len() {
             0 => String::new(),
-            1 => format!(" (device {} too)", rest[0]),
-            _ => format!(" (devices {} too)", text::ranges(rest)),
+            _ => format!(" ({} too)", text::numbered("device", rest)),
         };
         Some((worst, also))
     }

@@ -60,9 +60,9 @@ pub fn stay_home(scenario: &Scenario, group: usize, measurement: &Measurement) -
         _ => format!("{strays} of {members} `{name}` processes"),
     };
     let what = if devices.iter().all(|&device| device == first) {
-        "a context on device"
+        "a context"
     } else {
-        "contexts on devices"
+        "contexts"
     };
     let cost = if measurement.knows(Figure::Context) {
         format!(": {}", text::size(bytes))
@@ -70,8 +70,8 @@ pub fn stay_home(scenario: &Scenario, group: usize, measurement: &Measurement) -
         String::new()
     };
     let message = format!(
-        "{who} opened {what} {}, away from home{cost}",
-        text::ranges(devices)
+        "{who} opened {what} on {}, away from home{cost}",
+        text::numbered("device", devices)
     );
     let wanted = |holder: &Holder, opening: &Opening| is_stray(holder, opening.device);
     let evidence = Evidence::new("stay_home", measurement).contexts(scenario, wanted);
@@ -146,12 +146,7 @@ fn ranks(holders: &[&Holder]) -> Option<String> {
         .filter_map(|holder| holder.rank)
         .map(u64::from)
         .collect();
-    let noun = if ranks.iter().all(|rank| *rank == ranks[0]) {
-        "rank"
-    } else {
-        "ranks"
-    };
-    (!ranks.is_empty()).then(|| format!("{noun} {}", text::ranges(ranks)))
+    (!ranks.is_empty()).then(|| text::numbered("rank", ranks))
 }
 
 /// `ranks 1-3, pid 41 and 2 more: python train.py`.

@@ -4,7 +4,6 @@ use super::{Cause, Finding, Judgement, Kind, MEASUREMENT, gaps};
 use crate::{
     ledger::{Measurement, OutOfMemory},
     recording::{Gap, Incident, ProcessId, SiteId},
-    run,
     scenario::Scenario,
     text,
 };
@@ -42,7 +41,7 @@ pub fn judge(scenario: &Scenario, measurement: &Measurement) -> Judgement {
                 judgement.findings.push(finding.caused_by(vec![group_line(*group)]));
             }
             Incident::Failed { process, status, site, output } => {
-                let help = if measurement.out_of_memory.is_some() || run::is_out_of_memory(output) {
+                let help = if measurement.out_of_memory.is_some() || text::says_out_of_memory(output) {
                     "use less memory, or state the need with `requires: {free: SIZE}`"
                 } else {
                     "every process must end with exit code 0"

@@ -1,7 +1,7 @@
 //! Processes that keep the GPU after their scenario has ended.
 
 use super::{Finding, advice::Evidence, home};
-use crate::{ledger::Measurement, recording::Incident, run::GRACE, text};
+use crate::{ledger::Measurement, recording::Incident, scenario::GRACE, text};
 
 const SHOWN: usize = 4;
 

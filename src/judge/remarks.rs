@@ -94,15 +94,15 @@ fn idle_contexts(scenario: &Scenario, measurement: &Measurement) -> Option<Findi
             bytes += holder.peak[device].figures.context;
         }
     }
-    let (first, cost) = (*devices.first()?, text::size(bytes));
-    let noun = if devices.iter().all(|&device| device == first) {
-        "device"
-    } else {
-        "devices"
-    };
-    let what = match devices.len() {
-        1 => format!("a context on device {first} was"),
-        _ => format!("contexts on {noun} {} were", text::ranges(devices)),
+    let (count, on, cost) = (
+        devices.len(),
+        text::numbered("device", devices),
+        text::size(bytes),
+    );
+    let what = match count {
+        0 => return None,
+        1 => format!("a context on {on} was"),
+        _ => format!("contexts on {on} were"),
     };
     let message = format!("{what} opened and never allocated in: {cost}");
     let wanted = |holder: &Holder, opening: &Opening| is_idle(holder, opening.device);

@@ -63,10 +63,7 @@ pub fn judge_snapshots(
                 ));
             }
             Status::Missing => fail(format!("{file} does not exist"), remedy(&[review])),
-            Status::Unreadable(error) => fail(
-                format!("{file}:{}: {}", error.line, error.message),
-                error.help.to_owned(),
-            ),
+            Status::Unreadable(error) => fail(error.in_file(file), error.help.to_owned()),
             Status::Differs(found) => {
                 differing.push(review);
                 changes.extend(found);
@@ -232,14 +229,7 @@ fn line(
         measured,
     }: &Change,
 ) -> String {
-    let unit = if key.figure == Figure::Contexts {
-        ""
-    } else {
-        " MiB"
-    };
-    let now = measured.map_or("gone".to_owned(), |value| {
-        format!("{}{unit}", text::grouped(value))
-    });
+    let now = measured.map_or("gone".to_owned(), |value| key.amount(value));
     match recorded {
         None => format!("{key}  {now}, not recorded"),
         Some((value, _)) if key.figure == Figure::Contexts => format!("{key}  {now}, was {value}"),

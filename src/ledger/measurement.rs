@@ -131,6 +131,15 @@ impl Measurement {
         &self.points[0].1
     }
 
+    /// On the fullest device, at the peak.
+    pub fn most_used(&self) -> u64 {
+        self.peak()
+            .iter()
+            .map(|device| device.figures.used)
+            .max()
+            .unwrap_or(0)
+    }
+
     /// Whether `mark` was sent for the last time before `other` was sent at all.
     pub fn precedes(&self, mark: &str, other: &str) -> bool {
         self.sent

@@ -6,7 +6,6 @@ use crate::{
     judge::bounds::{self, Bound, Fact, Key, Subject},
     outcome::Outcome,
     scenario::{Figure, PEAK},
-    text::grouped,
 };
 
 /// Beyond each device's main figure.
@@ -64,12 +63,7 @@ pub fn rows(outcome: &Outcome) -> Vec<Row> {
 }
 
 fn row(Fact { key, value }: &Fact, bound: Option<&Bound>, is_out_of_bounds: bool) -> Row {
-    let unit = if key.figure == Figure::Contexts {
-        ""
-    } else {
-        " MiB"
-    };
-    let amount = |value| format!("{}{unit}", grouped(value));
+    let amount = |value| key.amount(value);
     let (recorded, change) = match bound.map(|bound| bound.fact.value) {
         None => ("none".to_owned(), String::new()),
         Some(then) if then == *value => (amount(then), "0".to_owned()),

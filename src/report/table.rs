@@ -13,12 +13,7 @@ pub fn devices(measurement: &Measurement) -> Vec<String> {
     if !measurement.knows(Figure::Contexts) {
         return Vec::new();
     }
-    let fullest = measurement
-        .peak()
-        .iter()
-        .map(|standing| standing.figures.used)
-        .max()
-        .unwrap_or(0);
+    let fullest = measurement.most_used();
     let mut lines =
         vec!["device  contexts   used MiB   █ context  ▒ allocated  ░ other".to_owned()];
     for (device, standing) in measurement.peak().iter().enumerate() {

@@ -27,11 +27,3 @@ impl Shortage {
         (others > UNCHARGED * (self.holders + 1) && would_fit).then_some(others)
     }
 }
-
-/// For a failure in a call that has no hook, such as loading a kernel.
-pub fn speaks_of_it(output: &str) -> bool {
-    let output = output.to_lowercase().replace('_', " ");
-    ["out of memory", "alloc failed"]
-        .iter()
-        .any(|words| output.contains(words))
-}

@@ -17,10 +17,8 @@ mod supervisor;
 use std::{
     io,
     path::{Path, PathBuf},
-    time::Duration,
 };
 
-pub use crowding::speaks_of_it as is_out_of_memory;
 pub use helper::{HelperFailure, run_helper};
 
 use crate::{
@@ -29,9 +27,6 @@ use crate::{
     rig::{Rig, Unavailable},
     scenario::Scenario,
 };
-
-/// How long other processes may outlive the scenario's own.
-pub const GRACE: Duration = Duration::from_secs(5);
 
 /// The socket that programs send marks to.
 pub const MARK_VAR: &str = "VRAMGATE_MARK";

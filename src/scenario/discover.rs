@@ -7,6 +7,7 @@ use walkdir::WalkDir;
 use super::{Invalid, Scenario, parse};
 
 pub const CASES: &str = "cases";
+const ENDINGS: [&str; 2] = ["yaml", "yml"];
 const LARGEST_FILE: u64 = 1 << 20;
 
 /// Every scenario in order of its file's name, or the first fault of every bad file.
@@ -64,9 +65,18 @@ pub fn load_all(root: &Path) -> Result<Vec<Scenario>, Vec<Invalid>> {
 }
 
 fn is_yaml(path: &Path) -> bool {
-    path.extension().is_some_and(|ending| {
-        ending.eq_ignore_ascii_case("yaml") || ending.eq_ignore_ascii_case("yml")
-    })
+    let ending = path.extension().unwrap_or_default();
+    ENDINGS
+        .iter()
+        .any(|known| ending.eq_ignore_ascii_case(known))
+}
+
+/// The file that holds a case, from the root.
+pub fn file_named(name: &str, root: &Path) -> Option<String> {
+    let mut files = ENDINGS
+        .iter()
+        .map(|ending| format!("{CASES}/{name}.{ending}"));
+    files.find(|file| root.join(file).exists())
 }
 
 fn load(path: &Path, file: &str) -> Result<Vec<Scenario>, Invalid> {
@@ -118,7 +128,7 @@ pub fn bare_name(typed: &str) -> &str {
         .strip_prefix("cases/")
         .unwrap_or(typed)
         .trim_end_matches('/');
-    name.strip_suffix(".yaml")
-        .or(name.strip_suffix(".yml"))
-        .unwrap_or(name)
+    name.rsplit_once('.')
+        .filter(|(_, ending)| ENDINGS.contains(ending))
+        .map_or(name, |(stem, _)| stem)
 }

@@ -16,7 +16,7 @@ mod yaml;
 
 use std::{fmt, time::Duration};
 
-pub use discover::{CASES, bare_name, load_all, name_problem};
+pub use discover::{CASES, bare_name, file_named, load_all, name_problem};
 pub use draft::Draft;
 pub use error::Invalid;
 pub use schema::schema;
@@ -33,6 +33,8 @@ pub const MAX_DEVICES: usize = 64;
 pub const MAX_PROCESSES: u64 = 512;
 /// Each costs memory, and lines in the snapshot.
 pub const MAX_MARKS: usize = 256;
+/// How long other processes may outlive the scenario's own.
+pub const GRACE: Duration = Duration::from_secs(5);
 pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);
 
 #[derive(Debug, Clone)]

@@ -1,6 +1,6 @@
 //! The snapshot format: insta's header, then one fact a line.
 
-use std::{collections::HashSet, fs, ops::RangeInclusive, path::Path};
+use std::{collections::HashSet, fmt::Display, fs, ops::RangeInclusive, path::Path};
 
 use crate::{
     judge::bounds::{self, Fact, Key, Subject},
@@ -26,6 +26,12 @@ pub struct Unreadable {
     pub help: &'static str,
     /// A later release wrote it, so it must not be replaced.
     pub is_newer: bool,
+}
+
+impl Unreadable {
+    pub fn in_file(&self, file: impl Display) -> String {
+        format!("{file}:{}: {}", self.line, self.message)
+    }
 }
 
 fn damaged(line: usize, message: impl ToString) -> Unreadable {

@@ -13,7 +13,7 @@ use super::{
     file::{self, Author},
     remove_stale, write_atomically,
 };
-use crate::scenario::{CASES, Scenario};
+use crate::scenario::{self, Scenario};
 
 pub struct Stored {
     pub path: PathBuf,
@@ -37,14 +37,11 @@ impl Stored {
     /// For when the scenarios cannot be read. A matrix's values follow a dot.
     pub fn has_a_case_file(&self, root: &Path) -> bool {
         let name = self.scenario();
-        let ends = name
+        let mut ends = name
             .match_indices('.')
             .map(|(dot, _)| dot)
             .chain([name.len()]);
-        let mut files = ends.flat_map(|end| {
-            ["yaml", "yml"].map(|ending| format!("{CASES}/{}.{ending}", &name[..end]))
-        });
-        files.any(|file| root.join(file).is_file())
+        ends.any(|end| scenario::file_named(&name[..end], root).is_some())
     }
 
     /// Only what is certainly ours may be removed.

@@ -6,7 +6,7 @@ use std::{
     path::Path,
 };
 
-use super::{Abort, Exit, say};
+use super::{Abort, Exit, say, unwritable};
 use crate::{
     options::{RootFlag, Usage},
     scenario::{self, CASES},
@@ -47,12 +47,7 @@ impl Project<'_> {
     }
 
     fn report(file: &str, result: io::Result<&str>) -> Result<(), Usage> {
-        let done = result.map_err(|error| {
-            Usage::new(
-                format!("cannot write {file}: {error}"),
-                "make the folder writable",
-            )
-        })?;
+        let done = result.map_err(|error| unwritable(file, &error))?;
         say(format!("{done:>8} {file}\n"));
         Ok(())
     }

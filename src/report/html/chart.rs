@@ -4,7 +4,7 @@ use std::{fmt::Write, ops::RangeInclusive};
 
 use maud::{Markup, html};
 
-use super::{PARTS, fullest, mib};
+use super::{PARTS, mib};
 use crate::{
     judge::bounds::Subject,
     ledger::{Figures, Measurement, Timeline},
@@ -89,7 +89,7 @@ pub fn devices(outcome: &Outcome, measurement: &Measurement) -> Markup {
         .map(|device| recorded_band(outcome, device))
         .collect();
     // A limit far above the figures would flatten them.
-    let near = |limit: &u64| *limit / 2 <= fullest(measurement);
+    let near = |limit: &u64| *limit / 2 <= measurement.most_used();
     let limits: Vec<_> = all
         .clone()
         .map(|device| limit(outcome, device).filter(near))
@@ -99,7 +99,7 @@ pub fn devices(outcome: &Outcome, measurement: &Measurement) -> Markup {
         .flatten()
         .map(|band| *band.end())
         .chain(limits.iter().flatten().copied());
-    let top = highest.fold(fullest(measurement), u64::max).max(MIB);
+    let top = highest.fold(measurement.most_used(), u64::max).max(MIB);
     let scale = Scale {
         timeline,
         top: top as f64 * 1.15,

@@ -51,15 +51,6 @@ fn mib(bytes: u64) -> String {
     grouped(to_mib(bytes))
 }
 
-fn fullest(measurement: &Measurement) -> u64 {
-    measurement
-        .peak()
-        .iter()
-        .map(|device| device.figures.used)
-        .max()
-        .unwrap_or(0)
-}
-
 fn scenario(outcome: &Outcome, open: bool) -> Markup {
     let measurement = outcome
         .measurement
@@ -74,7 +65,7 @@ fn scenario(outcome: &Outcome, open: bool) -> Markup {
                 span.quiet { (inert(&wording::rig(outcome))) }
                 span.fullest {
                     @if let Some(measurement) = measurement.filter(|m| !m.cut_short) {
-                        (mib(fullest(measurement))) " MiB"
+                        (mib(measurement.most_used())) " MiB"
                     }
                 }
             }
@@ -145,7 +136,7 @@ fn split(measurement: &Measurement) -> Markup {
                     td { (figures.contexts) }
                     td { b { (mib(figures.used)) } }
                     @for part in PARTS { td { (mib(figures.get(part))) } }
-                    td { (bar(figures, fullest(measurement))) }
+                    td { (bar(figures, measurement.most_used())) }
                 }
             }
         }
@@ -175,6 +166,7 @@ fn sites(measurement: &Measurement) -> Markup {
         for (holdings, noun) in [
             (&standing.contexts, "contexts"),
             (&standing.allocations, "allocations"),
+            (&standing.stacks, "stacks"),
         ] {
             for (site, held) in holdings
                 .iter()
@@ -192,8 +184,7 @@ fn sites(measurement: &Measurement) -> Markup {
         details.sites {
             summary { "Where the memory was taken" }
             @for ((site, noun), (bytes, devices)) in sites.into_iter().take(SITES_SHOWN) {
-                @let on = if devices.len() > 1 { "devices" } else { "device" };
-                @let note = format!("{} in {noun} on {on} {}", text::size(bytes), text::ranges(devices));
+                @let note = format!("{} in {noun} on {}", text::size(bytes), text::numbered("device", devices));
                 (stack(measurement.site(site).as_ref(), &note))
             }
         }

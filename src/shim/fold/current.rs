@@ -76,6 +76,14 @@ extern "C" fn device_v1(caller: Caller, out: Out<Ordinal>) -> Status {
     driver::cuCtxGetDevice(out)
 }
 
+extern "C" fn device_v2(caller: Caller, out: Out<Ordinal>, context: Handle) -> Status {
+    match caller.sees_folded().then(|| contexts::ordinal_of(context)) {
+        Some(Some(ordinal)) => answer(out, Ok(ordinal)),
+        Some(None) if context == 0 => device_v1(caller, out),
+        _ => driver::cuCtxGetDevice_v2(out, context),
+    }
+}
+
 #[unsafe(no_mangle)]
 extern "C" fn cuGreenCtxCreate(
     context: usize,
@@ -87,12 +95,4 @@ extern "C" fn cuGreenCtxCreate(
         runner::give_up(Obstacle::HiddenContext);
     }
     driver::cuGreenCtxCreate(context, resources, device, flags)
-}
-
-extern "C" fn device_v2(caller: Caller, out: Out<Ordinal>, context: Handle) -> Status {
-    match caller.sees_folded().then(|| contexts::ordinal_of(context)) {
-        Some(Some(ordinal)) => answer(out, Ok(ordinal)),
-        Some(None) if context == 0 => device_v1(caller, out),
-        _ => driver::cuCtxGetDevice_v2(out, context),
-    }
 }

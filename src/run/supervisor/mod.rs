@@ -1,11 +1,10 @@
-//! A scenario's life: start, barrier, timeout and end.
+//! A scenario's life: start, timeout, signals and end.
+
+mod requests;
 
 use std::{
     collections::HashSet,
-    os::{
-        fd::{AsFd, OwnedFd},
-        unix::process::ExitStatusExt,
-    },
+    os::{fd::OwnedFd, unix::process::ExitStatusExt},
     process::ExitStatus,
     time::{Duration, Instant},
 };
@@ -16,8 +15,8 @@ use rustix::{
 };
 
 use super::{
-    GRACE, Job, Stopped,
-    channel::{Channel, ConnectionId, Content},
+    Job, Stopped,
+    channel::{Channel, ConnectionId},
     family::{self, Family, command_line},
     launch::{self, Launched, describe_exit},
     observer::Observer,
@@ -26,10 +25,8 @@ use crate::{
     interrupt,
     ledger::Measurement,
     recording::{Event, Gap, Incident},
-    scenario::{END, Group, MAX_MARKS, mark_name_problem},
-    text,
-    wire::{ANSWER, Message},
-    worker,
+    scenario::{GRACE, Group},
+    text, worker,
 };
 
 /// How often the runner looks at its processes, and samples NVML for programs.
@@ -239,109 +236,6 @@ impl<'a> Supervisor<'a> {
         Ok(Course::Continue)
     }
 
-    fn serve(&mut self, timeout: Duration, awaited: Option<&OwnedFd>) -> Result<(), Stopped> {
-        let pipes = self
-            .launched
-            .iter()
-            .filter_map(|launched| launched.output.fd())
-            .chain(awaited.map(AsFd::as_fd));
-        let requests = self.channel.receive(pipes, timeout, &self.family)?;
-        let mut listing = None;
-        for request in requests {
-            let (connection, pid) = (request.connection, request.pid);
-            match request.content {
-                Content::Message(Message::Mark(name)) => {
-                    self.observer.handle(
-                        connection,
-                        pid,
-                        Message::Mark(name.clone()),
-                        &mut listing,
-                    );
-                    if self.job.scenario.has_programs() {
-                        self.observer.sample(&self.family);
-                        listing = None;
-                    }
-                    self.observer.mark(pid, name.clone());
-                    if name == END {
-                        self.arrive(connection)
-                    } else {
-                        self.channel.answer(connection, ANSWER)
-                    }
-                }
-                Content::Message(Message::Locate) => {
-                    match self.observer.locate(pid, &mut listing) {
-                        Some(pages) => self.channel.answer(connection, &format!("{pages:02}\n")),
-                        None => self.channel.answer(connection, ANSWER),
-                    }
-                }
-                // Left waiting until it is killed, so that it does not fail with an error of its own.
-                Content::Message(message @ Message::Unfoldable { .. }) => {
-                    self.observer.handle(connection, pid, message, &mut listing);
-                }
-                Content::Message(message) => {
-                    self.observer.handle(connection, pid, message, &mut listing);
-                    self.channel.answer(connection, ANSWER);
-                }
-                Content::Mark(name) => {
-                    let answer = self.program_mark(pid, name).map_or_else(
-                        |problem| format!("error: {problem}\n"),
-                        |()| ANSWER.to_owned(),
-                    );
-                    // Marking took a newer reading, which the older must not undo.
-                    listing = None;
-                    self.channel.answer(connection, &answer);
-                }
-                Content::Flood => {
-                    self.refuse_mark("…", "send one name, and read the answer before the next");
-                }
-                Content::Closed => {
-                    self.observer.closed(connection);
-                    self.channel.close(connection);
-                }
-            }
-        }
-        self.launched
-            .iter_mut()
-            .for_each(|launched| launched.output.drain());
-        Ok(())
-    }
-
-    fn refuse_mark(&mut self, name: &str, problem: &str) {
-        if !std::mem::replace(&mut self.refused_a_mark, true) {
-            self.observer.incident(Incident::BadMark {
-                name: text::clipped(name, 70),
-                problem: problem.to_owned(),
-            });
-        }
-    }
-
-    fn program_mark(&mut self, pid: u32, name: String) -> Result<(), &'static str> {
-        let too_many = self.marks.len() >= MAX_MARKS && !self.marks.contains(&name);
-        if let Some(problem) = mark_name_problem(&name)
-            .or(too_many.then_some("use fewer names: a mark may be sent again"))
-        {
-            self.refuse_mark(&name, problem);
-            return Err(problem);
-        }
-        self.marks.insert(name.clone());
-        self.observer.sample(&self.family);
-        self.observer.mark(pid, name);
-        Ok(())
-    }
-
-    fn arrive(&mut self, connection: ConnectionId) {
-        self.barrier.push(connection);
-        if self.barrier.len()
-            == (0..self.launched.len())
-                .filter(|&origin| self.group(origin).has_steps())
-                .count()
-        {
-            self.barrier
-                .drain(..)
-                .for_each(|connection| self.channel.answer(connection, ANSWER));
-        }
-    }
-
     fn ended(&mut self, origin: usize, status: ExitStatus) -> Course {
         let has_steps = self.group(origin).has_steps();
         let launched = &mut self.launched[origin];
@@ -356,7 +250,7 @@ impl<'a> Supervisor<'a> {
         let output = launched.output.tail();
         // The machine may be to blame: a lost GPU shows in a reading.
         self.observer.listing();
-        if super::is_out_of_memory(&output) && !self.observer.recorder.ran_out_of_memory {
+        if text::says_out_of_memory(&output) && !self.observer.recorder.ran_out_of_memory {
             self.observer.out_of_memory(None, None);
         }
         if has_steps && status.code() == Some(worker::NO_DRIVER) {
