@@ -66,8 +66,8 @@ def training(options: argparse.Namespace) -> None:
             take_turns(started, TURNS, seconds)
     rows, (used, host) = [], footprints[0]
     for tool, saw, times, (on_gpu, on_host) in zip(tools, seen, seconds, footprints, strict=True):
-        share, slowdown = saw.figures["peak"] / used, ratio(times, seconds[0][: len(times)])
-        added = [f"{more / MIB:.0f} MiB" for more in (on_gpu - used, on_host - host)]
+        share, slowdown = saw.most() / used, ratio(times, seconds[0][: len(times)])
+        added = [f"{round(more / MIB)} MiB" for more in (on_gpu - used, on_host - host)]
         rows.append([tool.name, f"{share:.0%}", slowdown, *added])
     heads = ["tool", "share of `used` seen", "time against no tool", "adds to GPU", "adds to host"]
     print_table(heads, rows[1:])

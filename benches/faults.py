@@ -14,12 +14,11 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-from common import MIB, REPOSITORY, print_table
+from common import REPOSITORY, print_table
 from tools import PASSIVE, PEERS, SANITIZER, Seen, Tool
 
 KINDS = sorted(path.name for path in (REPOSITORY / "cases/catalogue").iterdir())
 VARIANTS = ["faulty", "remedied"]
-MARGIN = 4 * MIB
 
 
 @dataclass
@@ -54,7 +53,7 @@ def telling_figure(faulty: list[Seen], remedied: list[Seen]) -> str | None:
     """A figure that is higher in every faulty run than in any remedied one."""
     for name in faulty[0].figures:
         least = min(seen.figures[name] for seen in faulty)
-        if least > max(seen.figures[name] for seen in remedied) + MARGIN:
+        if least > max(seen.figures[name] for seen in remedied):
             return name
     return None
 

@@ -50,7 +50,7 @@ def steps(options: argparse.Namespace) -> None:
         bare = ["env", "CUDA_DEVICE_MAX_CONNECTIONS=1", "gpu-user", *words.split()]
         gate = ["vramgate", "run", case, "--root", str(REPOSITORY)]
         alone, gated = time_pair(
-            [bare] * count, gate, options.rounds * (TURNS if count == 1 else 1)
+            [bare] * count, gate, options.rounds * (TURNS if count == 1 else 2)
         )
         rows.append([case, f"{statistics.median(alone):.2f} s", ratio(gated, alone)])
     print_table(["case", "bare program", "`vramgate run` against it"], rows)

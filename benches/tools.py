@@ -13,10 +13,13 @@ PROBES = Path(__file__).resolve().with_name("probes")
 
 @dataclass
 class Seen:
-    """In bytes. Of the figures, `peak` is the tool's answer to how much the program used."""
+    """In bytes: the tool's summary figures, and every amount that its output shows."""
 
     figures: Counter[str] = field(default_factory=Counter)
     levels: list[int] = field(default_factory=list)
+
+    def most(self) -> int:
+        return max(self.figures.values(), default=0)
 
 
 @dataclass(frozen=True)
@@ -51,7 +54,7 @@ def read_sanitizer(folder: Path) -> Seen:
     if "LEAK SUMMARY" not in log:
         sys.exit(f"compute-sanitizer did not finish:\n{log}")
     leaks = [int(size.replace(",", "")) for size in re.findall(r"Leaked ([\d,]+) bytes", log)]
-    return Seen(Counter(peak=sum(leaks)), leaks)
+    return Seen(Counter({"leaked at exit": sum(leaks)}), leaks)
 
 
 def vramgate(name: str, flags: str) -> Tool:

@@ -77,6 +77,7 @@ def take_turns(started: list[Resident], turns: int, seconds: list[list[float]]) 
 
 
 def ratio(seconds: list[float], base: list[float]) -> str:
-    """The median of the turns' ratios, and their quartiles."""
-    low, median, high = statistics.quantiles(a / b for a, b in zip(seconds, base, strict=True))
-    return f"{median:.3f} ({low:.2f} to {high:.2f})"
+    """The median of the turns' ratios, their quartiles and their number."""
+    ratios = [a / b for a, b in zip(seconds, base, strict=True)]
+    low, median, high = statistics.quantiles(ratios, method="inclusive")
+    return f"{median:.3f} ({low:.2f} to {high:.2f}; {len(ratios)})"

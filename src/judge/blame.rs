@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use super::Cause;
 use crate::{
-    ledger::{Holdings, Measurement, Standing},
+    ledger::{Figures, Holdings, Measurement, Standing},
     recording::Site,
     scenario::Figure,
     text::{self, MIB},
@@ -56,6 +56,20 @@ pub fn surplus(standing: &Standing, against: Against, pick: Pick) -> Holdings {
     sites
 }
 
+/// Whether raised stack limits are part of a figure. At the peak they may have been gone by the
+/// time that `used` was highest.
+pub fn has_stacks(standing: &Standing, figure: Figure) -> bool {
+    let Figures {
+        used,
+        context,
+        allocated,
+        ..
+    } = standing.figures;
+    let stacks: u64 = standing.stacks.values().map(|held| held.bytes).sum();
+    figure == Figure::Other
+        || figure == Figure::Used && used.saturating_sub(context + allocated) >= stacks / 2
+}
+
 pub fn causes(
     measurement: &Measurement,
     standing: &Standing,
@@ -83,7 +97,13 @@ pub fn causes(
         sites.truncate(most);
         sites
     };
-    let stacks = || largest(|standing| &standing.stacks, "raised stack limit", 1);
+    let stacks = || {
+        largest(
+            |standing| &standing.stacks,
+            "raised stack limit",
+            has_stacks(standing, figure).into(),
+        )
+    };
     let allocations = || {
         largest(
             |standing| &standing.allocations,

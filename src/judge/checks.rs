@@ -9,7 +9,7 @@ use super::{
     home, released,
 };
 use crate::{
-    ledger::{Holder, Measurement, Opening, Standing},
+    ledger::{Figures, Holder, Measurement, Opening, Standing},
     scenario::{Check, Figure, Home, PEAK, Scenario},
     text,
 };
@@ -92,7 +92,7 @@ pub fn apply(
             }
             to.growth(&from, *of, *max)
         }
-        Check::Released => released::judge(measurement),
+        Check::Released => released::judge(scenario, measurement),
     })
 }
 
@@ -259,8 +259,19 @@ impl<'a> View<'a> {
         let (over, limit) = (text::size(excess), text::size(limit));
         let message =
             format!("device {device} has {held} {point}, {over} above the limit of {limit}{also}");
+        let Figures {
+            contexts,
+            context,
+            allocated,
+            ..
+        } = self.standings[device].figures;
+        let beyond_the_first = context - context / contexts.max(1);
+        let contexts_weigh_most = figure == Figure::Used && beyond_the_first > allocated;
+        let evidence = self.evidence("max").contexts(self.scenario, |_, opening| {
+            contexts_weigh_most && self.has(device, opening)
+        });
         Some(self.blamed(
-            self.evidence("max"),
+            evidence,
             message,
             (device, figure),
             Against::Nothing,

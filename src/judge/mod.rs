@@ -133,7 +133,9 @@ pub fn judge(scenario: &Scenario, measurement: &Measurement) -> Judgement {
         .iter()
         .any(|expectation| expectation.check == Check::Released);
     if !(ended_well && is_written) {
-        judgement.findings.extend(released::judge(measurement));
+        judgement
+            .findings
+            .extend(released::judge(scenario, measurement));
     }
     if ended_well {
         let findings = scenario

@@ -1,11 +1,20 @@
 //! Processes that keep the GPU after their scenario has ended.
 
-use super::{Finding, advice::Evidence, home};
-use crate::{ledger::Measurement, recording::Incident, scenario::GRACE, text};
+use super::{
+    Finding,
+    advice::{Clue, Evidence},
+    home,
+};
+use crate::{
+    ledger::Measurement,
+    recording::Incident,
+    scenario::{GRACE, Scenario},
+    text,
+};
 
 const SHOWN: usize = 4;
 
-pub fn judge(measurement: &Measurement) -> Option<Finding> {
+pub fn judge(scenario: &Scenario, measurement: &Measurement) -> Option<Finding> {
     let (mut pids, mut details) = (Vec::new(), Vec::new());
     for incident in &measurement.incidents {
         if let Incident::Lingered {
@@ -31,9 +40,15 @@ pub fn judge(measurement: &Measurement) -> Option<Finding> {
         GRACE.as_secs()
     );
     details.truncate(SHOWN);
+    let mut lingering = measurement
+        .holders
+        .iter()
+        .filter(|holder| pids.contains(&holder.pid));
+    let is_background = lingering.any(|holder| scenario.groups[holder.group].is_background());
+    let evidence = Evidence::new("released", measurement).given(Clue::Background, is_background);
     Some(Finding {
         details,
         causes: home::openers(measurement, |holder, _| pids.contains(&holder.pid)),
-        ..Evidence::new("released", measurement).finding(message)
+        ..evidence.finding(message)
     })
 }

@@ -8,6 +8,7 @@ use crate::recording::SiteId;
 pub struct Held {
     pub count: u64,
     pub bytes: u64,
+    pub processes: u64,
 }
 
 pub type Holdings = BTreeMap<Option<SiteId>, Held>;
@@ -17,6 +18,7 @@ pub fn merge(into: &mut Holdings, from: &Holdings) {
         let total = into.entry(*site).or_default();
         total.count += held.count;
         total.bytes += held.bytes;
+        total.processes += held.processes;
     }
 }
 
@@ -42,6 +44,7 @@ impl Tally {
 
     pub fn add(&mut self, site: Option<SiteId>, bytes: u64) {
         let held = self.now.entry(site).or_default();
+        held.processes = 1;
         held.count += 1;
         held.bytes += bytes;
         self.total += bytes;

@@ -63,6 +63,10 @@ impl CheckReader<'_> {
                     at: self.at(&fields)?,
                 })
             }
+            "released" if !self.scenario.has_programs() => Err(node.fault(
+                "steps cannot outlive their scenario",
+                "remove this line, or gate a program with `run`",
+            )),
             "released" if argument.entries().is_ok_and(<[_]>::is_empty) => Ok(Check::Released),
             "released" => Err(argument.fault(
                 "`released` takes no value",

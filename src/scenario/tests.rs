@@ -255,7 +255,7 @@ fn faults_in_checks_are_located() {
             "earlier",
         ),
         ("exit", "always on", "remove"),
-        ("released: w", "takes no value", "`- released`"),
+        ("released", "cannot outlive", "remove"),
     ] {
         refused(
             &format!("{}expect:\n  - {check}\n", with_steps("init_runtime")),

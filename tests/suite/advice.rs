@@ -56,7 +56,7 @@ fn figures_choose_the_remedy() {
     let stay_home = "    count: 2\ndevices: 3\nexpect: [stay_home: p]";
     for (words, rest, remedy) in [
         (
-            "open=0 mark=a alloc=8 alloc=8 mark=b",
+            "open=0 mark=a alloc=8 alloc=8 alloc=8 mark=b",
             growth,
             "free what each round keeps",
         ),
@@ -71,7 +71,7 @@ fn figures_choose_the_remedy() {
             "expect: [max: {used: 600 MiB, at: a}]",
             "lower it again",
         ),
-        ("open=0 stack=4096 stack=1024", max, "lower it again"),
+        ("open=0 stack=4096 stack=1024", max, "ask for less"),
         // The stack is gone by then, is too small to matter, or is no part of the figure.
         (
             "open=0 mark=a stack=4096 stack=1024 alloc=8 mark=b",
@@ -83,11 +83,32 @@ fn figures_choose_the_remedy() {
             growth,
             "what was taken between",
         ),
+        (
+            "open=0 stack=2048 stack=1024 alloc=400",
+            max,
+            "shrink the largest",
+        ),
         ("open=0 stack=1100 alloc=900", max, "shrink the largest"),
         (
             "open=0 stack=4096 alloc=8",
             "expect: [max: {allocated: 0}]",
             "shrink the largest",
+        ),
+        ("open=0 create=0", max, "open fewer contexts"),
+        (
+            "open=0 mark=a alloc=8 mark=b",
+            &format!("    count: 3\n{growth}"),
+            "what was taken between",
+        ),
+        (
+            "open=0",
+            "    count: 2\n    home: none\nexpect: [max: {contexts: 0}]",
+            "keep this code off the GPU",
+        ),
+        (
+            "open=1 open=0",
+            "    count: 2\n    home: 1\ndevices: 2\nexpect: [stay_home: p]",
+            "keep each process on",
         ),
         ("open=1 open=0 alloc=300", balance, "only device 0 holds"),
         (
@@ -116,14 +137,25 @@ fn eager_loading_is_named_only_where_it_is_on_and_can_explain_the_figure() {
         ("EAGER", "max: {used: 500 MiB}", "set it to LAZY"),
         ("eager", "overhead: {max: 10%}", "set it to LAZY"),
         ("LAZY", "max: {used: 500 MiB}", "shrink the largest"),
+        ("EAGER", "balance: {ratio: 2}", "give device 1 its share"),
         ("EAGER", "max: {allocated: 0}", "shrink the largest"),
     ] {
         let script = format!("CUDA_MODULE_LOADING={mode} gpu-user open=0 alloc=2");
         advises(
-            &Project::with_script(&script, &format!("expect: [{check}]")),
+            &Project::with_script(&script, &format!("devices: 2\nexpect: [{check}]")),
             remedy,
         );
     }
+}
+
+#[test]
+fn a_server_that_will_not_stop_is_no_orphan() {
+    let server =
+        "  s: {run: [sh, -c, \"trap '' TERM; gpu-user open=0 meet=2 hang\"], background: true}";
+    advises(
+        &Project::with_program("meet=2", server),
+        "when they get SIGTERM",
+    );
 }
 
 #[test]
@@ -191,6 +223,21 @@ fn stacks_choose_the_remedy() {
             "gpu.touch(); gpu.take(80)\ntorch.load(0, 80)",
             bytes,
             "beside the model",
+        ),
+        (
+            "gpu.touch(); gpu.take(90)\ntorch.load(0, 20)",
+            bytes,
+            "shrink the largest",
+        ),
+        (
+            "torch.load(0, 80)\ngpu.take(80)",
+            bytes,
+            "shrink the largest",
+        ),
+        (
+            "jax.compute(9000)",
+            &format!("    count: 2\n{bytes}"),
+            "PREALLOCATE=false",
         ),
         ("torch.load(0, 160)", bytes, "shrink the largest"),
         ("jax.compute(9000)", bytes, "PREALLOCATE=false"),

@@ -180,6 +180,10 @@ fn an_orphan_can_be_a_known_bug_which_must_then_happen() {
         .vramgate("run")
         .exits(1)
         .says("under `expect_failure`, but it held");
+    Project::with_program("open=0", "expect: [released: p]")
+        .vramgate("check")
+        .exits(2)
+        .says("takes no value");
     Project::with_program("open=0", "expect: [released]")
         .vramgate("run")
         .exits(0);

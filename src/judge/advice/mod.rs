@@ -26,6 +26,8 @@ pub enum Clue {
     SomeDevices,
     /// The device that it is compared with holds nothing.
     Unused,
+    /// It is about a program that was told to stop.
+    Background,
     /// Allocations are at least half of the excess.
     Allocated,
     /// Contexts and `other` are at least half of the excess.
@@ -35,22 +37,22 @@ pub enum Clue {
     Context,
     /// Its process is meant to use no device.
     Homeless,
-    /// It is not on its process's home.
+    /// Its process has a home, and it is elsewhere.
     Away,
     /// Its process had not selected its home yet.
     BeforeHome,
     OnDeviceZero,
-    /// Its group has several processes, and each has opened every device.
+    /// Its group has several homes, and each of its processes has opened every device.
     AllOpenAll,
 
     /// The suspect is a site whose allocations are at least half of the excess.
     Allocation,
-    /// It holds several more blocks than it should.
+    /// They are three or more blocks in each process.
     Repeated,
-    /// It holds one block, with nine tenths of all that is allocated.
+    /// They are one block in each process, and nine tenths of all that is allocated.
     MostInOneBlock,
-    /// The other sites together hold as much, within a tenth.
-    BesideAsMuch,
+    /// The sites before it hold from nine tenths to twice as much.
+    AfterAsMuch,
     /// The suspect is a stack limit that took at least half of the excess.
     RaisedStack,
 
@@ -131,10 +133,11 @@ impl<'a> Evidence<'a> {
         for holder in holders {
             let home = home::home_of(holder, scenario);
             let group = || holders.iter().filter(|other| other.group == holder.group);
-            let all_open_all = group().count() > 1 && group().all(opens_all);
+            let all_open_all = group().all(opens_all)
+                && group().any(|other| home::home_of(other, scenario) != home);
             let mut before_home = true;
             for opening in &holder.openings {
-                let is_away = home != Some(opening.device);
+                let is_away = home.is_some_and(|home| home != opening.device);
                 if wanted(holder, opening) {
                     let clues = those_that_hold([
                         (Clue::Context, true),
@@ -182,22 +185,34 @@ impl<'a> Evidence<'a> {
         ]));
         let all: u64 = standing.allocations.values().map(|held| held.bytes).sum();
         for (site, held) in blame::surplus(standing, against, |standing| &standing.allocations) {
+            // Sites are numbered as they appear.
+            let earlier: u64 = standing
+                .allocations
+                .range(..site)
+                .map(|(_, held)| held.bytes)
+                .sum();
             let is_suspect =
                 counts(Figure::Allocated) && explains(held.bytes) && against.admits(held.bytes);
             let clues = those_that_hold([
                 (Clue::Allocation, true),
-                (Clue::Repeated, held.count > 1),
+                (Clue::Repeated, held.count > 2 * held.processes),
                 (
                     Clue::MostInOneBlock,
-                    held.count == 1 && held.bytes >= all / 10 * 9,
+                    held.count == held.processes && held.bytes >= all / 10 * 9,
                 ),
-                (Clue::BesideAsMuch, all - held.bytes >= held.bytes / 10 * 9),
+                (
+                    Clue::AfterAsMuch,
+                    (held.bytes / 10 * 9..=held.bytes * 2).contains(&earlier),
+                ),
             ]);
             self.suspects
                 .extend(is_suspect.then_some(Suspect { site, clues }));
         }
         for (site, held) in blame::surplus(standing, against, |standing| &standing.stacks) {
-            if counts(Figure::Other) && explains(held.bytes) && against.admits(held.bytes) {
+            if blame::has_stacks(standing, figure)
+                && explains(held.bytes)
+                && against.admits(held.bytes)
+            {
                 self.suspects.push(Suspect {
                     site,
                     clues: vec![Clue::RaisedStack],

@@ -45,14 +45,14 @@ rules! {
     [Failed("max"), IMPORT, Context] =>
         "an import opens the context: initialise CUDA only when it is first needed",
     [RaisedStack] =>
-        "a raised stack limit reserves memory for every thread that the GPU can run: lower it again after the kernel that needs it",
+        "a raised stack limit reserves memory for every thread that the GPU can run: ask for less, and lower it again after the kernel that needs it",
     [Allocation, MostInOneBlock, JAX, Not(&NO_PREALLOCATION), Not(&NO_POOL)] =>
         "JAX takes most of the GPU at its first computation: set XLA_PYTHON_CLIENT_PREALLOCATE=false",
-    [Allocation, BesideAsMuch, Not(&Failed("growth")), TORCH_LOAD] =>
+    [Allocation, AfterAsMuch, Not(&Failed("growth")), TORCH_LOAD] =>
         "the checkpoint is on the GPU beside the model: load it with `map_location=\"cpu\"`",
     [Failed("growth"), Allocation, Repeated] =>
         "memory is taken again and again, and kept: free what each round keeps, or move it to the host",
-    [FixedCost, EAGER] =>
+    [FixedCost, EAGER, Not(&Failed("balance"))] =>
         "CUDA_MODULE_LOADING=EAGER loads every kernel into each context: unset it, or set it to LAZY",
     [Failed("balance"), Unused] =>
         "give device {emptiest} its share of the work, or leave it out with `devices`",
@@ -60,6 +60,8 @@ rules! {
         "device {device} has more contexts than the others; have each process open only its own device",
     [Failed("balance"), Allocated] =>
         "spread what only device {device} holds; if it is gathered outputs, reduce them on each device first, as with a loss per replica",
+    [Failed("released"), Background] =>
+        "have the background program and its workers end when they get SIGTERM",
     [Failed("released")] =>
         "have the parent stop its workers and wait for them, and have a worker end when its parent does",
     [Away, OnDeviceZero, BeforeHome, Not(&AnyStep)] =>
