@@ -17,7 +17,7 @@ from tools import FOLDED, NO_TOOL, PEERS, VRAMGATE, Seen, Tool
 from turns import Resident, ratio, residents, take_turns
 
 PROGRAMS = Path(__file__).resolve().with_name("programs")
-TURNS = 8
+TURNS = 7
 
 
 @contextmanager
@@ -61,7 +61,7 @@ def training(options: argparse.Namespace) -> None:
         take_turns(started, TURNS, seconds)
         footprints = [footprint(resident) for resident in started]
     # Processes differ in speed by a percent or two. One is enough to time the slow sanitizer.
-    for _ in range(options.rounds - 1):
+    for _ in range(2 * options.rounds - 1):
         with under_each(tools[:-1], "train_loop.py", []) as started:
             take_turns(started, TURNS, seconds)
     rows, (used, host) = [], footprints[0]
