@@ -84,6 +84,17 @@ impl Suite {
         self.host.get_or_init(Host::discover)
     }
 
+    /// Does `work` while NVML starts, which takes as long as reading a hundred scenarios.
+    pub fn while_starting<T>(&self, work: impl FnOnce() -> T) -> T {
+        thread::scope(|scope| {
+            // No process may start before the scenarios are known to be valid.
+            if self.options.rig != Choice::Sim && !Host::may_need_a_probe() {
+                let _ = thread::Builder::new().spawn_scoped(scope, || self.host());
+            }
+            work()
+        })
+    }
+
     /// Why `auto` has no GPU to use, once it has looked.
     pub fn reason_for_simulating(&self) -> Option<&str> {
         match self.host.get() {

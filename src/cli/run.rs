@@ -13,7 +13,7 @@ use crate::{
 pub(super) fn run(filters: &[String], verbose: bool, flags: RunFlags) -> Result<Exit, Abort> {
     let suite = Suite::new(flags.resolve()?, Purpose::Gate);
     suite.options.reports.clear()?;
-    let all = load(&suite.options.root)?;
+    let all = suite.while_starting(|| load(&suite.options.root))?;
     let chosen: Vec<_> = all
         .iter()
         .filter(|s| options::matches(filters, &s.name) && !suite.options.skips(&s.name))

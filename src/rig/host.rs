@@ -7,6 +7,8 @@ use nvml_wrapper::{Nvml, error::NvmlError, struct_wrappers::device::MemoryInfo};
 use super::Unavailable;
 use crate::worker;
 
+const VISIBLE: &str = "CUDA_VISIBLE_DEVICES";
+
 pub enum Host {
     Ready(Arc<Machine>),
     Absent(String),
@@ -41,6 +43,10 @@ impl From<NvmlError> for Unavailable {
 }
 
 impl Host {
+    pub fn may_need_a_probe() -> bool {
+        env::var_os(VISIBLE).is_some()
+    }
+
     pub fn discover() -> Self {
         let has_driver = || {
             ["/proc/driver/nvidia/version", "/dev/nvidiactl"]
@@ -61,7 +67,7 @@ impl Host {
         if machine.visible.is_empty() {
             return Self::Absent("the NVIDIA driver finds no GPU".into());
         }
-        if let Some(variable) = env::var_os("CUDA_VISIBLE_DEVICES") {
+        if let Some(variable) = env::var_os(VISIBLE) {
             match select(&variable.to_string_lossy(), &machine.visible) {
                 Ok(gpus) if gpus.is_empty() => {
                     return Self::Absent("CUDA_VISIBLE_DEVICES hides every GPU".into());
