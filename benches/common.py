@@ -23,14 +23,20 @@ def print_table(heads: list[str], rows: Iterable[list[str]]) -> None:
         print("|", " | ".join(row), "|", flush=True)
 
 
-def run_parts(parser: argparse.ArgumentParser, parts: list[Part]) -> None:
-    names = [part.__name__ for part in parts]
+def parse_options(parser: argparse.ArgumentParser, rounds: int) -> argparse.Namespace:
+    """Also puts the binaries on the PATH."""
     parser.add_argument("--binaries", type=Path, default=REPOSITORY / "target/release")
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--only", choices=names, nargs="+", default=names)
+    parser.add_argument("--rounds", type=int, default=rounds)
     options = parser.parse_args()
     binaries = options.binaries.resolve()
     os.environ["PATH"] = f"{binaries}:{binaries / 'examples'}:{os.environ['PATH']}"
+    return options
+
+
+def run_parts(parser: argparse.ArgumentParser, parts: list[Part]) -> None:
+    names = [part.__name__ for part in parts]
+    parser.add_argument("--only", choices=names, nargs="+", default=names)
+    options = parse_options(parser, rounds=3)
     os.environ.update(VRAMGATE_NO_STRICT="1", PYTHONHASHSEED="0")
     print(nvidia_smi("name,driver_version"), flush=True)
     for part in parts:

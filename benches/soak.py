@@ -12,7 +12,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from common import REPOSITORY
+from common import REPOSITORY, parse_options
 
 TREE = """processes:
   p: {count: 2, run: [sh, -c, "gpu-user detach open=0 loop=99 alloc=2 free; gpu-user open=0 fork"]}
@@ -126,12 +126,8 @@ def refusals(root: Path, _rounds: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--binaries", type=Path, default=Path("target/release"))
-    parser.add_argument("--rounds", type=int, default=200)
     parser.add_argument("filter", nargs="?", default="", help="part of a trial's name")
-    arguments = parser.parse_args()
-    binaries = arguments.binaries.resolve()
-    os.environ["PATH"] = f"{binaries}:{binaries}/examples:{os.environ['PATH']}"
+    arguments = parse_options(parser, rounds=200)
     trials: list[Callable[[Path, int], None]] = [refusals, scaling, kills, under_load]
     for trial in trials:
         if arguments.filter in trial.__name__:

@@ -57,14 +57,7 @@ fn a_worker_that_outlives_its_parent_fails_and_is_gone() {
         .exits(1)
         .says("released: 1 process still held the GPU")
         .says("held 526 MiB: gpu-user detach");
-    assert_eq!(
-        project
-            .gpu_users()
-            .into_iter()
-            .map(is_running)
-            .collect::<Vec<_>>(),
-        [false]
-    );
+    assert_eq!(project.gpu_users_running(), [false]);
     assert!(project.snapshots().is_empty());
 }
 
@@ -98,14 +91,7 @@ fn a_timeout_ends_descendants_in_other_sessions() {
         .exits(1)
         .says("timed out")
         .says("| waiting");
-    assert_eq!(
-        project
-            .gpu_users()
-            .into_iter()
-            .map(is_running)
-            .collect::<Vec<_>>(),
-        [false]
-    );
+    assert_eq!(project.gpu_users_running(), [false]);
 }
 
 #[test]

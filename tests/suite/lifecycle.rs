@@ -31,14 +31,7 @@ fn a_timeout_names_the_step_and_ends_every_worker() {
         .exits(1)
         .says("timed out after 2s with `w` rank")
         .says("cases/a.yaml:7:");
-    assert_eq!(
-        project
-            .gpu_users()
-            .into_iter()
-            .map(is_running)
-            .collect::<Vec<_>>(),
-        [false; 4]
-    );
+    assert_eq!(project.gpu_users_running(), [false; 4]);
     assert_eq!(
         project.report()[0]["devices"][0]["peak"]["used"],
         Value::Null

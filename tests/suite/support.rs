@@ -155,6 +155,11 @@ impl Project {
             .collect()
     }
 
+    /// Whether each of them is still running.
+    pub fn gpu_users_running(&self) -> Vec<bool> {
+        self.gpu_users().into_iter().map(is_running).collect()
+    }
+
     /// Describes the stand-in machine: see `src/sim/machine.rs`.
     pub fn on(self, machine: &str) -> Self {
         self.write("machine/machine.conf", machine);
