@@ -1,5 +1,5 @@
 name: vramgate
-description: Gate GPU memory behaviour, and hand back the reports and pending snapshots.
+description: Gate GPU memory behaviour, and hand back the reports, recordings and pending snapshots.
 
 inputs:
   root:
@@ -47,7 +47,8 @@ runs:
         read -r -d '' -a words <<<"$FILTERS" || true
         status=0
         vramgate run --strict --json "$out/report.json" --junit "$out/report.xml" \
-          --markdown "$out/report.md" --html "$out/report.html" -- "${words[@]}" || status=$?
+          --markdown "$out/report.md" --html "$out/report.html" --record "$out/recordings" \
+          -- "${words[@]}" || status=$?
         if [ -d "$VRAMGATE_ROOT/snapshots" ]; then
           (cd "$VRAMGATE_ROOT" && find snapshots -name '*.snap.new' -exec cp --parents -t "$out" {} +)
         fi
@@ -65,7 +66,7 @@ runs:
         fi
         exit "$status"
 
-    - name: Upload the reports and pending snapshots
+    - name: Upload the reports, recordings and pending snapshots
       if: ${{ !cancelled() }}
       uses: actions/upload-artifact@v4
       with:

@@ -17,42 +17,32 @@
 #![allow(clippy::needless_doctest_main)]
 #![cfg_attr(not(feature = "cli"), allow(dead_code, unused_imports))]
 
-// The entry points, and the one pipeline behind them.
-#[cfg(feature = "cli")]
-mod cli;
-#[cfg(fuzzing)]
-pub mod fuzz;
-mod harness;
-mod mark;
-mod options;
-mod suite;
+// Each module imports only from those above it, which `tests/suite/layout.rs` enforces.
+// docs/architecture.md says what each is for. The blank lines keep rustfmt from sorting them.
+mod native;
 
-// 1. YAML to validated types.
+mod model;
+
 mod scenario;
 
-// 2. Processes on devices, to events. `shim/` and `sim/` are libraries that build.rs embeds.
-mod interrupt;
-mod recording;
-mod rig;
-mod run;
-mod wire;
-mod worker;
+mod capture;
 
-// 3. Events to figures.
+mod recording;
+
 mod ledger;
 
-// 4. Figures to findings.
 mod judge;
-mod snapshot;
-mod stack;
 
-// 5. Findings to readers.
-mod outcome;
+mod snapshot;
+
 mod report;
-mod text;
+
+mod app;
 
 /// The `vramgate` binary's `main`. Not part of the API.
 #[cfg(feature = "cli")]
 #[doc(hidden)]
-pub use cli::main as __cli;
-pub use harness::harness;
+pub use app::cli::main as __cli;
+#[cfg(fuzzing)]
+pub use app::fuzz;
+pub use app::harness::harness;

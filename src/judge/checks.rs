@@ -9,15 +9,19 @@ use super::{
     home, released,
 };
 use crate::{
-    ledger::{Figures, Holder, Measurement, Opening, Standing},
-    scenario::{Check, Figure, Home, PEAK, Scenario},
-    text,
+    ledger::{Holder, Measurement, Opening, Usage},
+    model::{CheckKind, Figure, Window, text},
+    scenario::{Check, Home, Scenario},
 };
 
 /// Why a check can be neither passed nor failed.
 pub enum Unknown {
+    /// A gap hides a figure that it needs. The gap has a finding of its own.
     Hidden,
-    Because { message: String, help: String },
+    Because {
+        message: String,
+        help: String,
+    },
 }
 
 /// The violation, if there is one.
@@ -25,9 +29,10 @@ pub fn apply(
     check: &Check,
     scenario: &Scenario,
     measurement: &Measurement,
+    limits: Limits,
 ) -> Result<Option<Finding>, Unknown> {
     let figures = match check {
-        Check::StayHome { .. } => vec![Figure::Contexts],
+        Check::StayHome { .. } => vec![Figure::ContextCount],
         Check::Max { limits, .. } => limits.iter().map(|(figure, _)| *figure).collect(),
         Check::Balance { of, .. } | Check::Growth { of, .. } => vec![*of],
         Check::Overhead { .. } => vec![Figure::Used],
@@ -42,7 +47,7 @@ pub fn apply(
             help: "make sure that the GPU is used; to require that it is not, write `max: {contexts: 0}`".to_owned(),
         });
     }
-    let view = |point, devices| View::new(scenario, measurement, point, devices);
+    let view = |window, devices| View::new(scenario, measurement, window, devices, limits);
     Ok(match check {
         Check::StayHome { group } => home::stay_home(scenario, *group, measurement),
         Check::Max {
@@ -71,11 +76,11 @@ pub fn apply(
             devices,
         } => {
             let (from, to) = (view(from, devices)?, view(to, devices)?);
-            if measurement.precedes(to.point, from.point) {
+            if measurement.precedes(to.window, from.window) {
                 return Err(Unknown::Because {
                     message: format!(
                         "`{}` was sent before `{}`, so a leak would look like a gain",
-                        to.point, from.point
+                        to.window, from.window
                     ),
                     help: "swap `from` and `to`".to_owned(),
                 });
@@ -84,7 +89,7 @@ pub fn apply(
                 return Err(Unknown::Because {
                     message: format!(
                         "every context was gone by `{}`, and any leak with it",
-                        to.point
+                        to.window
                     ),
                     help: "send the mark while the process that uses the GPU is still running"
                         .to_owned(),
@@ -108,7 +113,7 @@ fn expects_no_context(check: &Check, scenario: &Scenario) -> bool {
 
 pub fn amount(figure: Figure, value: u64) -> String {
     match figure {
-        Figure::Contexts => text::count(value, "context"),
+        Figure::ContextCount => text::count(value, "context"),
         _ => text::size(value),
     }
 }
@@ -116,71 +121,70 @@ pub fn amount(figure: Figure, value: u64) -> String {
 /// `600 MiB allocated`, `2 contexts`.
 fn holding(figure: Figure, value: u64) -> String {
     match figure {
-        Figure::Contexts => amount(figure, value),
-        Figure::Context => format!("{} in contexts", text::size(value)),
+        Figure::ContextCount => amount(figure, value),
+        Figure::ContextBytes => format!("{} in contexts", text::size(value)),
         Figure::Other => format!("{} of other memory", text::size(value)),
         Figure::Used | Figure::Allocated => format!("{} {}", text::size(value), figure.name()),
     }
 }
 
-pub fn at(point: &str) -> String {
-    if point == PEAK {
-        "at peak".to_owned()
-    } else {
-        format!("at `{point}`")
-    }
+/// Whether a message ends with the limit that was broken.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Limits {
+    Stated,
+    /// For the remarks of `watch`, whose limits the user did not set.
+    Unstated,
 }
 
-/// Some devices at one point.
+/// Some devices in one window. The figures that its check needs are known to be there.
 struct View<'a> {
     scenario: &'a Scenario,
     measurement: &'a Measurement,
-    point: &'a str,
+    window: &'a Window,
     devices: &'a [usize],
-    standings: &'a [Standing],
+    usages: &'a [Usage],
+    limits: Limits,
 }
 
 impl<'a> View<'a> {
     fn new(
         scenario: &'a Scenario,
         measurement: &'a Measurement,
-        point: &'a str,
+        window: &'a Window,
         devices: &'a [usize],
+        limits: Limits,
     ) -> Result<Self, Unknown> {
-        let standings = measurement.at(point).ok_or_else(|| {
-            let sent: Vec<&str> = measurement
-                .points
-                .iter()
-                .map(|(name, _)| name.as_str())
-                .collect();
+        let usages = measurement.at(window).ok_or_else(|| {
+            let sent: Vec<&str> = measurement.windows.keys().map(Window::name).collect();
             Unknown::Because {
-                message: format!("mark `{point}` was never sent"),
+                message: format!("mark `{window}` was never sent"),
                 help: format!(
-                    "send it with `vramgate mark {point}`, or {}",
-                    text::suggest(point, &sent)
+                    "send it with `vramgate mark {window}`, or {}",
+                    text::suggest(window.name(), &sent)
                 ),
             }
         })?;
         Ok(Self {
             scenario,
             measurement,
-            point,
+            window,
             devices,
-            standings,
+            usages,
+            limits,
         })
     }
 
     fn value(&self, device: usize, figure: Figure) -> u64 {
-        self.standings[device].figures.get(figure)
+        self.usages[device].figures.or_zero(figure)
     }
 
     fn has_a_context(&self) -> bool {
         self.devices
             .iter()
-            .any(|&device| self.value(device, Figure::Contexts) > 0)
+            .any(|&device| self.value(device, Figure::ContextCount) > 0)
     }
 
-    /// The worst of the offending devices, and words for the rest.
+    /// The device with the largest excess, and a clause that names the others that have one.
     fn worst(&self, excess: impl Fn(usize) -> Option<u64>) -> Option<(usize, String)> {
         let offenders = || {
             self.devices
@@ -202,10 +206,18 @@ impl<'a> View<'a> {
     /// Whether a context is among those that a device has at this point.
     fn has(&self, device: usize, opening: &Opening) -> bool {
         opening.device == device
-            && (self.point == PEAK || self.standings[device].contexts.contains_key(&opening.site))
+            && (*self.window == Window::Run
+                || self.usages[device].contexts.contains_key(&opening.site))
     }
 
-    fn evidence(&self, check: &'static str) -> Evidence<'a> {
+    fn limit(&self, clause: String) -> String {
+        match self.limits {
+            Limits::Stated => format!("; {clause}"),
+            Limits::Unstated => String::new(),
+        }
+    }
+
+    fn evidence(&self, check: CheckKind) -> Evidence<'a> {
         Evidence::new(check, self.measurement)
     }
 
@@ -218,10 +230,10 @@ impl<'a> View<'a> {
         against: Against,
         excess: u64,
     ) -> Finding {
-        let standing = &self.standings[device];
-        let causes = blame::causes(self.measurement, standing, figure, against);
+        let usage = &self.usages[device];
+        let causes = blame::causes(self.measurement, usage, figure, against);
         evidence
-            .excess((device, standing), figure, against, excess)
+            .excess((device, usage), figure, against, excess)
             .finding(message)
             .caused_by(causes)
     }
@@ -232,11 +244,11 @@ impl<'a> View<'a> {
                 .checked_sub(limit)
                 .filter(|&over| over > 0)
         })?;
-        let (value, point) = (self.value(device, figure), at(self.point));
+        let (value, point) = (self.value(device, figure), self.window.at());
         let held = holding(figure, value);
-        if figure == Figure::Contexts {
-            let cost = text::size(self.value(device, Figure::Context));
-            let cost = if self.measurement.knows(Figure::Context) {
+        if figure == Figure::ContextCount {
+            let cost = text::size(self.value(device, Figure::ContextBytes));
+            let cost = if self.measurement.knows(Figure::ContextBytes) {
                 format!(" ({cost})")
             } else {
                 String::new()
@@ -245,9 +257,9 @@ impl<'a> View<'a> {
                 format!("device {device} has {held}{cost} {point}; the limit is {limit}{also}");
             let wanted = |_: &Holder, opening: &Opening| self.has(device, opening);
             let evidence = self
-                .evidence("max")
+                .evidence(CheckKind::Max)
                 .given(Clue::NoneAllowed, limit == 0)
-                .given(Clue::SomeDevices, self.devices.len() < self.standings.len())
+                .given(Clue::SomeDevices, self.devices.len() < self.usages.len())
                 .contexts(self.scenario, wanted);
             return Some(
                 evidence
@@ -259,17 +271,19 @@ impl<'a> View<'a> {
         let (over, limit) = (text::size(excess), text::size(limit));
         let message =
             format!("device {device} has {held} {point}, {over} above the limit of {limit}{also}");
-        let Figures {
-            contexts,
-            context,
-            allocated,
-            ..
-        } = self.standings[device].figures;
+        let [contexts, context, allocated] = [
+            Figure::ContextCount,
+            Figure::ContextBytes,
+            Figure::Allocated,
+        ]
+        .map(|figure| self.value(device, figure));
         let beyond_the_first = context - context / contexts.max(1);
         let contexts_weigh_most = figure == Figure::Used && beyond_the_first > allocated;
-        let evidence = self.evidence("max").contexts(self.scenario, |_, opening| {
-            contexts_weigh_most && self.has(device, opening)
-        });
+        let evidence = self
+            .evidence(CheckKind::Max)
+            .contexts(self.scenario, |_, opening| {
+                contexts_weigh_most && self.has(device, opening)
+            });
         Some(self.blamed(
             evidence,
             message,
@@ -283,7 +297,7 @@ impl<'a> View<'a> {
         let (fullest, _) = self.worst(|device| Some(self.value(device, figure)))?;
         let (emptiest, _) = self.worst(|device| Some(u64::MAX - self.value(device, figure)))?;
         let (most, least) = (self.value(fullest, figure), self.value(emptiest, figure));
-        // A quotient of whole numbers rounds as the written ratio does, so equality holds exactly.
+        // 1100 / 1000 gives the same float as a written 1.1, so a ratio at its limit passes.
         let found = most as f64 / least as f64;
         let limit = match (
             ratio.filter(|&ratio| found > ratio),
@@ -299,42 +313,46 @@ impl<'a> View<'a> {
         };
         let (held, more) = (holding(figure, most), amount(figure, most - least));
         let message = format!(
-            "device {fullest} has {held} {}, {more} more than device {emptiest}; {limit}",
-            at(self.point)
+            "device {fullest} has {held} {}, {more} more than device {emptiest}{}",
+            self.window.at(),
+            self.limit(limit)
         );
         let has_more_contexts = figure != Figure::Allocated
-            && self.value(fullest, Figure::Contexts) > self.value(emptiest, Figure::Contexts);
+            && self.value(fullest, Figure::ContextCount)
+                > self.value(emptiest, Figure::ContextCount);
         let evidence = self
-            .evidence("balance")
+            .evidence(CheckKind::Balance)
             .compared_with(emptiest)
             .given(Clue::Unused, least == 0)
             .contexts(self.scenario, |_, opening| {
                 least > 0 && has_more_contexts && self.has(fullest, opening)
             });
-        let against = Against::Standing(&self.standings[emptiest]);
+        let against = Against::Usage(&self.usages[emptiest]);
         Some(self.blamed(evidence, message, (fullest, figure), against, most - least))
     }
 
     fn overhead(&self, limit: f64) -> Option<Finding> {
         let share = |device| {
-            self.value(device, Figure::Context) as f64 / self.value(device, Figure::Used) as f64
+            self.value(device, Figure::ContextBytes) as f64
+                / self.value(device, Figure::Used) as f64
         };
         let (device, also) = self.worst(|device| {
             (share(device) > limit + f64::EPSILON).then(|| share(device).to_bits())
         })?;
         let limit = (limit * 1e8).round() / 1e6;
         let message = format!(
-            "contexts are {}% of device {device} {}, {} of {}; the limit is {limit}%{also}",
+            "contexts are {}% of device {device} {}, {} of {}{}",
             decimals_above(share(device) * 100.0, limit, 0),
-            at(self.point),
-            text::size(self.value(device, Figure::Context)),
+            self.window.at(),
+            text::size(self.value(device, Figure::ContextBytes)),
             text::size(self.value(device, Figure::Used)),
+            self.limit(format!("the limit is {limit}%{also}")),
         );
-        let cost = self.value(device, Figure::Context);
+        let cost = self.value(device, Figure::ContextBytes);
         Some(self.blamed(
-            self.evidence("overhead"),
+            self.evidence(CheckKind::Overhead),
             message,
-            (device, Figure::Context),
+            (device, Figure::ContextBytes),
             Against::Nothing,
             cost,
         ))
@@ -350,14 +368,14 @@ impl<'a> View<'a> {
         let message = format!(
             "device {device} grew by {} from `{}` to `{}`, to {}; the limit is {}{also}",
             amount(figure, grown(device)),
-            from.point,
-            self.point,
+            from.window,
+            self.window,
             holding(figure, self.value(device, figure)),
             amount(figure, limit),
         );
-        let against = Against::Standing(&from.standings[device]);
+        let against = Against::Usage(&from.usages[device]);
         Some(self.blamed(
-            self.evidence("growth"),
+            self.evidence(CheckKind::Growth),
             message,
             (device, figure),
             against,

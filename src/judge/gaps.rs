@@ -1,10 +1,16 @@
 //! The reasons why a run is inconclusive, each with its remedy.
 
-use super::{Cause, Finding, MEASUREMENT};
-use crate::{ledger::Measurement, recording::Gap, scenario::Scenario, text, wire::Obstacle};
+use super::{Cause, Finding};
+use crate::{
+    ledger::Measurement,
+    model::{CheckKind, Gap, text},
+    native::wire::Obstacle,
+    scenario::Scenario,
+};
 
 pub fn explain(gap: &Gap, scenario: &Scenario, measurement: &Measurement) -> Finding {
-    let finding = |message: &str, help: &str| Finding::unmeasured(MEASUREMENT, message, help);
+    let finding =
+        |message: &str, help: &str| Finding::unmeasured(CheckKind::Measurement, message, help);
     match gap {
         Gap::Unobserved { pid, command } => finding(
             &format!(
@@ -58,10 +64,9 @@ pub fn explain(gap: &Gap, scenario: &Scenario, measurement: &Measurement) -> Fin
         ),
         Gap::Unfoldable { obstacle, site } => {
             let (cause, remedy) = explain_obstacle(obstacle);
-            let place = measurement.site(*site).map(|site| Cause {
-                site: Some(site),
-                note: String::new(),
-            });
+            let place = measurement
+                .site(*site)
+                .map(|site| Cause::at(Some(site), ""));
             finding(
                 &format!("the program cannot be folded: {cause}"),
                 &format!("{remedy}, or run it with one GPU for each device"),

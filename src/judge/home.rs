@@ -1,13 +1,15 @@
 //! Stray contexts, and who opened them.
 
-use std::{cmp::Reverse, collections::BTreeMap};
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, HashMap},
+};
 
 use super::{Cause, Finding, advice::Evidence};
 use crate::{
     ledger::{Holder, Measurement, Opening},
-    recording::Site,
-    scenario::{Figure, Home, Scenario},
-    text,
+    model::{CheckKind, Figure, Site, text},
+    scenario::{Home, Scenario},
 };
 
 const SITES_SHOWN: usize = 3;
@@ -15,7 +17,7 @@ const SITES_SHOWN: usize = 3;
 /// The device that it used most, or else the one that it chose last.
 pub fn busiest_device(holder: &Holder) -> Option<usize> {
     let devices = holder.openings.iter().map(|opening| opening.device);
-    devices.max_by_key(|&device| holder.peak[device].figures.used)
+    devices.max_by_key(|&device| holder.peak[device].figures.or_zero(Figure::Used))
 }
 
 pub fn home_of(holder: &Holder, scenario: &Scenario) -> Option<usize> {
@@ -32,12 +34,12 @@ pub fn stay_home(scenario: &Scenario, group: usize, measurement: &Measurement) -
     let (mut strays, mut devices, mut bytes) = (0, Vec::new(), 0);
     for holder in &measurement.holders {
         let away = (0..scenario.devices)
-            .filter(|&d| holder.peak[d].figures.contexts > 0 && is_stray(holder, d));
+            .filter(|&d| holder.peak[d].figures.has_a_context() && is_stray(holder, d));
         let away: Vec<usize> = away.collect();
         strays += usize::from(!away.is_empty());
         bytes += away
             .iter()
-            .map(|&device| holder.peak[device].figures.context)
+            .map(|&device| holder.peak[device].figures.or_zero(Figure::ContextBytes))
             .sum::<u64>();
         devices.extend(away.into_iter().map(|device| device as u64));
     }
@@ -64,7 +66,7 @@ pub fn stay_home(scenario: &Scenario, group: usize, measurement: &Measurement) -
     } else {
         "contexts"
     };
-    let cost = if measurement.knows(Figure::Context) {
+    let cost = if measurement.knows(Figure::ContextBytes) {
         format!(": {}", text::size(bytes))
     } else {
         String::new()
@@ -74,7 +76,7 @@ pub fn stay_home(scenario: &Scenario, group: usize, measurement: &Measurement) -
         text::numbered("device", devices)
     );
     let wanted = |holder: &Holder, opening: &Opening| is_stray(holder, opening.device);
-    let evidence = Evidence::new("stay_home", measurement).contexts(scenario, wanted);
+    let evidence = Evidence::new(CheckKind::StayHome, measurement).contexts(scenario, wanted);
     Some(
         evidence
             .finding(message)
@@ -82,8 +84,12 @@ pub fn stay_home(scenario: &Scenario, group: usize, measurement: &Measurement) -
     )
 }
 
-/// Says so where a process is at home only because an inherited rank does not count.
-pub fn leniency(scenario: &Scenario, group: usize, measurement: &Measurement) -> Option<String> {
+/// A note for a process that passes `stay_home` only because its inherited rank does not count.
+pub fn inherited_rank_note(
+    scenario: &Scenario,
+    group: usize,
+    measurement: &Measurement,
+) -> Option<String> {
     let excused = |holder: &&Holder| {
         let by_rank = holder
             .inherited_rank
@@ -100,11 +106,12 @@ pub fn leniency(scenario: &Scenario, group: usize, measurement: &Measurement) ->
     ))
 }
 
-/// The sites of some contexts. Processes that share a site are folded into one entry.
+/// The sites of some contexts. Processes with the same stack share one entry.
 pub fn openers(
     measurement: &Measurement,
     wanted: impl Fn(&Holder, &Opening) -> bool,
 ) -> Vec<Cause> {
+    let mut first_alike = HashMap::new();
     let mut by_site = BTreeMap::<_, Vec<&Holder>>::new();
     for holder in &measurement.holders {
         for opening in holder
@@ -112,7 +119,9 @@ pub fn openers(
             .iter()
             .filter(|opening| wanted(holder, opening))
         {
-            by_site.entry(opening.site).or_default().push(holder);
+            let excerpt = measurement.site(opening.site).map(Site::excerpt);
+            let site = *first_alike.entry(excerpt).or_insert(opening.site);
+            by_site.entry(site).or_default().push(holder);
         }
     }
     let mut sites: Vec<_> = by_site.into_iter().collect();
@@ -129,13 +138,13 @@ pub fn openers(
             Some(Site::Step(_)) => ranks(holders).unwrap_or_default(),
             _ => processes(holders),
         };
-        causes.push(Cause { site, note });
+        causes.push(Cause::at(site, note));
     }
     if hidden > 0 {
-        causes.push(Cause {
-            site: None,
-            note: format!("and {}", text::count(hidden, "more place")),
-        });
+        causes.push(Cause::at(
+            None,
+            format!("and {}", text::count(hidden, "more place")),
+        ));
     }
     causes
 }

@@ -1,11 +1,10 @@
 //! The `exit` check, and what else happened in a run.
 
-use super::{Cause, Finding, Judgement, Kind, MEASUREMENT, gaps};
+use super::{Cause, Finding, Judgement, Kind, gaps};
 use crate::{
     ledger::{Measurement, OutOfMemory},
-    recording::{Gap, Incident, ProcessId, SiteId},
+    model::{CheckKind, Figure, Gap, Incident, ProcessId, SiteId, text},
     scenario::Scenario,
-    text,
 };
 
 const SHOWN: usize = 4;
@@ -20,10 +19,7 @@ pub fn judge(scenario: &Scenario, measurement: &Measurement) -> Judgement {
     };
     let place = |process: ProcessId, site: Option<SiteId>| match measurement.site(site) {
         None => vec![group_line(measurement.started[process].0)],
-        site => vec![Cause {
-            site,
-            note: String::new(),
-        }],
+        site => vec![Cause::at(site, "")],
     };
     let name = |process: ProcessId| {
         let (group, rank) = measurement.started[process];
@@ -37,7 +33,7 @@ pub fn judge(scenario: &Scenario, measurement: &Measurement) -> Judgement {
         match incident {
             Incident::NotStarted { group, program, error } => {
                 let help = "check its name and PATH; paths start from the root, and `run` uses no shell";
-                let finding = Finding::violation("exit", format!("could not start `{program}`: {error}"), help);
+                let finding = Finding::violation(CheckKind::Exit, format!("could not start `{program}`: {error}"), help);
                 judgement.findings.push(finding.caused_by(vec![group_line(*group)]));
             }
             Incident::Failed { process, status, site, output } => {
@@ -46,7 +42,7 @@ pub fn judge(scenario: &Scenario, measurement: &Measurement) -> Judgement {
                 } else {
                     "every process must end with exit code 0"
                 };
-                let mut finding = Finding::violation("exit", format!("{} {status}", name(*process)), help);
+                let mut finding = Finding::violation(CheckKind::Exit, format!("{} {status}", name(*process)), help);
                 finding.details.extend(measurement.out_of_memory.iter().flat_map(describe_shortage));
                 judgement.findings.push(finding.caused_by(place(*process, *site)).with_output(output));
             }
@@ -57,10 +53,10 @@ pub fn judge(scenario: &Scenario, measurement: &Measurement) -> Judgement {
                 };
                 let timeout = humantime::format_duration(scenario.timeout);
                 let message = format!("timed out after {timeout} with {}{others} still running", name(running[0]));
-                let finding = Finding::violation("exit", message, "find what it waits for, or raise `timeout`");
+                let finding = Finding::violation(CheckKind::Exit, message, "find what it waits for, or raise `timeout`");
                 judgement.findings.push(finding.caused_by(place(running[0], *site)).with_output(output));
             }
-            // The `released` check speaks of these.
+            // The `released` check reports these.
             Incident::Lingered { .. } => {}
             Incident::Abandoned { commands } => judgement.notes.push(format!(
                 "killed {} that outlived the scenario without GPU memory, such as `{}`",
@@ -75,7 +71,7 @@ pub fn judge(scenario: &Scenario, measurement: &Measurement) -> Judgement {
                 "kernels or library state may have arrived on two folded devices at once. NVML cannot tell them apart, so `other` and `used` may be split wrongly; their sum is exact".to_owned(),
             ),
             Incident::BadMark { name, problem } => {
-                judgement.findings.push(Finding::unmeasured(MEASUREMENT, format!("mark `{name}` was refused"), problem));
+                judgement.findings.push(Finding::unmeasured(CheckKind::Measurement, format!("mark `{name}` was refused"), problem));
             }
         }
     }
@@ -83,7 +79,7 @@ pub fn judge(scenario: &Scenario, measurement: &Measurement) -> Judgement {
         for finding in judgement
             .findings
             .iter_mut()
-            .filter(|finding| finding.check == "exit")
+            .filter(|finding| finding.check == CheckKind::Exit)
         {
             (finding.kind, finding.help) = (Kind::Unmeasured, String::new());
         }
@@ -106,8 +102,8 @@ fn describe_shortage(
     }: &OutOfMemory,
 ) -> Vec<String> {
     let wanted = request.map_or("a context".to_owned(), text::size);
-    let held = figures.iter().enumerate().filter(|(_, figures)| figures.used > 0).map(|(device, figures)| {
-        let [used, context, allocated, other] = [figures.used, figures.context, figures.allocated, figures.other].map(text::size);
+    let held = figures.iter().enumerate().filter(|(_, figures)| figures.or_zero(Figure::Used) > 0).map(|(device, figures)| {
+        let [used, context, allocated, other] = [Figure::Used, Figure::ContextBytes, Figure::Allocated, Figure::Other].map(|figure| text::size(figures.or_zero(figure)));
         format!("device {device} then held {used}: {context} in contexts, {allocated} allocated, {other} other")
     });
     [format!("device {device} had no room for {wanted}")]

@@ -1,115 +1,27 @@
-//! From figures to findings and a verdict. Pure.
+//! From figures to findings and a verdict. It reads and writes nothing.
 
 mod advice;
+pub mod baseline;
 mod blame;
-pub mod bounds;
 mod checks;
+mod finding;
 mod gaps;
 mod home;
 mod incidents;
+mod outcome;
 mod released;
 mod remarks;
-mod snapshots;
 
-pub use advice::landmarks;
+pub use finding::{Cause, Finding, Kind};
 pub use home::stay_home;
+pub use outcome::{Outcome, Verdict};
 pub use remarks::remarks;
-pub use snapshots::judge_snapshots;
 
 use crate::{
     ledger::Measurement,
-    recording::Site,
-    scenario::{Check, Expectation, Location, Scenario, StepSource},
+    model::CheckKind,
+    scenario::{Check, Expectation, Scenario},
 };
-
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Kind {
-    Violation,
-    /// A violation that `expect_failure` asks for.
-    Known,
-    /// Worth knowing, but no check asked for it.
-    Remark,
-    /// Something could not be measured.
-    Unmeasured,
-}
-
-#[derive(Debug, Clone)]
-pub struct Finding {
-    pub check: &'static str,
-    pub kind: Kind,
-    pub message: String,
-    /// Lines of evidence, such as the figures that changed.
-    pub details: Vec<String>,
-    pub causes: Vec<Cause>,
-    /// The end of what a process printed.
-    pub output: String,
-    pub help: String,
-}
-
-/// A place that is to blame, and for what.
-#[derive(Debug, Clone, PartialEq)]
-pub struct Cause {
-    pub site: Option<Site>,
-    pub note: String,
-}
-
-impl Cause {
-    /// A line of the scenario that is not a step.
-    pub fn line(location: &Location, label: &str) -> Self {
-        let source = StepSource {
-            location: location.clone(),
-            label: label.to_owned(),
-        };
-        Self {
-            site: Some(Site::Step(source)),
-            note: String::new(),
-        }
-    }
-}
-
-/// The check that unmeasured things are filed under, where they belong to no other.
-pub const MEASUREMENT: &str = "measurement";
-
-impl Finding {
-    pub fn violation(
-        check: &'static str,
-        message: impl Into<String>,
-        help: impl Into<String>,
-    ) -> Self {
-        let (details, causes, output) = Default::default();
-        Self {
-            check,
-            kind: Kind::Violation,
-            message: message.into(),
-            details,
-            causes,
-            output,
-            help: help.into(),
-        }
-    }
-
-    pub fn unmeasured(
-        check: &'static str,
-        message: impl Into<String>,
-        help: impl Into<String>,
-    ) -> Self {
-        Self {
-            kind: Kind::Unmeasured,
-            ..Self::violation(check, message, help)
-        }
-    }
-
-    pub fn caused_by(self, causes: Vec<Cause>) -> Self {
-        Self { causes, ..self }
-    }
-
-    pub fn with_output(self, output: &str) -> Self {
-        Self {
-            output: output.to_owned(),
-            ..self
-        }
-    }
-}
 
 #[derive(Debug, Default)]
 pub struct Judgement {
@@ -118,7 +30,7 @@ pub struct Judgement {
     /// The run reached its end and everything was measured, so snapshots may be taken from it.
     pub complete: bool,
     /// What the snapshots held.
-    pub recorded: Vec<bounds::Bound>,
+    pub recorded: Vec<baseline::Bound>,
 }
 
 pub fn judge(scenario: &Scenario, measurement: &Measurement) -> Judgement {
@@ -127,7 +39,7 @@ pub fn judge(scenario: &Scenario, measurement: &Measurement) -> Judgement {
         && judgement
             .findings
             .iter()
-            .all(|finding| finding.check != "exit");
+            .all(|finding| finding.check != CheckKind::Exit);
     let is_written = scenario
         .expectations
         .iter()
@@ -147,7 +59,9 @@ pub fn judge(scenario: &Scenario, measurement: &Measurement) -> Judgement {
             .notes
             .extend(scenario.expectations.iter().filter_map(
                 |expectation| match expectation.check {
-                    Check::StayHome { group } => home::leniency(scenario, group, measurement),
+                    Check::StayHome { group } => {
+                        home::inherited_rank_note(scenario, group, measurement)
+                    }
                     _ => None,
                 },
             ));
@@ -164,7 +78,7 @@ pub fn judge(scenario: &Scenario, measurement: &Measurement) -> Judgement {
     }
     let is_flaw = |finding: &Finding| {
         finding.kind == Kind::Unmeasured
-            || finding.check == "released" && finding.kind != Kind::Known
+            || finding.check == CheckKind::Released && finding.kind != Kind::Known
     };
     judgement.complete = ended_well && !judgement.findings.iter().any(is_flaw);
     judgement
@@ -180,12 +94,11 @@ fn judge_expectation(
         must_fail,
         location,
     } = expectation;
-    match checks::apply(check, scenario, measurement) {
-        // The gap that hides the figure has a finding of its own.
+    match checks::apply(check, scenario, measurement, checks::Limits::Stated) {
         Err(checks::Unknown::Hidden) => None,
         Err(checks::Unknown::Because { message, help }) => Some(
-            Finding::unmeasured(check.name(), message, help)
-                .caused_by(vec![Cause::line(location, check.name())]),
+            Finding::unmeasured(check.kind(), message, help)
+                .caused_by(vec![Cause::line(location, check.kind().name())]),
         ),
         Ok(Some(finding)) if *must_fail => Some(Finding {
             kind: Kind::Known,
@@ -194,11 +107,11 @@ fn judge_expectation(
         Ok(None) if *must_fail => {
             let help = "if the bug is fixed, move the check to `expect`, so that it stays fixed";
             let finding = Finding::violation(
-                check.name(),
+                check.kind(),
                 "this check is under `expect_failure`, but it held",
                 help,
             );
-            Some(finding.caused_by(vec![Cause::line(location, check.name())]))
+            Some(finding.caused_by(vec![Cause::line(location, check.kind().name())]))
         }
         Ok(finding) => finding,
     }

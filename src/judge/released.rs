@@ -7,9 +7,8 @@ use super::{
 };
 use crate::{
     ledger::Measurement,
-    recording::Incident,
+    model::{CheckKind, Incident, text},
     scenario::{GRACE, Scenario},
-    text,
 };
 
 const SHOWN: usize = 4;
@@ -45,7 +44,8 @@ pub fn judge(scenario: &Scenario, measurement: &Measurement) -> Option<Finding> 
         .iter()
         .filter(|holder| pids.contains(&holder.pid));
     let is_background = lingering.any(|holder| scenario.groups[holder.group].is_background());
-    let evidence = Evidence::new("released", measurement).given(Clue::Background, is_background);
+    let evidence =
+        Evidence::new(CheckKind::Released, measurement).given(Clue::Background, is_background);
     Some(Finding {
         details,
         causes: home::openers(measurement, |holder, _| pids.contains(&holder.pid)),

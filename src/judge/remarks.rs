@@ -8,8 +8,8 @@ use super::{
 };
 use crate::{
     ledger::{Holder, Measurement, Opening},
-    scenario::{Check, Figure, PEAK, Scenario},
-    text,
+    model::{CheckKind, Figure, Window, text},
+    scenario::{Check, Scenario},
 };
 
 const NOTABLE_RATIO: f64 = 1.1;
@@ -21,36 +21,35 @@ pub fn remarks(scenario: &Scenario, measurement: &Measurement) -> Vec<Finding> {
     }
     let peak = measurement.peak();
     let touched: Vec<usize> = (0..scenario.devices)
-        .filter(|&device| peak[device].figures.contexts > 0)
+        .filter(|&device| peak[device].figures.has_a_context())
         .collect();
     let mut remarks = vec![match touched
         .iter()
         .rev()
-        .max_by_key(|&&device| peak[device].figures.used)
+        .max_by_key(|&&device| peak[device].figures.or_zero(Figure::Used))
     {
         None => Finding::violation(
-            "peak",
+            CheckKind::Peak,
             "no process opened a context: the GPU was not used",
             "",
         ),
         Some(&device) => composition(measurement, device),
     }];
-    let at = || PEAK.to_owned();
     let probes = [
         Check::Balance {
             ratio: Some(NOTABLE_RATIO),
             spread: None,
             of: Figure::Used,
             devices: touched.clone(),
-            at: at(),
+            at: Window::Run,
         },
         Check::Overhead {
             share: NOTABLE_OVERHEAD,
             devices: touched,
-            at: at(),
+            at: Window::Run,
         },
     ];
-    // Without ranks, a process that works on several devices is a split model, and no stray.
+    // Without ranks, a process that works on several devices is taken for a split model.
     if measurement
         .holders
         .iter()
@@ -60,18 +59,9 @@ pub fn remarks(scenario: &Scenario, measurement: &Measurement) -> Vec<Finding> {
     } else {
         remarks.extend(idle_contexts(scenario, measurement));
     }
-    for finding in probes
-        .iter()
-        .filter_map(|check| checks::apply(check, scenario, measurement).ok().flatten())
-    {
-        // Nobody set these limits, so they go unsaid.
-        let message = finding
-            .message
-            .split_once("; the ")
-            .map_or(finding.message.as_str(), |(fact, _)| fact)
-            .to_owned();
-        remarks.push(Finding { message, ..finding });
-    }
+    let apply =
+        |check| checks::apply(check, scenario, measurement, checks::Limits::Unstated).ok()?;
+    remarks.extend(probes.iter().filter_map(apply));
     remarks
         .into_iter()
         .map(|finding| Finding {
@@ -85,13 +75,13 @@ pub fn remarks(scenario: &Scenario, measurement: &Measurement) -> Vec<Finding> {
 fn idle_contexts(scenario: &Scenario, measurement: &Measurement) -> Option<Finding> {
     let is_idle = |holder: &Holder, device: usize| {
         let (figures, home) = (holder.peak[device].figures, home::busiest_device(holder));
-        figures.contexts > 0 && figures.allocated == 0 && home != Some(device)
+        figures.has_a_context() && figures.get(Figure::Allocated) == Some(0) && home != Some(device)
     };
     let (mut devices, mut bytes) = (Vec::new(), 0);
     for holder in &measurement.holders {
         for device in (0..measurement.devices).filter(|&device| is_idle(holder, device)) {
             devices.push(device as u64);
-            bytes += holder.peak[device].figures.context;
+            bytes += holder.peak[device].figures.or_zero(Figure::ContextBytes);
         }
     }
     let (count, on, cost) = (
@@ -106,7 +96,7 @@ fn idle_contexts(scenario: &Scenario, measurement: &Measurement) -> Option<Findi
     };
     let message = format!("{what} opened and never allocated in: {cost}");
     let wanted = |holder: &Holder, opening: &Opening| is_idle(holder, opening.device);
-    let evidence = Evidence::new("idle", measurement).contexts(scenario, wanted);
+    let evidence = Evidence::new(CheckKind::Idle, measurement).contexts(scenario, wanted);
     Some(
         evidence
             .finding(message)
@@ -115,26 +105,26 @@ fn idle_contexts(scenario: &Scenario, measurement: &Measurement) -> Option<Findi
 }
 
 fn composition(measurement: &Measurement, device: usize) -> Finding {
-    let standing = &measurement.peak()[device];
+    let usage = &measurement.peak()[device];
     let [used, context, allocated, other] = [
         Figure::Used,
-        Figure::Context,
+        Figure::ContextBytes,
         Figure::Allocated,
         Figure::Other,
     ]
-    .map(|figure| text::size(standing.figures.get(figure)));
+    .map(|figure| text::size(usage.figures.or_zero(figure)));
     let message = format!(
         "device {device} reached {used}, with up to {context} in contexts, {allocated} allocated and {other} other"
     );
-    let mut causes = blame::causes(measurement, standing, Figure::Allocated, Against::Nothing);
+    let mut causes = blame::causes(measurement, usage, Figure::Allocated, Against::Nothing);
     if causes.is_empty() {
         causes = home::openers(measurement, |_, opening| opening.device == device);
     }
-    let evidence = Evidence::new("peak", measurement).excess(
-        (device, standing),
+    let evidence = Evidence::new(CheckKind::Peak, measurement).excess(
+        (device, usage),
         Figure::Used,
         Against::Nothing,
-        standing.figures.used,
+        usage.figures.or_zero(Figure::Used),
     );
     evidence.finding(message).caused_by(causes)
 }

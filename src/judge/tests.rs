@@ -1,11 +1,13 @@
+use proptest::prelude::*;
+
 use super::{
-    bounds::{self, Fact, Key, Subject},
+    baseline::{self, Fact, Key, Subject},
     *,
 };
 use crate::{
     ledger::tests::{Script, alloc, open},
-    recording::{Event, Gap},
-    scenario::{self, Figure, Tolerance},
+    model::{Event, Figure, Gap, Window, seeded},
+    scenario::{self, Tolerance},
 };
 
 /// Device 0 has a context of 500 MiB and gains 600 after `a`; device 1 has a context of 1,000;
@@ -131,8 +133,8 @@ fn without_bytes_only_counts_are_judged() {
     assert_eq!(
         seen,
         [
-            (MEASUREMENT, Kind::Unmeasured),
-            ("stay_home", Kind::Violation)
+            (CheckKind::Measurement, Kind::Unmeasured),
+            (CheckKind::StayHome, Kind::Violation)
         ]
     );
     assert!(!findings[1].message.contains("MiB"));
@@ -142,7 +144,7 @@ fn facts(values: [u64; 3]) -> Vec<Fact> {
     let subjects = [Subject::Device(0), Subject::Device(1), Subject::Spread];
     let fact = |(subject, value)| Fact {
         key: Key {
-            point: "peak".into(),
+            window: Window::Run,
             subject,
             figure: Figure::Used,
         },
@@ -154,11 +156,11 @@ fn facts(values: [u64; 3]) -> Vec<Fact> {
 #[test]
 fn the_wider_tolerance_applies_and_a_spread_takes_the_fullest_devices() {
     assert_eq!(
-        bounds::bounds(&facts([10_360, 2, 8288]), Tolerance::default()),
+        baseline::bounds(&facts([10_360, 2, 8288]), Tolerance::default()),
         [10_308..=10_412, 0..=6, 8236..=8340]
     );
     assert_eq!(
-        bounds::bounds(
+        baseline::bounds(
             &facts([700, 0, 700]),
             Tolerance {
                 absolute: 0,
@@ -171,7 +173,7 @@ fn the_wider_tolerance_applies_and_a_spread_takes_the_fullest_devices() {
 
 #[test]
 fn bounds_are_two_sided_and_keep_the_figures_that_hold() {
-    let comparison = bounds::compare(
+    let comparison = baseline::compare(
         &facts([600, 500, 100]),
         &facts([604, 495, 104]),
         Tolerance::default(),
@@ -180,18 +182,17 @@ fn bounds_are_two_sided_and_keep_the_figures_that_hold() {
     assert_eq!(comparison.changes.len(), 1);
 }
 
-#[test]
-fn an_accepted_snapshot_always_holds_the_run_that_made_it() {
-    let mut random = fastrand::Rng::with_seed(3);
-    for _ in 0..2000 {
-        let (fullest, spread) = (random.u64(100..20_000), random.u64(..100));
-        let recorded = facts([fullest, fullest - spread, spread]);
-        let (fullest, spread) = (random.u64(100..20_000), random.u64(..100));
-        let measured = facts([fullest, fullest - spread, spread]);
-        let merged = bounds::compare(&recorded, &measured, Tolerance::default()).merged;
-        assert_eq!(
-            bounds::compare(&merged, &measured, Tolerance::default()).changes,
-            []
-        );
+fn two_devices() -> impl Strategy<Value = Vec<Fact>> {
+    (100..20_000_u64, 0..100_u64)
+        .prop_map(|(fullest, spread)| facts([fullest, fullest - spread, spread]))
+}
+
+proptest! {
+    #![proptest_config(seeded(2000))]
+
+    #[test]
+    fn an_accepted_snapshot_always_holds_the_run_that_made_it(recorded in two_devices(), measured in two_devices()) {
+        let merged = baseline::compare(&recorded, &measured, Tolerance::default()).merged;
+        assert_eq!(baseline::compare(&merged, &measured, Tolerance::default()).changes, []);
     }
 }

@@ -6,51 +6,11 @@ use super::{
     Timeline,
     tally::{self, Holdings},
 };
-use crate::{
-    recording::{Gap, Incident, ProcessId, Site, SiteId},
-    scenario::Figure,
-};
+use crate::model::{Figure, Figures, Gap, Incident, ProcessId, Site, SiteId, Window};
 
-#[derive(Debug, Clone, Copy, Default, PartialEq)]
-pub struct Figures {
-    pub contexts: u64,
-    pub used: u64,
-    pub context: u64,
-    pub allocated: u64,
-    pub other: u64,
-}
-
-impl Figures {
-    pub fn get(&self, figure: Figure) -> u64 {
-        match figure {
-            Figure::Contexts => self.contexts,
-            Figure::Used => self.used,
-            Figure::Context => self.context,
-            Figure::Allocated => self.allocated,
-            Figure::Other => self.other,
-        }
-    }
-
-    pub(super) fn combine(&mut self, with: Self, combine: fn(u64, u64) -> u64) {
-        let [contexts, used, context, allocated, other] =
-            Figure::ALL.map(|f| combine(self.get(f), with.get(f)));
-        *self = Self {
-            contexts,
-            used,
-            context,
-            allocated,
-            other,
-        };
-    }
-
-    pub(super) fn raise_to(&mut self, other: Self) {
-        self.combine(other, u64::max);
-    }
-}
-
-/// One device at one point.
+/// One device in one window: its figures, and the sites behind them.
 #[derive(Debug, Clone, Default, PartialEq)]
-pub struct Standing {
+pub struct Usage {
     pub figures: Figures,
     pub contexts: Holdings,
     /// In the bytes that were asked for, before the driver's rounding.
@@ -59,7 +19,7 @@ pub struct Standing {
     pub stacks: Holdings,
 }
 
-impl Standing {
+impl Usage {
     pub(super) fn add(&mut self, other: &Self) {
         self.figures.combine(other.figures, u64::saturating_add);
         tally::merge(&mut self.contexts, &other.contexts);
@@ -75,20 +35,20 @@ pub struct Opening {
     pub site: Option<SiteId>,
 }
 
-/// A process that touched a GPU.
+/// A process that used a GPU.
 #[derive(Debug, Clone)]
 pub struct Holder {
     pub id: ProcessId,
     pub pid: u32,
     pub group: usize,
     pub rank: Option<u32>,
-    /// A `LOCAL_RANK` that it shares with other holders, and so is not its own.
+    /// A `LOCAL_RANK` that other processes have too, and that therefore does not count as its rank.
     pub inherited_rank: Option<u32>,
     pub command: String,
-    /// Those of `wire::TELLING_VARS` that it had.
+    /// Those of `wire::MEMORY_SETTINGS` that it had.
     pub variables: BTreeMap<String, String>,
     /// By device.
-    pub peak: Vec<Standing>,
+    pub peak: Vec<Usage>,
     pub openings: Vec<Opening>,
 }
 
@@ -104,8 +64,8 @@ pub struct OutOfMemory {
 #[derive(Debug, Clone)]
 pub struct Measurement {
     pub devices: usize,
-    /// `peak`, then the marks by name, each with its devices.
-    pub points: Vec<(String, Vec<Standing>)>,
+    /// Each window's devices.
+    pub windows: BTreeMap<Window, Vec<Usage>>,
     /// When each mark was first and last sent, counted in events.
     pub sent: BTreeMap<String, (u64, u64)>,
     pub holders: Vec<Holder>,
@@ -120,41 +80,46 @@ pub struct Measurement {
 }
 
 impl Measurement {
-    pub fn at(&self, point: &str) -> Option<&[Standing]> {
-        self.points
-            .iter()
-            .find(|(name, _)| name == point)
-            .map(|(_, standings)| &standings[..])
+    /// `None` for a mark that was never sent.
+    pub fn at(&self, window: &Window) -> Option<&[Usage]> {
+        self.windows.get(window).map(Vec::as_slice)
     }
 
-    pub fn peak(&self) -> &[Standing] {
-        &self.points[0].1
+    pub fn peak(&self) -> &[Usage] {
+        &self.windows[&Window::Run]
     }
 
-    /// On the fullest device, at the peak.
+    /// The peak of the fullest device, which charts take as their scale.
     pub fn most_used(&self) -> u64 {
-        self.peak()
+        let peaks = self
+            .peak()
             .iter()
-            .map(|device| device.figures.used)
-            .max()
-            .unwrap_or(0)
+            .map(|device| device.figures.or_zero(Figure::Used));
+        peaks.max().unwrap_or(0)
     }
 
     /// Whether `mark` was sent for the last time before `other` was sent at all.
-    pub fn precedes(&self, mark: &str, other: &str) -> bool {
-        self.sent
-            .get(mark)
-            .zip(self.sent.get(other))
+    pub fn precedes(&self, mark: &Window, other: &Window) -> bool {
+        let sent = |window: &Window| self.sent.get(window.name());
+        sent(mark)
+            .zip(sent(other))
             .is_some_and(|((_, last), (first, _))| last < first)
     }
 
+    /// Whether the figure was measured. It is then present on every device, in every window.
     pub fn knows(&self, figure: Figure) -> bool {
-        self.gaps
-            .iter()
-            .all(|gap| figure == Figure::Contexts && !gap.hides_contexts())
+        self.peak()[0].figures.get(figure).is_some()
     }
 
-    /// Whether a report may give this figure as the run's.
+    /// Removes a figure wherever it stands.
+    pub(super) fn forget(&mut self, figure: Figure) {
+        let of_holders = self.holders.iter_mut().map(|holder| &mut holder.peak);
+        for usage in self.windows.values_mut().chain(of_holders).flatten() {
+            usage.figures.forget(figure);
+        }
+    }
+
+    /// Whether the figure was measured over a run that reached its end.
     pub fn completed(&self, figure: Figure) -> bool {
         !self.cut_short && self.knows(figure)
     }
@@ -165,7 +130,7 @@ impl Measurement {
             .any(|holder| !holder.openings.is_empty())
     }
 
-    pub fn site(&self, id: Option<SiteId>) -> Option<Site> {
-        self.sites.get(id?).cloned()
+    pub fn site(&self, id: Option<SiteId>) -> Option<&Site> {
+        self.sites.get(id?)
     }
 }

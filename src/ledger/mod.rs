@@ -9,31 +9,17 @@ mod timeline;
 use std::collections::BTreeMap;
 
 use account::Account;
-pub use measurement::{Figures, Holder, Measurement, Opening, OutOfMemory, Standing};
-pub use tally::Holdings;
+pub use measurement::{Holder, Measurement, Opening, OutOfMemory, Usage};
+pub use tally::{Held, Holdings};
 pub use timeline::Timeline;
 
 use crate::{
-    recording::{Event, Gap, Incident, ProcessId, Site},
-    scenario::{Figure, PEAK},
-    wire::Call,
+    model::{Event, Figure, Figures, Gap, Incident, Layout, ProcessId, Site, Window},
+    native::wire::Call,
 };
 
-/// More reasons of the same kind would tell nobody anything.
+/// How many gaps of one kind are kept.
 const MAX_GAPS: usize = 16;
-
-#[derive(Debug, Clone, Copy)]
-pub struct Layout {
-    pub devices: usize,
-    /// All devices are on one GPU. Otherwise device and GPU have the same number.
-    pub folded: bool,
-}
-
-impl Layout {
-    pub fn gpu_of(self, device: usize) -> usize {
-        if self.folded { 0 } else { device }
-    }
-}
 
 struct Process {
     pid: u32,
@@ -42,7 +28,8 @@ struct Process {
     command: String,
     ranks: ranks::Seen,
     variables: BTreeMap<String, String>,
-    /// Counted in events. The runner's own processes all begin at 0, and so count as together.
+    /// When it began and ended, counted in events. The processes that the runner starts all begin
+    /// at 0, so that their peaks are summed however they were scheduled.
     began: u64,
     gone: u64,
     /// `None` until it touches a GPU.
@@ -54,10 +41,10 @@ impl Process {
         self.began < other.gone && other.began < self.gone
     }
 
-    fn standings(&self) -> Vec<Standing> {
+    fn usages(&self) -> Vec<Usage> {
         self.account
             .as_ref()
-            .map(|account| account.standings())
+            .map(|account| account.usages())
             .unwrap_or_default()
     }
 }
@@ -66,10 +53,10 @@ impl Process {
 struct Mark {
     /// When it was first and last sent.
     sent: Option<(u64, u64)>,
-    /// Where the processes that sent it stood when they last did.
-    senders: BTreeMap<ProcessId, Vec<Standing>>,
-    /// Where everyone stood when it was last sent.
-    bystanders: BTreeMap<ProcessId, Vec<Standing>>,
+    /// What each process that sent the mark held when it last did so.
+    senders: BTreeMap<ProcessId, Vec<Usage>>,
+    /// What every process held when the mark was last sent, by anyone.
+    bystanders: BTreeMap<ProcessId, Vec<Usage>>,
 }
 
 pub struct Ledger {
@@ -215,11 +202,11 @@ impl Ledger {
     }
 
     fn read(&mut self, process: ProcessId, reading: &[u64], enter: fn(&mut Account, &[u64])) {
-        // Starting the driver does not make a process a holder.
+        // A process that has only started the driver needs no account.
         if self.processes[process].account.is_none() && reading.iter().all(|&bytes| bytes == 0) {
             return;
         }
-        if self.account(process).is_surprised_by(reading) {
+        if self.account(process).has_unexplained_context(reading) {
             let Process { pid, command, .. } = &self.processes[process];
             self.gap(Gap::Unobserved {
                 pid: *pid,
@@ -245,15 +232,13 @@ impl Ledger {
             .iter()
             .enumerate()
             .filter(|(_, p)| p.gone == u64::MAX && p.account.is_some());
-        mark.bystanders = alive
-            .map(|(id, process)| (id, process.standings()))
-            .collect();
-        // A helper such as `vramgate mark` speaks for the GPU process that ran it.
+        mark.bystanders = alive.map(|(id, process)| (id, process.usages())).collect();
+        // A sender that uses no GPU, such as `vramgate mark`, marks for the ancestor that does.
         let (mut next, mut began) = (sender, 0);
         while let Some(id) = next {
             let process = &self.processes[id];
             if process.gone == u64::MAX {
-                mark.senders.insert(id, process.standings());
+                mark.senders.insert(id, process.usages());
             }
             began = process.began;
             next = process.parent.filter(|_| process.account.is_none());
@@ -294,7 +279,7 @@ impl Ledger {
                 openings,
             });
         }
-        let mut points = vec![(PEAK.to_owned(), self.peak(&holders))];
+        let mut windows = BTreeMap::from([(Window::Run, self.peak(&holders))]);
         let sent = self
             .marks
             .iter()
@@ -302,15 +287,15 @@ impl Ledger {
             .collect();
         for (name, mut mark) in std::mem::take(&mut self.marks) {
             mark.bystanders.append(&mut mark.senders);
-            points.push((name, self.sum(mark.bystanders.values())));
+            windows.insert(Window::Mark(name), self.sum(mark.bystanders.values()));
         }
         let started = self
             .processes
             .iter()
             .take_while(|process| process.parent.is_none());
-        Measurement {
+        let mut measurement = Measurement {
             devices: self.layout.devices,
-            points,
+            windows,
             sent,
             holders,
             started: started
@@ -322,28 +307,35 @@ impl Ledger {
             cut_short: self.cut_short,
             out_of_memory: self.out_of_memory,
             timeline: self.timeline,
+        };
+        for figure in Figure::ALL {
+            if measurement.gaps.iter().any(|gap| gap.hides(figure)) {
+                measurement.forget(figure);
+            }
         }
+        measurement
     }
 
-    fn sum<'a>(&self, processes: impl Iterator<Item = &'a Vec<Standing>>) -> Vec<Standing> {
-        let mut totals = vec![Standing::default(); self.layout.devices];
-        for standings in processes {
+    fn sum<'a>(&self, processes: impl Iterator<Item = &'a Vec<Usage>>) -> Vec<Usage> {
+        let mut totals = vec![Usage::default(); self.layout.devices];
+        for usages in processes {
             totals
                 .iter_mut()
-                .zip(standings)
-                .for_each(|(total, standing)| total.add(standing));
+                .zip(usages)
+                .for_each(|(total, usage)| total.add(usage));
         }
         totals
     }
 
-    /// Every largest set of processes alive together is alive when one of them begins.
-    fn peak(&self, holders: &[Holder]) -> Vec<Standing> {
+    /// Sums the peaks of the processes that were alive together. The set of living processes only
+    /// grows when one begins, so only those moments need to be tried.
+    fn peak(&self, holders: &[Holder]) -> Vec<Usage> {
         let mut moments: Vec<u64> = holders
             .iter()
             .map(|holder| self.processes[holder.id].began)
             .collect();
         moments.dedup();
-        let mut peak = vec![Standing::default(); self.layout.devices];
+        let mut peak = vec![Usage::default(); self.layout.devices];
         for moment in moments {
             let alive = |holder: &&Holder| {
                 let process = &self.processes[holder.id];
@@ -352,7 +344,7 @@ impl Ledger {
             let together = self.sum(holders.iter().filter(alive).map(|holder| &holder.peak));
             for (peak, together) in peak.iter_mut().zip(together) {
                 let exceeds = |figure| together.figures.get(figure) > peak.figures.get(figure);
-                if exceeds(Figure::Contexts) {
+                if exceeds(Figure::ContextCount) {
                     peak.contexts = together.contexts;
                 }
                 if exceeds(Figure::Allocated) {

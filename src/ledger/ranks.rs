@@ -1,7 +1,7 @@
 //! Decides whether a process's `LOCAL_RANK` is its own, or something that it merely inherited.
 
 use super::Process;
-use crate::recording::ProcessId;
+use crate::model::ProcessId;
 
 /// `LOCAL_RANK` at the moments when it was seen.
 pub struct Seen {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::recording::SiteId;
+use crate::model::SiteId;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub struct Held {
@@ -11,6 +11,18 @@ pub struct Held {
     pub processes: u64,
 }
 
+impl Held {
+    /// The total of several sites, which are taken to be in the same processes.
+    pub fn together(all: impl Iterator<Item = Self>) -> Self {
+        all.fold(Self::default(), |total, held| Self {
+            count: total.count + held.count,
+            bytes: total.bytes + held.bytes,
+            processes: total.processes.max(held.processes),
+        })
+    }
+}
+
+/// `None` stands for memory whose site is not known.
 pub type Holdings = BTreeMap<Option<SiteId>, Held>;
 
 pub fn merge(into: &mut Holdings, from: &Holdings) {
@@ -22,8 +34,8 @@ pub fn merge(into: &mut Holdings, from: &Holdings) {
     }
 }
 
-/// Holdings now and at their highest. The copy is put off until something is removed, so that a
-/// long climb is copied once.
+/// Holdings now, and when their total was highest. They are copied only when the total first falls
+/// from a new high, not at each step of a long climb.
 #[derive(Default)]
 pub struct Tally {
     now: Holdings,
@@ -61,10 +73,10 @@ impl Tally {
 
     pub fn remove(&mut self, site: Option<SiteId>, bytes: u64) {
         self.at_peak.get_or_insert_with(|| self.now.clone());
-        self.total -= bytes;
+        self.total = self.total.saturating_sub(bytes);
         let held = self.now.entry(site).or_default();
-        held.count -= 1;
-        held.bytes -= bytes;
+        held.count = held.count.saturating_sub(1);
+        held.bytes = held.bytes.saturating_sub(bytes);
         if held.count == 0 {
             self.now.remove(&site);
         }

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use super::Figures;
+use crate::model::{Figure, Figures};
 
 const SLOTS: u64 = 256;
 
@@ -26,11 +26,15 @@ pub struct Timeline {
 
 impl Slot {
     fn extend(&mut self, later: Self) {
-        if later.highest.used > self.highest.used {
+        if is_fuller(later.highest, self.highest) {
             self.highest = later.highest;
         }
         self.last = later.last;
     }
+}
+
+fn is_fuller(one: Figures, other: Figures) -> bool {
+    one.get(Figure::Used) > other.get(Figure::Used)
 }
 
 fn enter(slots: &mut BTreeMap<u64, Slot>, number: u64, slot: Slot) {
@@ -78,7 +82,7 @@ impl Timeline {
         let mut now = earlier;
         now.combine(before, u64::saturating_sub);
         now.combine(after, u64::saturating_add);
-        let highest = if earlier.used > now.used {
+        let highest = if is_fuller(earlier, now) {
             earlier
         } else {
             now
@@ -105,10 +109,10 @@ mod tests {
 
     #[test]
     fn a_long_run_stays_small_and_keeps_its_one_spike() {
-        let using = |used| Figures {
-            used,
-            other: used,
-            ..Figures::default()
+        let using = |used| {
+            Figures::default()
+                .with(Figure::Used, used)
+                .with(Figure::Other, used)
         };
         let mut timeline = Timeline::new(1);
         timeline.change(0, using(0), using(5));

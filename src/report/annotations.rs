@@ -4,9 +4,9 @@ use std::path::{Path, PathBuf};
 
 use super::{cause, terminal, wording};
 use crate::{
-    outcome::Outcome,
+    judge::Outcome,
+    model::text::{clipped, inert},
     scenario::Invalid,
-    text::{clipped, inert},
 };
 
 const MESSAGE_CHARACTERS: usize = 4000;

@@ -1,23 +1,14 @@
 //! A site as the few lines that a reader needs.
 
-use crate::{
-    recording::Site,
-    stack,
-    text::clipped,
-    wire::{Frame, NATIVE_THREAD},
-};
+use crate::model::{Frame, Site, text::clipped};
 
 /// The place to blame first: of a stack, the user's own innermost frame.
 pub fn places(site: &Site) -> Vec<String> {
-    let frames = match site {
+    let stack = match site {
         Site::Step(step) => return vec![format!("{}  {}", step.location, step.label)],
-        Site::Stack(frames) => frames,
+        Site::Stack(stack) => stack,
     };
-    let blamed = frames
-        .iter()
-        .position(stack::is_own)
-        .or_else(|| frames.iter().position(|frame| !is_thread_marker(frame)));
-    let Some(blamed) = blamed else {
+    let (frames, Some(blamed)) = (&stack.0, stack.blamed()) else {
         return Vec::new();
     };
     let callers = frames[blamed + 1..]
@@ -38,7 +29,7 @@ pub fn places(site: &Site) -> Vec<String> {
 pub fn own_line(site: &Site) -> Option<(&str, usize)> {
     match site {
         Site::Step(step) => Some((&step.location.file, step.location.line)),
-        Site::Stack(frames) => match frames.iter().find(|frame| stack::is_own(frame))? {
+        Site::Stack(stack) => match stack.0.iter().find(|frame| frame.is_own())? {
             Frame::Source {
                 file,
                 line: line @ 1..,
@@ -49,21 +40,18 @@ pub fn own_line(site: &Site) -> Option<(&str, usize)> {
     }
 }
 
-fn is_thread_marker(frame: &Frame) -> bool {
-    matches!(frame, Frame::Source { file, .. } if file == NATIVE_THREAD)
-}
-
 fn describe(frame: &Frame) -> String {
     match frame {
-        _ if is_thread_marker(frame) => {
+        _ if frame.is_thread_marker() => {
             "a native thread, while the main thread was at this line".to_owned()
         }
         Frame::Source {
             file,
             line,
             function,
+            ..
         } => {
-            let file = if stack::is_own(frame) {
+            let file = if frame.is_own() {
                 file
             } else {
                 within_package(file)
@@ -79,7 +67,7 @@ fn describe(frame: &Frame) -> String {
     }
 }
 
-/// Where a library is installed is of no interest.
+/// A library's path, without the folder that it is installed in.
 fn within_package(path: &str) -> &str {
     let python = || Some(path.rsplit_once("-packages/")?.1);
     let rust = || Some(path.split_once("/registry/src/")?.1.split_once('/')?.1);

@@ -3,9 +3,11 @@
 use std::collections::HashMap;
 
 use crate::{
-    judge::bounds::{self, Bound, Fact, Key, Subject},
-    outcome::Outcome,
-    scenario::{Figure, PEAK},
+    judge::{
+        Outcome,
+        baseline::{self, Bound, Fact, Key, Subject},
+    },
+    model::{Figure, Window},
 };
 
 /// Beyond each device's main figure.
@@ -38,13 +40,14 @@ pub fn rows(outcome: &Outcome) -> Vec<Row> {
     } else {
         Figure::Used
     };
-    let (mut chosen, mut stories) = (Vec::new(), Vec::new());
-    for fact in bounds::facts(&outcome.scenario, measurement, &Figure::ALL) {
+    let (mut chosen, mut rows_shown) = (Vec::new(), Vec::new());
+    for fact in baseline::facts(&outcome.scenario, measurement, &Figure::ALL) {
         let (key, bound) = (&fact.key, recorded.get(&fact.key).copied());
-        let is_main = key.point == PEAK && key.figure == main && key.subject != Subject::Spread;
+        let is_main =
+            key.window == Window::Run && key.figure == main && key.subject != Subject::Spread;
         let is_out = bound.is_some_and(|bound| !bound.range.contains(&fact.value));
-        // A mark that only repeats the peak's line adds nothing.
-        let story = (
+        // A mark whose row would only repeat the peak's is left out.
+        let row_key = (
             key.subject,
             key.figure,
             fact.value,
@@ -52,10 +55,10 @@ pub fn rows(outcome: &Outcome) -> Vec<Row> {
         );
         if is_main
             || is_out
-                && !stories.contains(&story)
-                && stories.len() < measurement.devices + MORE_ROWS
+                && !rows_shown.contains(&row_key)
+                && rows_shown.len() < measurement.devices + MORE_ROWS
         {
-            stories.push(story);
+            rows_shown.push(row_key);
             chosen.push(row(&fact, bound, is_out));
         }
     }
@@ -75,7 +78,7 @@ fn row(Fact { key, value }: &Fact, bound: Option<&Bound>, is_out_of_bounds: bool
             )
         }
     };
-    let figure = format!("{} at {}", key.figure.name(), key.point);
+    let figure = format!("{} at {}", key.figure.name(), key.window);
     Row {
         cells: [
             key.subject.to_string(),

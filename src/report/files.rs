@@ -6,7 +6,7 @@ use std::{
 };
 
 use super::{html, json, junit, markdown};
-use crate::{options::Usage, outcome::Outcome};
+use crate::{judge::Outcome, model::Problem};
 
 #[derive(Debug, Clone, Copy)]
 pub enum Format {
@@ -35,7 +35,7 @@ impl Format {
         }
     }
 
-    fn write(self, path: &Path, outcomes: &[Outcome]) -> Result<(), Usage> {
+    fn write(self, path: &Path, outcomes: &[Outcome]) -> Result<(), Problem> {
         let text = match self {
             Self::Json => json::render(outcomes),
             Self::Junit => junit::render(outcomes),
@@ -47,7 +47,7 @@ impl Format {
         folder
             .and_then(|()| fs::write(path, text))
             .map_err(|error| {
-                Usage::new(
+                Problem::new(
                     format!("cannot write {}: {error}", path.display()),
                     format!("give `--{}` a writable file", self.name()),
                 )
@@ -64,7 +64,7 @@ fn is_stream(path: &Path) -> bool {
 }
 
 impl ReportFiles {
-    pub fn add(&mut self, format: Format, path: PathBuf) -> Result<(), Usage> {
+    pub fn add(&mut self, format: Format, path: PathBuf) -> Result<(), Problem> {
         if let Some((other, _)) = self
             .0
             .iter()
@@ -76,19 +76,19 @@ impl ReportFiles {
                 format.name(),
                 path.display()
             );
-            return Err(Usage::new(message, "give each report a file of its own"));
+            return Err(Problem::new(message, "give each report a file of its own"));
         }
         self.0.push((format, path));
         Ok(())
     }
 
     /// Finds a bad path before the run, and leaves no earlier report to be taken for this run's.
-    pub fn clear(&self) -> Result<(), Usage> {
+    pub fn clear(&self) -> Result<(), Problem> {
         let files = self.0.iter().filter(|(_, path)| !is_stream(path));
         attempt_all(files.map(|(format, path)| format.write(path, &[])))
     }
 
-    pub fn write(&self, outcomes: &[Outcome]) -> Result<(), Usage> {
+    pub fn write(&self, outcomes: &[Outcome]) -> Result<(), Problem> {
         attempt_all(
             self.0
                 .iter()
@@ -111,6 +111,6 @@ impl ReportFiles {
 }
 
 /// One report that cannot be written must not cost the others.
-fn attempt_all(results: impl Iterator<Item = Result<(), Usage>>) -> Result<(), Usage> {
+fn attempt_all(results: impl Iterator<Item = Result<(), Problem>>) -> Result<(), Problem> {
     results.collect::<Vec<_>>().into_iter().collect()
 }

@@ -6,11 +6,9 @@ use serde::Serialize;
 
 use super::cause;
 use crate::{
-    judge::{Finding, Kind},
-    ledger::{Measurement, Standing},
-    outcome::{Outcome, Verdict},
-    rig::RigKind,
-    scenario::{Figure, PEAK},
+    judge::{Finding, Kind, Outcome, Verdict},
+    ledger::{Measurement, Usage},
+    model::{Figure, RigKind, Window},
 };
 
 const SCHEMA: u32 = 1;
@@ -75,10 +73,10 @@ struct ProcessEntry<'a> {
     peak: Vec<Figures>,
 }
 
-fn known(measurement: Option<&Measurement>, standing: Option<&Standing>) -> Figures {
+fn known(measurement: Option<&Measurement>, usage: Option<&Usage>) -> Figures {
     let value = |figure| {
         measurement.filter(|measurement| measurement.completed(figure))?;
-        Some(standing?.figures.get(figure))
+        usage?.figures.get(figure)
     };
     Figure::ALL
         .into_iter()
@@ -86,10 +84,10 @@ fn known(measurement: Option<&Measurement>, standing: Option<&Standing>) -> Figu
         .collect()
 }
 
-fn figures(measurement: Option<&Measurement>, point: &str, device: usize) -> Figures {
+fn figures(measurement: Option<&Measurement>, window: &Window, device: usize) -> Figures {
     known(
         measurement,
-        measurement.and_then(|measurement| measurement.at(point)?.get(device)),
+        measurement.and_then(|measurement| measurement.at(window)?.get(device)),
     )
 }
 
@@ -99,7 +97,7 @@ fn finding(finding: &Finding) -> FindingEntry<'_> {
         note: &cause.note,
     });
     FindingEntry {
-        check: finding.check,
+        check: finding.check.name(),
         expected: matches!(finding.kind, Kind::Known | Kind::Remark),
         message: &finding.message,
         details: &finding.details,
@@ -114,18 +112,22 @@ fn scenario(outcome: &Outcome) -> ScenarioEntry<'_> {
     let sent = || {
         measurement
             .iter()
-            .flat_map(|measurement| &measurement.points[1..])
-            .map(|(name, _)| name)
+            .flat_map(|measurement| measurement.sent.keys())
     };
     let device = |index| DeviceEntry {
         index,
-        peak: figures(measurement, PEAK, index),
+        peak: figures(measurement, &Window::Run, index),
         marks: outcome
             .scenario
             .marks
             .iter()
             .chain(sent())
-            .map(|mark| (mark.as_str(), figures(measurement, mark, index)))
+            .map(|mark| {
+                (
+                    mark.as_str(),
+                    figures(measurement, &Window::named(mark), index),
+                )
+            })
             .collect(),
     };
     ScenarioEntry {
@@ -136,7 +138,7 @@ fn scenario(outcome: &Outcome) -> ScenarioEntry<'_> {
         driver: outcome.rig.as_ref().map(|rig| rig.driver.as_str()),
         verdict: outcome.verdict(),
         skipped: outcome.skipped.as_deref(),
-        seconds: outcome.elapsed.as_secs_f64(),
+        seconds: outcome.elapsed().as_secs_f64(),
         findings: outcome.findings.iter().map(finding).collect(),
         notes: &outcome.notes,
         devices: (0..outcome.scenario.devices).map(device).collect(),
@@ -151,7 +153,7 @@ fn scenario(outcome: &Outcome) -> ScenarioEntry<'_> {
                 peak: holder
                     .peak
                     .iter()
-                    .map(|standing| known(measurement, Some(standing)))
+                    .map(|usage| known(measurement, Some(usage)))
                     .collect(),
             })
             .collect(),

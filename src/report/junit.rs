@@ -4,8 +4,8 @@ use maud::{Markup, PreEscaped, html};
 
 use super::{terminal, wording};
 use crate::{
-    outcome::{Outcome, Verdict},
-    text::inert,
+    judge::{Outcome, Verdict},
+    model::text::inert,
 };
 
 pub fn render(outcomes: &[Outcome]) -> String {
@@ -27,7 +27,7 @@ pub fn render(outcomes: &[Outcome]) -> String {
 }
 
 fn seconds(outcomes: &[Outcome]) -> String {
-    let total: std::time::Duration = outcomes.iter().map(|outcome| outcome.elapsed).sum();
+    let total: std::time::Duration = outcomes.iter().map(|outcome| outcome.elapsed()).sum();
     format!("{:.3}", total.as_secs_f64())
 }
 
@@ -36,7 +36,7 @@ fn case(outcome: &Outcome) -> Markup {
     let (check, message) = wording::problems(outcome)
         .next()
         .map_or(("", String::new()), |finding| {
-            (finding.check, inert(&finding.message))
+            (finding.check.name(), inert(&finding.message))
         });
     // The rig is the class, so that no dashboard shows a simulated pass as a GPU's.
     let class = outcome.rig.as_ref().map_or("vramgate".to_owned(), |rig| {

@@ -3,9 +3,11 @@
 
 use super::{comparison, terminal, wording};
 use crate::{
-    outcome::{Outcome, Verdict},
-    scenario::Figure,
-    text::{self, inert},
+    judge::{Outcome, Verdict},
+    model::{
+        Figure,
+        text::{self, inert},
+    },
 };
 
 /// A pull request's comment holds 65,536 characters. Two parts may each grow to this.
@@ -122,7 +124,7 @@ fn brief(outcome: &Outcome) -> String {
         .into_iter()
         .flat_map(|measurement| measurement.peak());
     let used = text::join(
-        peaks.map(|device| text::grouped(text::to_mib(device.figures.used))),
+        peaks.map(|device| text::grouped(text::to_mib(device.figures.or_zero(Figure::Used)))),
         " / ",
     );
     let problem = wording::problems(outcome)

@@ -8,8 +8,6 @@ mod html;
 mod json;
 mod junit;
 mod markdown;
-#[cfg(feature = "cli")]
-pub mod progress;
 mod table;
 pub mod terminal;
 mod wording;

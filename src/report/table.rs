@@ -1,31 +1,39 @@
 //! The devices side by side, and the processes on them.
 
 use crate::{
-    ledger::{Figures, Measurement},
-    scenario::Figure,
-    text::{clipped, grouped, to_mib},
+    ledger::Measurement,
+    model::{
+        Figure, Figures,
+        text::{clipped, grouped, to_mib},
+    },
 };
 
 const BAR: u64 = 20;
 
 /// Each device at its peak. Empty where not even the contexts are known.
 pub fn devices(measurement: &Measurement) -> Vec<String> {
-    if !measurement.knows(Figure::Contexts) {
+    if !measurement.knows(Figure::ContextCount) {
         return Vec::new();
     }
     let fullest = measurement.most_used();
     let mut lines =
         vec!["device  contexts   used MiB   █ context  ▒ allocated  ░ other".to_owned()];
-    for (device, standing) in measurement.peak().iter().enumerate() {
-        let figures = standing.figures;
+    for (device, usage) in measurement.peak().iter().enumerate() {
+        let figures = usage.figures;
         let (used, bar) = match measurement.knows(Figure::Used) {
-            true => (grouped(to_mib(figures.used)), bar(figures, fullest)),
+            true => (
+                grouped(to_mib(figures.or_zero(Figure::Used))),
+                bar(figures, fullest),
+            ),
             false => ("unknown".to_owned(), String::new()),
         };
         lines.push(
-            format!("{device:>6}  {:>8}  {used:>9}   {bar}", figures.contexts)
-                .trim_end()
-                .to_owned(),
+            format!(
+                "{device:>6}  {:>8}  {used:>9}   {bar}",
+                figures.or_zero(Figure::ContextCount)
+            )
+            .trim_end()
+            .to_owned(),
         );
     }
     lines
@@ -36,10 +44,17 @@ fn bar(figures: Figures, fullest: u64) -> String {
     let scaled = |part: u64, whole: u64, cells: u64| {
         (part as f64 / whole.max(1) as f64 * cells as f64).round() as usize
     };
-    let cells = scaled(figures.used, fullest, BAR).max(usize::from(figures.used > 0));
-    let parts = figures.context + figures.allocated + figures.other;
-    let context = scaled(figures.context, parts, cells as u64);
-    let through_allocated = scaled(figures.context + figures.allocated, parts, cells as u64);
+    let cells = scaled(figures.or_zero(Figure::Used), fullest, BAR)
+        .max(usize::from(figures.or_zero(Figure::Used) > 0));
+    let parts = figures.or_zero(Figure::ContextBytes)
+        + figures.or_zero(Figure::Allocated)
+        + figures.or_zero(Figure::Other);
+    let context = scaled(figures.or_zero(Figure::ContextBytes), parts, cells as u64);
+    let through_allocated = scaled(
+        figures.or_zero(Figure::ContextBytes) + figures.or_zero(Figure::Allocated),
+        parts,
+        cells as u64,
+    );
     "█".repeat(context)
         + &"▒".repeat(through_allocated - context)
         + &"░".repeat(cells - through_allocated)
@@ -64,16 +79,16 @@ pub fn processes(measurement: &Measurement) -> Vec<String> {
     holders.sort_by_key(|holder| (holder.rank, holder.id));
     for holder in holders.iter().take(PROCESSES_SHOWN) {
         let cell = |figures: Figures| {
-            if figures.contexts == 0 {
+            if figures.or_zero(Figure::ContextCount) == 0 {
                 "-".to_owned()
             } else {
-                grouped(to_mib(figures.used))
+                grouped(to_mib(figures.or_zero(Figure::Used)))
             }
         };
         let cells = holder
             .peak
             .iter()
-            .map(|standing| cell(standing.figures))
+            .map(|usage| cell(usage.figures))
             .collect();
         let rank = holder.rank.map_or("-".to_owned(), |rank| rank.to_string());
         lines.push(row(

@@ -9,13 +9,13 @@ use anstyle::{AnsiColor, Style};
 pub use super::wording::summary;
 use super::{annotations::Annotator, cause, table, wording};
 use crate::{
-    judge::{Cause, Finding, Kind},
+    judge::{Cause, Finding, Kind, Outcome, Verdict},
     ledger::Measurement,
-    options::Usage,
-    outcome::{Outcome, Verdict},
-    rig::{RigInfo, RigKind},
-    scenario::{CASES, Figure, Invalid},
-    text::{self, inert},
+    model::{
+        Figure, Problem, RigInfo, RigKind,
+        text::{self, inert},
+    },
+    scenario::{CASES, Invalid},
 };
 
 pub const WAITING: &str = "waiting for another vramgate run to release the GPU";
@@ -147,7 +147,8 @@ pub fn watched(outcome: &Outcome) -> String {
 
 fn body(mut page: Page, outcome: &Outcome, tables: &[fn(&Measurement) -> Vec<String>]) -> String {
     let worth_showing = |measurement: &&Measurement| {
-        !measurement.cut_short || measurement.saw_a_context() && measurement.knows(Figure::Contexts)
+        !measurement.cut_short
+            || measurement.saw_a_context() && measurement.knows(Figure::ContextCount)
     };
     if let Some(measurement) = outcome.measurement.as_ref().filter(worth_showing) {
         tables
@@ -174,7 +175,7 @@ pub fn in_brief(outcome: &Outcome) -> String {
     let time = outcome
         .measurement
         .as_ref()
-        .map(|_| format!("  {:.2} s", outcome.elapsed.as_secs_f64()));
+        .map(|_| format!("  {:.2} s", outcome.elapsed().as_secs_f64()));
     page.headline(outcome, &time.unwrap_or_default());
     for finding in outcome
         .findings
@@ -256,9 +257,9 @@ pub fn invalid(faults: &[Invalid], annotator: Option<&Annotator>) -> String {
     text::join(faults, "\n") + &annotations.unwrap_or_default()
 }
 
-pub fn no_scenarios(root: &Path) -> Usage {
+pub fn no_scenarios(root: &Path) -> Problem {
     let help = "add a YAML file there with `vramgate init`, or name another root with `--root` or VRAMGATE_ROOT";
-    Usage::new(
+    Problem::new(
         format!("there are no scenarios in {}", root.join(CASES).display()),
         help,
     )

@@ -1,10 +1,8 @@
 //! Words that every format for people shares.
 
 use crate::{
-    judge::{Finding, Kind},
-    outcome::{Outcome, Verdict},
-    rig::RigKind,
-    text,
+    judge::{Finding, Kind, Outcome, Verdict},
+    model::{RigKind, text},
 };
 
 pub fn rig(outcome: &Outcome) -> String {

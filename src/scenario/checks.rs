@@ -1,14 +1,16 @@
 //! Reads `expect` and `expect_failure`. A check that could never fail is refused.
 
 use super::{
-    Check, END, Expectation, Figure, PEAK, Scenario,
+    Check, END, Expectation, Scenario,
     error::{Parsed, Source},
-    grammar, mark_name_problem,
+    grammar::{self, ListedCheck},
+    mark_name_problem,
     node::{Fields, Node},
     units,
 };
+use crate::model::{CheckKind, Figure, Window};
 
-const ALWAYS_ON: [&str; 2] = ["snapshot", "exit"];
+const ALWAYS_ON: [&str; 2] = [CheckKind::Snapshot.name(), CheckKind::Exit.name()];
 
 pub fn expectations(
     list: &Node,
@@ -33,15 +35,15 @@ struct CheckReader<'a> {
 
 impl CheckReader<'_> {
     fn check(&self, node: &Node) -> Parsed<Check> {
-        if let Ok((name, _)) = node.tagged("check", &ALWAYS_ON) {
+        if let Ok((index, _)) = node.tagged_with("check", &ALWAYS_ON) {
             return Err(node.fault(
-                format!("`{name}` is always on and never excused"),
+                format!("`{}` is always on and never excused", ALWAYS_ON[index]),
                 "remove this line",
             ));
         }
-        let (kind, argument) = node.tagged("check", &grammar::names(grammar::CHECKS.keys))?;
+        let (kind, argument) = node.tagged()?;
         match kind {
-            "stay_home" => {
+            ListedCheck::StayHome => {
                 let names: Vec<&str> = self
                     .scenario
                     .groups
@@ -52,9 +54,9 @@ impl CheckReader<'_> {
                     group: argument.choice("group", &names)?,
                 })
             }
-            "max" => self.max(&argument),
-            "balance" => self.balance(&argument),
-            "overhead" => {
+            ListedCheck::Max => self.max(&argument),
+            ListedCheck::Balance => self.balance(&argument),
+            ListedCheck::Overhead => {
                 let fields = argument.fields(&grammar::OVERHEAD)?;
                 let share = units::share(fields.required("max")?)?;
                 Ok(Check::Overhead {
@@ -63,23 +65,25 @@ impl CheckReader<'_> {
                     at: self.at(&fields)?,
                 })
             }
-            "released" if !self.scenario.has_programs() => Err(node.fault(
+            ListedCheck::Released if !self.scenario.has_programs() => Err(node.fault(
                 "steps cannot outlive their scenario",
                 "remove this line, or gate a program with `run`",
             )),
-            "released" if argument.entries().is_ok_and(<[_]>::is_empty) => Ok(Check::Released),
-            "released" => Err(argument.fault(
+            ListedCheck::Released if argument.entries().is_ok_and(<[_]>::is_empty) => {
+                Ok(Check::Released)
+            }
+            ListedCheck::Released => Err(argument.fault(
                 "`released` takes no value",
                 "write `- released`; it covers every process",
             )),
-            _ => self.growth(&argument),
+            ListedCheck::Growth => self.growth(&argument),
         }
     }
 
     fn max(&self, node: &Node) -> Parsed<Check> {
         let fields = node.fields(&grammar::MAX)?;
         let mut limits = Vec::new();
-        for figure in [Figure::Contexts, Figure::Used, Figure::Allocated] {
+        for figure in [Figure::ContextCount, Figure::Used, Figure::Allocated] {
             limits.extend(
                 fields.optional(figure.name(), |node| Ok((figure, amount(node, figure)?)))?,
             );
@@ -124,9 +128,14 @@ impl CheckReader<'_> {
             self.mark(fields.required("from")?)?,
             self.mark(fields.required("to")?)?,
         );
-        let place = |name: &String| self.scenario.marks.iter().position(|mark| mark == name);
+        let place = |window: &Window| {
+            self.scenario
+                .marks
+                .iter()
+                .position(|mark| mark == window.name())
+        };
         if from == to
-            || from == PEAK
+            || from == Window::Run
             || place(&from)
                 .zip(place(&to))
                 .is_some_and(|(from, to)| from > to)
@@ -157,24 +166,24 @@ impl CheckReader<'_> {
         Ok(listed.unwrap_or_else(|| (0..all).collect()))
     }
 
-    fn at(&self, fields: &Fields) -> Parsed<String> {
+    fn at(&self, fields: &Fields) -> Parsed<Window> {
         Ok(fields
             .optional("at", |node| self.mark(node))?
-            .unwrap_or_else(|| PEAK.to_owned()))
+            .unwrap_or(Window::Run))
     }
 
-    fn mark(&self, node: &Node) -> Parsed<String> {
+    fn mark(&self, node: &Node) -> Parsed<Window> {
         let known: Vec<&str> = self
             .scenario
             .marks
             .iter()
             .map(String::as_str)
-            .chain([PEAK])
+            .chain([Window::Run.name()])
             .collect();
         // Which marks a program sends is not known until it runs.
         let name = node.text()?;
         if !self.scenario.has_programs() || known.contains(&name) {
-            return Ok(known[node.choice("mark", &known)?].to_owned());
+            return Ok(Window::named(known[node.choice("mark", &known)?]));
         }
         match mark_name_problem(name) {
             Some(_) if name == END => Err(node.fault(
@@ -182,7 +191,7 @@ impl CheckReader<'_> {
                 "use `peak`, or have the program send a mark",
             )),
             Some(help) => Err(node.fault(format!("`{name}` cannot name a mark"), help)),
-            None => Ok(name.to_owned()),
+            None => Ok(Window::named(name)),
         }
     }
 }
@@ -196,7 +205,7 @@ fn figure(fields: &Fields) -> Parsed<Figure> {
 
 fn amount(node: &Node, figure: Figure) -> Parsed<u64> {
     match figure {
-        Figure::Contexts => node.number(0..=u64::MAX),
+        Figure::ContextCount => node.number(0..=u64::MAX),
         _ => units::size(node),
     }
 }

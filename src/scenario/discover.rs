@@ -129,6 +129,6 @@ pub fn bare_name(typed: &str) -> &str {
         .unwrap_or(typed)
         .trim_end_matches('/');
     name.rsplit_once('.')
-        .filter(|(_, ending)| ENDINGS.contains(ending))
+        .filter(|(_, ending)| ENDINGS.contains(&&*ending.to_lowercase()))
         .map_or(name, |(stem, _)| stem)
 }

@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use super::{CASES, Invalid, Scenario, parse};
-use crate::text;
+use crate::model::text;
 
+#[derive(Default)]
 pub struct Draft<'a> {
     pub name: &'a str,
     pub command: &'a [String],
@@ -65,37 +66,28 @@ fn quoted(word: &str) -> String {
 
 #[cfg(test)]
 mod tests {
-    use super::*;
-    use crate::scenario::Work;
+    use proptest::{collection::vec, prelude::*, sample::select};
 
-    #[test]
-    fn any_command_reads_back_as_it_was_typed() {
-        let pieces = [
+    use super::*;
+    use crate::{model::seeded, scenario::Work};
+
+    fn awkward_word() -> impl Strategy<Value = String> {
+        let pieces = &[
             "a", "3.10", "null", "-", "--", " ", ":", "#", ",", "]", "\"", "'", "\\", "\n", "\r",
             "\t", "$x", "é", "\u{85}", "\u{ffff}", "*", "~", "0x1",
         ];
-        let mut random = fastrand::Rng::with_seed(5);
-        for _ in 0..500 {
-            let mut word = || {
-                (0..random.usize(..4))
-                    .map(|_| *random.choice(&pieces).unwrap())
-                    .collect::<String>()
-            };
-            let typed = vec!["program".to_owned(), word(), word()];
-            let draft = Draft {
-                name: "a",
-                command: &typed,
-                devices: 1,
-                needs_gpu: false,
-                timeout: None,
-                stays_home: false,
-                most_contexts: None,
-            };
-            let Work::Program { command, .. } = draft.scenario().unwrap().groups.remove(0).work
-            else {
-                panic!("not a program");
-            };
-            assert_eq!(command, typed);
+        vec(select(pieces), ..4).prop_map(|pieces| pieces.concat())
+    }
+
+    proptest! {
+        #![proptest_config(seeded(500))]
+
+        #[test]
+        fn any_command_reads_back_as_it_was_typed(first in awkward_word(), second in awkward_word()) {
+            let command = vec!["program".to_owned(), first, second];
+            let draft = Draft { name: "a", command: &command, devices: 1, ..Draft::default() };
+            let work = draft.scenario().unwrap().groups.remove(0).work;
+            assert_eq!(work, Work::Program { command, background: false });
         }
     }
 }

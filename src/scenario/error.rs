@@ -4,8 +4,10 @@ use std::fmt;
 
 use annotate_snippets::{AnnotationKind, Group, Level, Origin, Renderer, Snippet};
 
-use super::Location;
-use crate::text::{clipped, inert};
+use crate::model::{
+    Location,
+    text::{clipped, inert},
+};
 
 /// A fault at a byte offset of a text that the finder need not have at hand.
 #[derive(Debug, Clone)]

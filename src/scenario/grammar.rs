@@ -2,6 +2,7 @@
 //! JSON Schema is generated from them.
 
 use super::{MAX_DEVICES, MAX_PROCESSES};
+use crate::model::CheckKind;
 
 #[derive(Clone, Copy)]
 pub enum Type {
@@ -125,20 +126,6 @@ records! {
         optional("home", Type::Device(&["none"]), "The device that each is meant to use. Default: its rank modulo `devices`."),
     }
 
-    STEPS "step" {
-        optional("set_device", TARGET, "Makes this the thread's device, and opens its primary context."),
-        optional("create_context", TARGET, "Makes an extra context, and leaves the thread's device alone."),
-        optional("init_runtime", Type::Nothing, "Opens the primary context of the thread's device, as a GPU library does."),
-        optional("alloc", Type::Record(&ALLOC), "Allocates and writes memory."),
-        optional("free", Type::Text, "Frees the buffer of this name."),
-        optional("linear", Type::Record(&LINEAR), "The f32 weight and bias of a Linear layer."),
-        optional("scatter", Type::Record(&SCATTER), "A shard of a batch on each device."),
-        optional("gather", Type::Record(&GATHER), "Copies every shard of a buffer to one device."),
-        optional("stack_limit", Type::Size, "The stack of each GPU thread, in the primary context of the thread's device."),
-        optional("repeat", Type::Record(&REPEAT), "A loop."),
-        optional("thread", Type::Steps, "Steps on a new thread, whose device is 0 again."),
-        optional("mark", Type::Text, "Measures every device under this name."),
-    }
     ALLOC "alloc" {
         NAME,
         optional("size", Type::Size, "Such as `512 MiB`."),
@@ -168,14 +155,6 @@ records! {
         required("steps", Type::Steps, "One round."),
     }
 
-    CHECKS "check" {
-        optional("stay_home", Type::Text, "No process of this group opens a context away from its home."),
-        optional("max", Type::Record(&MAX), "No device is above a limit."),
-        optional("balance", Type::Record(&BALANCE), "The fullest device is close to the emptiest."),
-        optional("overhead", Type::Record(&OVERHEAD), "Contexts are at most a share of `used`."),
-        optional("growth", Type::Record(&GROWTH), "No device grows between two marks."),
-        optional("released", Type::Nothing, "No process keeps the GPU after the scenario. Always on: write it to expect its failure."),
-    }
     MAX "max" {
         optional("used", Type::Size, "All that NVML charges."),
         optional("allocated", Type::Size, "What allocations took."),
@@ -201,5 +180,58 @@ records! {
         optional("max", Type::Size, "The growth that is allowed. Default: 0."),
         OF,
         DEVICES,
+    }
+}
+
+/// A record of which a list item has exactly one key. The keys are an enum too, so that the parser
+/// does not compile until it reads a new one.
+macro_rules! choices {
+    ($($kind:ident $constant:ident $name:literal { $($variant:ident => $key:expr,)* })*) => {$(
+        records! { $constant $name { $($key,)* } }
+
+        #[derive(Debug, Clone, Copy, PartialEq)]
+        pub enum $kind { $($variant),* }
+
+        impl Choice for $kind {
+            const RECORD: &Record = &$constant;
+            const ALL: &[Self] = &[$(Self::$variant),*];
+
+            fn name(self) -> &'static str {
+                $constant.keys[self as usize].name
+            }
+        }
+    )*};
+}
+
+pub trait Choice: Copy + 'static {
+    const RECORD: &Record;
+    /// In the order of the record's keys.
+    const ALL: &[Self];
+
+    fn name(self) -> &'static str;
+}
+
+choices! {
+    StepKind STEPS "step" {
+        SetDevice => optional("set_device", TARGET, "Makes this the thread's device, and opens its primary context."),
+        CreateContext => optional("create_context", TARGET, "Makes an extra context, and leaves the thread's device alone."),
+        InitRuntime => optional("init_runtime", Type::Nothing, "Opens the primary context of the thread's device, as a GPU library does."),
+        Alloc => optional("alloc", Type::Record(&ALLOC), "Allocates and writes memory."),
+        Free => optional("free", Type::Text, "Frees the buffer of this name."),
+        Linear => optional("linear", Type::Record(&LINEAR), "The f32 weight and bias of a Linear layer."),
+        Scatter => optional("scatter", Type::Record(&SCATTER), "A shard of a batch on each device."),
+        Gather => optional("gather", Type::Record(&GATHER), "Copies every shard of a buffer to one device."),
+        StackLimit => optional("stack_limit", Type::Size, "The stack of each GPU thread, in the primary context of the thread's device."),
+        Repeat => optional("repeat", Type::Record(&REPEAT), "A loop."),
+        Thread => optional("thread", Type::Steps, "Steps on a new thread, whose device is 0 again."),
+        Mark => optional("mark", Type::Text, "Measures every device under this name."),
+    }
+    ListedCheck CHECKS "check" {
+        StayHome => optional(CheckKind::StayHome.name(), Type::Text, "No process of this group opens a context away from its home."),
+        Max => optional(CheckKind::Max.name(), Type::Record(&MAX), "No device is above a limit."),
+        Balance => optional(CheckKind::Balance.name(), Type::Record(&BALANCE), "The fullest device is close to the emptiest."),
+        Overhead => optional(CheckKind::Overhead.name(), Type::Record(&OVERHEAD), "Contexts are at most a share of `used`."),
+        Growth => optional(CheckKind::Growth.name(), Type::Record(&GROWTH), "No device grows between two marks."),
+        Released => optional(CheckKind::Released.name(), Type::Nothing, "No process keeps the GPU after the scenario. Always on: write it to expect its failure."),
     }
 }

@@ -14,19 +14,18 @@ mod steps;
 mod units;
 mod yaml;
 
-use std::{fmt, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 pub use discover::{CASES, bare_name, file_named, load_all, name_problem};
 pub use draft::Draft;
 pub use error::Invalid;
+pub use grammar::{Choice, StepKind};
 pub use schema::schema;
 use serde::{Deserialize, Serialize};
 pub use steps::mark_name_problem;
 
-use crate::text::MIB;
+use crate::model::{CheckKind, Figure, Location, StepSource, Window, text::MIB};
 
-/// The highest value of each figure. It may stand wherever a mark may.
-pub const PEAK: &str = "peak";
 /// The implicit last mark of steps.
 pub const END: &str = "end";
 pub const MAX_DEVICES: usize = 64;
@@ -42,6 +41,8 @@ pub struct Scenario {
     pub name: String,
     /// From the root, as reports print it.
     pub file: String,
+    /// The whole file, which a recording carries.
+    pub text: Arc<str>,
     pub description: Option<String>,
     pub source: Option<String>,
     pub devices: usize,
@@ -64,6 +65,15 @@ impl Scenario {
             .iter()
             .map(|group| u64::from(group.count.unwrap_or(1)))
             .sum()
+    }
+
+    /// Whether both start the same processes in the same way, whatever they expect of them.
+    pub fn runs_like(&self, other: &Self) -> bool {
+        let work = |scenario: &Self| {
+            let groups = scenario.groups.iter();
+            Vec::from_iter(groups.map(|group| (group.env.clone(), group.work.clone())))
+        };
+        work(self) == work(other)
     }
 
     pub fn has_programs(&self) -> bool {
@@ -127,7 +137,7 @@ impl Group {
     }
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq)]
 pub enum Work {
     Steps(Vec<Step>),
     Program {
@@ -193,26 +203,6 @@ pub enum Target {
     Current,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct StepSource {
-    pub location: Location,
-    /// Such as `alloc batch`.
-    pub label: String,
-}
-
-#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Location {
-    pub file: String,
-    pub line: usize,
-    pub column: usize,
-}
-
-impl fmt::Display for Location {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}:{}:{}", self.file, self.line, self.column)
-    }
-}
-
 #[derive(Debug, Clone)]
 pub struct Expectation {
     pub check: Check,
@@ -229,23 +219,23 @@ pub enum Check {
     Max {
         limits: Vec<(Figure, u64)>,
         devices: Vec<usize>,
-        at: String,
+        at: Window,
     },
     Balance {
         ratio: Option<f64>,
         spread: Option<u64>,
         of: Figure,
         devices: Vec<usize>,
-        at: String,
+        at: Window,
     },
     Overhead {
         share: f64,
         devices: Vec<usize>,
-        at: String,
+        at: Window,
     },
     Growth {
-        from: String,
-        to: String,
+        from: Window,
+        to: Window,
         max: u64,
         of: Figure,
         devices: Vec<usize>,
@@ -254,49 +244,15 @@ pub enum Check {
 }
 
 impl Check {
-    pub fn name(&self) -> &'static str {
+    pub fn kind(&self) -> CheckKind {
         match self {
-            Self::StayHome { .. } => "stay_home",
-            Self::Max { .. } => "max",
-            Self::Balance { .. } => "balance",
-            Self::Overhead { .. } => "overhead",
-            Self::Growth { .. } => "growth",
-            Self::Released => "released",
+            Self::StayHome { .. } => CheckKind::StayHome,
+            Self::Max { .. } => CheckKind::Max,
+            Self::Balance { .. } => CheckKind::Balance,
+            Self::Overhead { .. } => CheckKind::Overhead,
+            Self::Growth { .. } => CheckKind::Growth,
+            Self::Released => CheckKind::Released,
         }
-    }
-}
-
-/// What is measured on a device. `Contexts` is a count; the others are bytes.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Figure {
-    Contexts,
-    Used,
-    Context,
-    Allocated,
-    Other,
-}
-
-impl Figure {
-    pub const ALL: [Self; 5] = [
-        Self::Contexts,
-        Self::Used,
-        Self::Context,
-        Self::Allocated,
-        Self::Other,
-    ];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Contexts => "contexts",
-            Self::Used => "used",
-            Self::Context => "context",
-            Self::Allocated => "allocated",
-            Self::Other => "other",
-        }
-    }
-
-    pub fn named(name: &str) -> Option<Self> {
-        Self::ALL.into_iter().find(|figure| figure.name() == name)
     }
 }
 
@@ -307,6 +263,12 @@ pub fn from_text(text: &str) -> Result<Vec<Scenario>, Invalid> {
 
 pub fn from_bytes(bytes: &[u8]) -> Result<Vec<Scenario>, Invalid> {
     parse::scenarios("case", "cases/case.yaml", bytes)
+}
+
+/// The scenario of this name in a file's text. A matrix makes several scenarios of one file.
+pub fn from_file_text(name: &str, file: &str, text: &str) -> Option<Scenario> {
+    let scenarios = parse::scenarios(bare_name(file), file, text.as_bytes()).ok()?;
+    scenarios.into_iter().find(|scenario| scenario.name == name)
 }
 
 #[cfg(test)]

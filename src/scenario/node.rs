@@ -6,7 +6,7 @@ use super::{
     error::{Fault, Parsed},
     grammar::{self, Record},
 };
-use crate::text::{clipped, suggest};
+use crate::model::text::{clipped, suggest};
 
 #[derive(Debug, Clone)]
 pub struct Node {
@@ -146,7 +146,14 @@ impl Node {
     }
 
     /// A list item of the form `word` or `word: argument`.
-    pub fn tagged(&self, what: &str, known: &[&'static str]) -> Parsed<(&'static str, Node)> {
+    pub fn tagged<C: grammar::Choice>(&self) -> Parsed<(C, Node)> {
+        let (index, argument) =
+            self.tagged_with(C::RECORD.name, &grammar::names(C::RECORD.keys))?;
+        Ok((C::ALL[index], argument))
+    }
+
+    /// As [`Self::tagged`], with the word's position among `known`.
+    pub fn tagged_with(&self, what: &str, known: &[&str]) -> Parsed<(usize, Node)> {
         let (word, argument) = match &self.value {
             Value::Text(_) => (
                 self,
@@ -164,7 +171,7 @@ impl Node {
             }
             _ => return Err(self.expected(&format!("a {what}"), suggest("?", known))),
         };
-        Ok((known[word.choice(what, known)?], argument))
+        Ok((word.choice(what, known)?, argument))
     }
 
     /// A mapping with no keys but the record's.

@@ -1,6 +1,6 @@
 //! Reads one file into its scenarios: the top level and the groups.
 
-use std::collections::HashSet;
+use std::{collections::HashSet, sync::Arc};
 
 use super::{
     DEFAULT_TIMEOUT, END, Group, Home, Invalid, MAX_DEVICES, MAX_PROCESSES, Requires, Scenario,
@@ -21,17 +21,21 @@ pub fn scenarios(name: &str, file: &str, bytes: &[u8]) -> Result<Vec<Scenario>, 
         })
     })?;
     let source = Source::new(file, &text);
+    let shared_text = Arc::from(source.text);
     let read = || {
         let tree = yaml::parse(source.text)?;
         let variants = matrix::expand(&tree, tree.fields(&grammar::SCENARIO)?.get("matrix"))?;
         variants
-            .map(|variant| scenario(format!("{name}{}", variant.suffix), &variant.tree, &source))
+            .map(|variant| {
+                let name = format!("{name}{}", variant.suffix);
+                scenario(name, &variant.tree, &source, &shared_text)
+            })
             .collect::<Parsed<_>>()
     };
     read().map_err(|fault| source.explain(fault))
 }
 
-fn scenario(name: String, tree: &Node, source: &Source) -> Parsed<Scenario> {
+fn scenario(name: String, tree: &Node, source: &Source, text: &Arc<str>) -> Parsed<Scenario> {
     let fields = tree.fields(&grammar::SCENARIO)?;
     let prose = |key| {
         fields
@@ -43,6 +47,7 @@ fn scenario(name: String, tree: &Node, source: &Source) -> Parsed<Scenario> {
     let mut scenario = Scenario {
         name,
         file: source.file.to_owned(),
+        text: text.clone(),
         description: prose("description")?,
         source: prose("source")?,
         devices: fields

@@ -3,10 +3,10 @@
 use serde_json::{Value, json};
 
 use super::{
-    Figure,
     grammar::{CHECKS, Key, Record, SCENARIO, STEPS, Type},
     steps::DTYPES,
 };
+use crate::model::Figure;
 
 pub fn schema() -> String {
     let mut schema = record(&SCENARIO);

@@ -3,13 +3,13 @@
 use std::{collections::BTreeSet, rc::Rc};
 
 use super::{
-    Action, END, Home, MAX_MARKS, PEAK, Step, StepSource, Target,
+    Action, END, Home, MAX_MARKS, Step, Target,
     error::{Parsed, Source},
-    grammar,
+    grammar::{self, Choice, StepKind},
     node::{Fields, Node},
     units::{self, LARGEST_SIZE},
 };
-use crate::text::suggest;
+use crate::model::{StepSource, Window, text::suggest};
 
 pub const DTYPES: [(&str, u64); 25] = [
     ("f64", 8),
@@ -45,7 +45,7 @@ const MAX_BUFFERS: usize = 1000;
 
 /// Why a name cannot be a mark's. Snapshots have it as one word.
 pub fn mark_name_problem(name: &str) -> Option<&'static str> {
-    if name == PEAK || name == END {
+    if name == Window::Run.name() || name == END {
         Some("`peak` and `end` are taken; choose another name")
     } else if name.is_empty()
         || name.len() > 64
@@ -104,31 +104,35 @@ impl<'a> StepReader<'a> {
     }
 
     fn step(&mut self, node: &Node) -> Parsed<Step> {
-        let (kind, argument) = node.tagged("step", &grammar::names(grammar::STEPS.keys))?;
-        self.expanded =
-            self.expanded
-                .saturating_add(if kind == "repeat" { 0 } else { self.rounds });
+        let (kind, argument) = node.tagged()?;
+        self.expanded = self.expanded.saturating_add(if kind == StepKind::Repeat {
+            0
+        } else {
+            self.rounds
+        });
         if self.expanded > MAX_STEPS {
             let message = "with its loops written out, the group has over a million steps";
             return Err(node.fault(message, "lower `times`; a leak shows in far fewer rounds"));
         }
         let action = match kind {
-            "set_device" => Action::SetDevice(self.target(&argument)?),
-            "create_context" => Action::CreateContext(self.target(&argument)?),
-            "init_runtime" if argument.entries().is_ok_and(<[_]>::is_empty) => Action::InitRuntime,
-            "init_runtime" => {
+            StepKind::SetDevice => Action::SetDevice(self.target(&argument)?),
+            StepKind::CreateContext => Action::CreateContext(self.target(&argument)?),
+            StepKind::InitRuntime if argument.entries().is_ok_and(<[_]>::is_empty) => {
+                Action::InitRuntime
+            }
+            StepKind::InitRuntime => {
                 let help = "it opens the thread's device; choose that with `set_device` before it";
                 return Err(argument.fault("`init_runtime` takes no value", help));
             }
-            "alloc" => self.alloc(&argument)?,
-            "free" => self.free(&argument)?,
-            "linear" => self.linear(&argument)?,
-            "scatter" => self.scatter(&argument)?,
-            "gather" => self.gather(&argument)?,
-            "stack_limit" => Action::StackLimit(units::size(&argument)?),
-            "repeat" => self.repeat(&argument)?,
-            "thread" => Action::Thread(self.steps(&argument)?),
-            _ => self.mark(argument)?,
+            StepKind::Alloc => self.alloc(&argument)?,
+            StepKind::Free => self.free(&argument)?,
+            StepKind::Linear => self.linear(&argument)?,
+            StepKind::Scatter => self.scatter(&argument)?,
+            StepKind::Gather => self.gather(&argument)?,
+            StepKind::StackLimit => Action::StackLimit(units::size(&argument)?),
+            StepKind::Repeat => self.repeat(&argument)?,
+            StepKind::Thread => Action::Thread(self.steps(&argument)?),
+            StepKind::Mark => self.mark(argument)?,
         };
         let label = match &action {
             Action::Alloc {
@@ -138,9 +142,9 @@ impl<'a> StepReader<'a> {
                 name: Some(name), ..
             }
             | Action::Free(name) => {
-                format!("{kind} {name}")
+                format!("{} {name}", kind.name())
             }
-            _ => kind.to_owned(),
+            _ => kind.name().to_owned(),
         };
         self.sources.push(StepSource {
             location: self.source.locate(node.offset),

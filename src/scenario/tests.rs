@@ -1,4 +1,6 @@
 use super::*;
+use crate::model::seeded;
+use proptest::{collection::vec, prelude::*, sample::Index};
 
 fn one(text: &str) -> Scenario {
     from_text(text).unwrap().remove(0)
@@ -323,28 +325,21 @@ fn an_alias_bomb_is_refused() {
     assert!(from_text(&text).unwrap_err().help.contains("fewer aliases"));
 }
 
-#[test]
-fn damaged_files_never_panic() {
-    let original: Vec<char> = include_str!("../../cases/batch/gather-on-first.yaml")
-        .chars()
-        .collect();
-    let mut random = fastrand::Rng::with_seed(7);
-    let mut refusals = 0;
-    for _ in 0..1000 {
-        let mut text = original.clone();
-        for _ in 0..3 {
-            let place = random.usize(..text.len());
-            text[place] = random
-                .choice("{}[]:,-&*!$'\"\n\t é0|#\u{85}".chars().collect::<Vec<_>>())
-                .unwrap();
+proptest! {
+    #![proptest_config(seeded(1000))]
+
+    #[test]
+    fn a_damaged_file_is_read_or_refused_with_its_place(
+        damage in vec((any::<Index>(), "[{}\\[\\]:,&*!$'\"\n\t é0|#\u{85}-]"), 3),
+    ) {
+        let original = include_str!("../../cases/batch/gather-on-first.yaml");
+        let mut characters: Vec<String> = original.chars().map(String::from).collect();
+        for (place, character) in damage {
+            *place.get_mut(&mut characters) = character;
         }
-        if let Err(invalid) = from_text(&String::from_iter(text)) {
-            assert!(
-                invalid.to_string().contains("cases/case.yaml:"),
-                "{invalid}"
-            );
-            refusals += 1;
+        match from_text(&characters.concat()) {
+            Ok(scenarios) => assert!(!scenarios[0].groups.is_empty()),
+            Err(invalid) => assert!(invalid.to_string().contains("cases/case.yaml:"), "{invalid}"),
         }
     }
-    assert!(refusals > 500);
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{error::Parsed, node::Node};
-use crate::text::suggest;
+use crate::model::text::suggest;
 
 const UNITS: [(&str, u64); 9] = [
     ("B", 1),

@@ -1,38 +1,14 @@
 //! The snapshot format: insta's header, then one fact a line.
 
-use std::{collections::HashSet, fmt::Display, fs, ops::RangeInclusive, path::Path};
+use std::{collections::HashSet, fs, ops::RangeInclusive, path::Path};
 
 use crate::{
-    judge::bounds::{self, Fact, Key, Subject},
-    scenario::{Figure, Tolerance},
-    text::clipped,
+    judge::baseline::{Baseline, Fact, Key, Subject, Unreadable},
+    model::{Figure, Window, text::clipped},
 };
 
 const FORMAT: u32 = 1;
 const EXPRESSION: &str = "vramgate bounds format ";
-
-pub struct Recorded {
-    /// The GPU and driver that a testbed's figures came from.
-    pub hardware: Option<String>,
-    pub facts: Vec<Fact>,
-    /// As printed. They are for readers: a run is judged by the figure and the tolerance.
-    pub bounds: Vec<RangeInclusive<u64>>,
-}
-
-#[derive(Debug)]
-pub struct Unreadable {
-    pub line: usize,
-    pub message: String,
-    pub help: &'static str,
-    /// A later release wrote it, so it must not be replaced.
-    pub is_newer: bool,
-}
-
-impl Unreadable {
-    pub fn in_file(&self, file: impl Display) -> String {
-        format!("{file}:{}: {}", self.line, self.message)
-    }
-}
 
 fn damaged(line: usize, message: impl ToString) -> Unreadable {
     let help = "restore the file from version control, or record it again with `--update`";
@@ -80,7 +56,7 @@ pub fn with_source(text: &str, source: &str) -> String {
     text.split_inclusive('\n').map(rewrite).collect()
 }
 
-pub fn read(path: &Path) -> Result<Recorded, Unreadable> {
+pub fn read(path: &Path) -> Result<Baseline, Unreadable> {
     let text = fs::read_to_string(path).map_err(|error| damaged(1, error))?;
     let is_marker = |line: &str| {
         ["<<<<<<<", "=======", ">>>>>>>"]
@@ -122,10 +98,10 @@ pub fn read(path: &Path) -> Result<Recorded, Unreadable> {
         }
         _ => return Err(damaged(2, "this is not a vramgate snapshot")),
     }
-    let mut recorded = Recorded {
+    let mut recorded = Baseline {
         hardware: metadata.description().map(String::from),
         facts: Vec::new(),
-        bounds: Vec::new(),
+        printed_bounds: Vec::new(),
     };
     let mut seen = HashSet::new();
     for (line, number) in text
@@ -140,7 +116,7 @@ pub fn read(path: &Path) -> Result<Recorded, Unreadable> {
             return Err(damaged(number, "this figure is recorded twice"));
         }
         recorded.facts.push(fact);
-        recorded.bounds.push(bounds);
+        recorded.printed_bounds.push(bounds);
     }
     Ok(recorded)
 }
@@ -157,8 +133,8 @@ fn parse_line(line: &str) -> Option<(Fact, RangeInclusive<u64>)> {
     let figure = Figure::named(rest.first()?)?;
     let value = rest.get(1)?.parse::<u32>().ok()?.into();
     let bounds = match (figure, &rest[2..]) {
-        (Figure::Contexts, []) => value..=value,
-        (Figure::Contexts, _) => return None,
+        (Figure::ContextCount, []) => value..=value,
+        (Figure::ContextCount, _) => return None,
         (_, ["MiB", bounds]) => {
             let (low, high) = bounds
                 .strip_prefix('(')?
@@ -171,7 +147,7 @@ fn parse_line(line: &str) -> Option<(Fact, RangeInclusive<u64>)> {
     Some((
         Fact {
             key: Key {
-                point: point.to_string(),
+                window: Window::named(point),
                 subject,
                 figure,
             },
@@ -192,18 +168,18 @@ fn scalar(text: &str) -> String {
     }
 }
 
-pub fn render(
-    source: &str,
-    hardware: Option<&str>,
-    facts: &[Fact],
-    tolerance: Tolerance,
-) -> String {
+pub fn render(source: &str, baseline: &Baseline) -> String {
     let mut text = format!("---\nsource: {}\n", scalar(source));
-    text.extend(hardware.map(|hardware| format!("description: {}\n", scalar(hardware))));
+    text.extend(
+        baseline
+            .hardware
+            .as_deref()
+            .map(|hardware| format!("description: {}\n", scalar(hardware))),
+    );
     text += &format!("expression: {EXPRESSION}{FORMAT}\n---\n");
-    for (Fact { key, value }, bounds) in facts.iter().zip(bounds::bounds(facts, tolerance)) {
+    for (Fact { key, value }, bounds) in baseline.facts.iter().zip(&baseline.printed_bounds) {
         text += &match key.figure {
-            Figure::Contexts => format!("{key}  {value}\n"),
+            Figure::ContextCount => format!("{key}  {value}\n"),
             _ => format!(
                 "{key}  {value} MiB ({}..{})\n",
                 bounds.start(),

@@ -9,11 +9,14 @@ use std::{
 use walkdir::WalkDir;
 
 use super::{
-    SNAPSHOTS, Unreadable,
+    SNAPSHOTS,
     file::{self, Author},
     remove_stale, write_atomically,
 };
-use crate::scenario::{self, Scenario};
+use crate::{
+    judge::baseline::Unreadable,
+    scenario::{self, Scenario},
+};
 
 pub struct Stored {
     pub path: PathBuf,

@@ -1,23 +1,16 @@
-//! Snapshot files: which ones a scenario has, and when they are written.
+//! Snapshot files: reading and writing them. What they mean is the judge's matter.
 
 mod file;
 mod folder;
 
 use std::{fs, io, path::Path};
 
-pub use file::Unreadable;
 #[cfg(fuzzing)]
 pub use file::{read, render};
 pub use folder::{Stored, accept, stored, tell_insta};
 
-use crate::{
-    judge::bounds::{self, Bound, Change},
-    ledger::Measurement,
-    rig::{RigInfo, RigKind},
-    scenario::{Figure, Scenario},
-};
-
-pub const SNAPSHOTS: &str = "snapshots";
+pub use crate::judge::baseline::SNAPSHOTS;
+use crate::judge::baseline::{Baseline, Review, Slot, Status, Unreadable, Written};
 
 /// What to do with figures that are new or have changed.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -27,115 +20,28 @@ pub enum Policy {
     Never,
 }
 
-#[derive(Debug)]
-pub enum Status {
-    Matches,
-    /// The figures hold, but the printed bounds no longer follow from the scenario's tolerance.
-    OtherTolerance,
-    Missing,
-    Unreadable(Unreadable),
-    Differs(Vec<Change>),
+/// `None` if the snapshot does not exist.
+pub fn load(root: &Path, slot: &Slot) -> Option<Result<Baseline, Unreadable>> {
+    let path = root.join(&slot.file);
+    path.exists().then(|| file::read(&path))
 }
 
-#[derive(Debug, PartialEq)]
-pub enum Written {
-    Nothing,
-    Pending,
-    InPlace,
-    Failed(String),
-}
-
-#[derive(Debug)]
-pub struct Review {
-    /// From the root.
-    pub file: String,
-    pub for_testbed: bool,
-    pub status: Status,
-    pub written: Written,
-    /// Both drivers, where the recorded one is not the present one.
-    pub other_driver: Option<String>,
-    /// What the file held before this run.
-    pub recorded: Vec<Bound>,
-}
-
-pub struct Reviewer<'a> {
-    pub root: &'a Path,
-    pub scenario: &'a Scenario,
-    pub measurement: &'a Measurement,
-    pub policy: Policy,
-}
-
-impl Reviewer<'_> {
-    /// Compares a complete run with each of its snapshots, and writes what the policy asks for.
-    pub fn review(&self, rig: &RigInfo, testbed: Option<&str>) -> Vec<Review> {
-        let name = &self.scenario.name;
-        let mut reviews = Vec::new();
-        // What a program allocates depends on the GPU too.
-        let mut on_testbed = &Figure::ALL[..];
-        if !self.scenario.has_programs() {
-            reviews.push(self.review_file(name, &[Figure::Contexts, Figure::Allocated], None));
-            on_testbed = &[Figure::Used, Figure::Context];
+/// Writes a review's proposal, if the policy asks for that. `source` is the scenario's file.
+pub fn store(root: &Path, source: &str, review: &Review, policy: Policy) -> Written {
+    let name = &review.slot.file;
+    let (path, pending) = (root.join(name), root.join(format!("{name}.new")));
+    let write = |path| write_atomically(path, file::render(source, &review.proposal).as_bytes());
+    let written = match (&review.status, policy) {
+        (_, Policy::Never) | (Status::Unreadable(Unreadable { is_newer: true, .. }), _) => {
+            Ok(Written::Nothing)
         }
-        if rig.kind != RigKind::Sim {
-            let testbed = testbed.map_or_else(|| rig.testbed(), String::from);
-            reviews.push(self.review_file(
-                &format!("{name}@{testbed}"),
-                on_testbed,
-                Some(rig.hardware()),
-            ));
-        }
-        reviews
-    }
-
-    fn review_file(&self, stem: &str, figures: &[Figure], hardware: Option<String>) -> Review {
-        let name = format!("{SNAPSHOTS}/{stem}.snap");
-        let (path, pending) = (self.root.join(&name), self.root.join(format!("{name}.new")));
-        let tolerance = self.scenario.tolerance;
-        let mut facts = bounds::facts(self.scenario, self.measurement, figures);
-        let (mut other_driver, mut before) = (None, Vec::new());
-        let status = match path.exists().then(|| file::read(&path)) {
-            None => Status::Missing,
-            Some(Err(error)) => Status::Unreadable(error),
-            Some(Ok(recorded)) => {
-                if let (Some(then), Some(now)) = (&recorded.hardware, &hardware) {
-                    other_driver =
-                        (then != now).then(|| format!("recorded on {then}; this is {now}"));
-                }
-                before = bounds::with_bounds(&recorded.facts, tolerance);
-                let comparison = bounds::compare(&recorded.facts, &facts, tolerance);
-                facts = comparison.merged;
-                match comparison.changes {
-                    changes if !changes.is_empty() => Status::Differs(changes),
-                    _ if recorded.bounds != bounds::bounds(&recorded.facts, tolerance) => {
-                        Status::OtherTolerance
-                    }
-                    _ => Status::Matches,
-                }
-            }
-        };
-        let text = || file::render(&self.scenario.file, hardware.as_deref(), &facts, tolerance);
-        let written = match (&status, self.policy) {
-            (_, Policy::Never) | (Status::Unreadable(Unreadable { is_newer: true, .. }), _) => {
-                Ok(Written::Nothing)
-            }
-            (Status::Matches, _) => remove_stale(&pending).map(|()| Written::Nothing),
-            (_, Policy::Pending) => {
-                write_atomically(&pending, text().as_bytes()).map(|()| Written::Pending)
-            }
-            (_, Policy::InPlace) => write_atomically(&path, text().as_bytes())
-                .and_then(|()| remove_stale(&pending))
-                .map(|()| Written::InPlace),
-        };
-        let written = written.unwrap_or_else(|error| Written::Failed(format!("{name}: {error}")));
-        Review {
-            file: name,
-            for_testbed: hardware.is_some(),
-            status,
-            written,
-            other_driver,
-            recorded: before,
-        }
-    }
+        (Status::Matches, _) => remove_stale(&pending).map(|()| Written::Nothing),
+        (_, Policy::Pending) => write(&pending).map(|()| Written::Pending),
+        (_, Policy::InPlace) => write(&path)
+            .and_then(|()| remove_stale(&pending))
+            .map(|()| Written::InPlace),
+    };
+    written.unwrap_or_else(|error| Written::Failed(format!("{name}: {error}")))
 }
 
 /// A pending file from an earlier run must not be accepted by mistake.
@@ -160,64 +66,57 @@ pub fn write_atomically(path: &Path, contents: &[u8]) -> io::Result<()> {
         .permissions(fs::Permissions::from_mode(0o666))
         .tempfile_in(folder)?;
     file.write_all(contents)?;
-    // Some file systems say only now that they are full.
+    // Some file systems report a full disk only on a sync.
     file.as_file().sync_data()?;
     file.persist(path).map(drop).map_err(|error| error.error)
 }
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
     use crate::{
+        judge::baseline,
         ledger::tests::{Script, alloc, open},
+        model::{RigInfo, RigKind, seeded},
         scenario,
     };
 
-    #[test]
-    fn any_figures_survive_the_file_and_a_run_within_bounds_rewrites_nothing() {
-        let mut random = fastrand::Rng::with_seed(13);
-        let scenario = scenario::from_text("devices: 3\nprocesses: {p: {run: [a]}}")
-            .unwrap()
-            .remove(0);
-        for _ in 0..50 {
-            let sizes: Vec<u64> = (0..3).map(|_| 2 * random.u64(1..40_000)).collect();
-            let mark = String::from_iter(
-                (0..4).map(|_| *random.choice(&['a', ':', '-', '/', 'é', '=']).unwrap()),
-            );
+    proptest! {
+        #![proptest_config(seeded(50))]
+
+        #[test]
+        fn any_figures_survive_the_file_and_a_run_within_bounds_rewrites_nothing(
+            pages in [1..40_000_u64, 1..40_000, 1..40_000],
+            mark in "[a:/é=-]{4}",
+            more_pages in 0..3_u64,
+        ) {
+            let scenario = scenario::from_text("devices: 3\nprocesses: {p: {run: [a]}}").unwrap().remove(0);
+            let rig = RigInfo { kind: RigKind::Real, devices: 3, gpu: "a \"GPU\": 1".into(), driver: "1".into(), cuda: "2".into() };
             let root = tempfile::tempdir().unwrap();
-            let review = |extra: u64| {
+            let run = |more_pages: u64| {
                 let mut script = Script::new(3, false);
                 script.begin(None, None);
                 let mut reading = [0; 3];
-                for (device, size) in sizes.iter().enumerate() {
-                    let (id, size) = (device as u64, size + extra * u64::from(device == 0));
+                for (device, pages) in pages.iter().enumerate() {
+                    let (id, mib) = (device as u64, 2 * (pages + more_pages * u64::from(device == 0)));
                     reading[device] = 500;
                     script.call(0, open(id, device), &reading);
-                    reading[device] += size;
-                    script.call(0, alloc(id, id, device, size), &reading);
+                    reading[device] += mib;
+                    script.call(0, alloc(id, id, device, mib), &reading);
                 }
                 script.mark(0, &mark);
-                let measurement = &script.finish();
-                let reviewer = Reviewer {
-                    root: root.path(),
-                    scenario: &scenario,
-                    measurement,
-                    policy: Policy::InPlace,
-                };
-                let review = reviewer.review_file("a", &Figure::ALL, Some("a \"GPU\": 1".into()));
-                let path = root.path().join(&review.file);
-                (
-                    review.written,
-                    fs::read(&path).unwrap(),
-                    file::read(&path).unwrap().facts,
-                    bounds::facts(&scenario, measurement, &Figure::ALL),
-                )
+                let slot = baseline::slots(&scenario, &rig, None).remove(0);
+                let stored = load(root.path(), &slot);
+                let review = baseline::review(slot, stored, &scenario, &script.finish());
+                let written = store(root.path(), "a", &review, Policy::InPlace);
+                assert_eq!(load(root.path(), &review.slot).unwrap().unwrap(), review.proposal);
+                (written, fs::read(root.path().join(&review.slot.file)).unwrap())
             };
-            let (_, bytes, stored, measured) = review(0);
-            assert_eq!(stored, measured);
-            let (written, after, ..) = review(2 * random.u64(..3));
-            assert_eq!((written, after), (Written::Nothing, bytes));
-            assert_eq!(review(1000).0, Written::InPlace);
+            let (_, bytes) = run(0);
+            assert_eq!(run(more_pages), (Written::Nothing, bytes));
+            assert_eq!(run(500).0, Written::InPlace);
         }
     }
 }

@@ -97,3 +97,28 @@ fn completions_know_the_flags() {
             .says("folded");
     }
 }
+
+#[test]
+fn the_manifest_is_read_as_toml_however_it_is_written() {
+    let with = |manifest: &str, nextest: &str| {
+        let project = Project::new();
+        project.write("Cargo.toml", manifest);
+        project.write(".config/nextest.toml", nextest);
+        (project.vramgate("init"), project)
+    };
+    let dotted = "\u{feff}package.name = 'a'\r\ndev-dependencies = { vramgate = '1' }\r\n";
+    let (ran, project) = with(dotted, "test-groups = { slow = {} }");
+    ran.exits(0)
+        .never_says("cargo add")
+        .says("put `binary(gpu)` in a test group");
+    assert!(project.read("Cargo.toml").ends_with("harness = false\r\n"));
+
+    let inline = "test = [{ name = 'other' }]\n[package]\ndescription = \"\"\"\n[[test]]\nname = 'gpu'\"\"\"";
+    let (ran, project) = with(inline, "");
+    ran.exits(0).says("`gpu` could not be added");
+    assert_eq!(project.read("Cargo.toml"), inline);
+
+    let (ran, project) = with("[package]\nname = a", "");
+    ran.exits(2).says("Cargo.toml:2:");
+    assert!(!project.path("cases").exists());
+}

@@ -160,7 +160,7 @@ impl Project {
         self.gpu_users().into_iter().map(is_running).collect()
     }
 
-    /// Describes the stand-in machine: see `src/sim/machine.rs`.
+    /// Describes the stand-in machine: see `src/native/sim/machine.rs`.
     pub fn on(self, machine: &str) -> Self {
         self.write("machine/machine.conf", machine);
         self
@@ -180,6 +180,21 @@ impl Project {
         fs::create_dir_all(path.parent().unwrap())
             .and_then(|()| fs::write(path, text))
             .unwrap();
+    }
+
+    /// Copies a folder of the repository into the project.
+    pub fn copy(&self, from: &str, to: &str) {
+        let folder = Path::new(REPOSITORY).join(from);
+        for name in files(&folder)
+            .into_iter()
+            .filter(|name| !name.contains("__pycache__"))
+        {
+            let target = Path::new(to).join(&name);
+            self.write(
+                target.to_str().unwrap(),
+                &fs::read_to_string(folder.join(&name)).unwrap(),
+            );
+        }
     }
 
     pub fn read(&self, name: &str) -> String {

@@ -37,10 +37,13 @@ def test_the_action_hands_back_what_accept_takes(shell):
     summary = shell.read("summary")
     assert "### FAIL `first`" in summary and "vramgate accept --root ci/my\\ root --from" in summary
     assert shell.run("ls temp/vramgate-out").split() == [
+        "recordings",
         *(f"report.{ending}" for ending in ("html", "json", "md", "xml")),
         "snapshots",
     ]
     runner, shell.env = shell.env, laptop
+    replay = "vramgate replay --root 'ci/my root' temp/vramgate-out/recordings"
+    assert "FAIL first" in shell.run(replay, 1)
     assert (
         shell.run("vramgate accept --root laptop --from temp/vramgate-out").count("accepted") == 2
     )
@@ -92,7 +95,7 @@ def test_the_docs_scenarios_run(shell, scenario):
 
 def test_the_schema_takes_every_case_and_refuses_slips():
     SCHEMA.check_schema(SCHEMA.schema)
-    cases = [*REPOSITORY.glob("cases/**/*.yaml"), *REPOSITORY.glob("src/cli/init/*.yaml")]
+    cases = [*REPOSITORY.glob("cases/**/*.yaml"), *REPOSITORY.glob("src/app/cli/init/*.yaml")]
     assert len(cases) > 10
     for case in cases:
         SCHEMA.validate(yaml.safe_load(case.read_text()))

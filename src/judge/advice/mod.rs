@@ -6,75 +6,65 @@ use rules::RULES;
 
 use super::{
     Finding,
-    blame::{self, Against},
+    blame::{self, Against, Surplus},
     home,
 };
 use crate::{
-    ledger::{Holder, Measurement, Opening, Standing},
-    recording::{Site, SiteId},
-    scenario::{Figure, Scenario},
-    stack::Landmark,
+    ledger::{Holder, Measurement, Opening, Usage},
+    model::{CheckKind, Figure, Landmark, Site, SiteId},
+    scenario::{Choice, Scenario, StepKind},
 };
 
+/// A fact that a rule can ask for. The *excess* is the amount by which a figure is too high. A
+/// *suspect* is one context or one site that may have caused it.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Clue {
-    /// The finding is of this check.
-    Failed(&'static str),
-    /// The limit is no context at all.
+    /// The finding comes from this check.
+    Failed(CheckKind),
+    /// The check allows no context at all.
     NoneAllowed,
-    /// The check leaves some devices out.
+    /// The check covers only some of the devices.
     SomeDevices,
-    /// The device that it is compared with holds nothing.
+    /// The emptiest device holds nothing.
     Unused,
-    /// It is about a program that was told to stop.
+    /// The process belongs to a `background` group, which was told to stop.
     Background,
     /// Allocations are at least half of the excess.
     Allocated,
     /// Contexts and `other` are at least half of the excess.
     FixedCost,
 
-    /// The suspect is a context.
+    /// True if the suspect is a context, and not a site that holds bytes.
     Context,
-    /// Its process is meant to use no device.
+    /// The context's process is meant to use no device.
     Homeless,
-    /// Its process has a home, and it is elsewhere.
+    /// The context is on another device than its process's home.
     Away,
-    /// Its process had not selected its home yet.
+    /// The context was opened before its process had selected its home.
     BeforeHome,
     OnDeviceZero,
-    /// Its group has several homes, and each of its processes has opened every device.
+    /// The processes of the context's group have different homes, and each opened every device.
     AllOpenAll,
 
-    /// The suspect is a site whose allocations are at least half of the excess.
+    /// True if the suspect is a site whose allocations are at least half of the excess.
     Allocation,
-    /// They are three or more blocks in each process.
+    /// The site holds three or more blocks in each process.
     Repeated,
-    /// They are one block in each process, and nine tenths of all that is allocated.
+    /// The site holds one block in each process, which is nine tenths of all that is allocated.
     MostInOneBlock,
-    /// The sites before it hold from nine tenths to twice as much.
+    /// The sites that came before this one hold from nine tenths to twice as much as it does.
     AfterAsMuch,
-    /// The suspect is a stack limit that took at least half of the excess.
+    /// True if the suspect is a raised stack limit that took at least half of the excess.
     RaisedStack,
 
-    /// The suspect's stack passes here.
+    /// The suspect's stack passes through this function.
     Through(Landmark),
-    /// The suspect is this step.
-    Step(&'static str),
+    /// The suspect is a step of this kind.
+    Step(StepKind),
     AnyStep,
-    /// A process on the device has this variable, with one of these values in any case.
+    /// A process on the device has this variable set to one of these values, ignoring case.
     Variable(&'static str, &'static [&'static str]),
     Not(&'static Clue),
-}
-
-/// The frames that must survive in a stack for the rules to work.
-pub fn landmarks() -> Vec<Landmark> {
-    let clues = RULES.iter().flat_map(|rule| rule.clues);
-    clues
-        .filter_map(|clue| match clue {
-            Clue::Through(landmark) => Some(*landmark),
-            _ => None,
-        })
-        .collect()
 }
 
 fn those_that_hold<const N: usize>(clues: [(Clue, bool); N]) -> Vec<Clue> {
@@ -92,7 +82,7 @@ struct Suspect {
 
 /// What is known about one finding. A rule's clues must all hold for the same suspect.
 pub struct Evidence<'a> {
-    check: &'static str,
+    check: CheckKind,
     measurement: &'a Measurement,
     device: usize,
     emptiest: usize,
@@ -101,7 +91,7 @@ pub struct Evidence<'a> {
 }
 
 impl<'a> Evidence<'a> {
-    pub fn new(check: &'static str, measurement: &'a Measurement) -> Self {
+    pub fn new(check: CheckKind, measurement: &'a Measurement) -> Self {
         Self {
             check,
             measurement,
@@ -121,15 +111,19 @@ impl<'a> Evidence<'a> {
         Self { emptiest, ..self }
     }
 
-    /// Suspects these contexts.
+    /// Adds the wanted contexts as suspects.
     pub fn contexts(
         mut self,
         scenario: &Scenario,
         wanted: impl Fn(&Holder, &Opening) -> bool,
     ) -> Self {
         let holders = &self.measurement.holders;
-        let opens_all =
-            |holder: &Holder| holder.peak.iter().all(|device| device.figures.contexts > 0);
+        let opens_all = |holder: &Holder| {
+            holder
+                .peak
+                .iter()
+                .all(|device| device.figures.has_a_context())
+        };
         for holder in holders {
             let home = home::home_of(holder, scenario);
             let group = || holders.iter().filter(|other| other.group == holder.group);
@@ -152,41 +146,44 @@ impl<'a> Evidence<'a> {
                         clues,
                     });
                 }
-                // A context that is made by hand selects no device.
-                before_home &= is_away || self.is_step(opening.site, "create_context");
+                // `create_context` does not select its device.
+                before_home &= is_away || self.is_step(opening.site, StepKind::CreateContext);
             }
         }
         self
     }
 
-    /// Suspects what explains `excess`: the amount by which a device's figure is too high.
+    /// Adds the sites that can explain the excess as suspects.
     pub fn excess(
         mut self,
-        (device, standing): (usize, &Standing),
+        (device, usage): (usize, &Usage),
         figure: Figure,
         against: Against,
         excess: u64,
     ) -> Self {
         self.device = device;
+        let measurement = self.measurement;
         let counts = |part| figure == part || figure == Figure::Used;
         let explains = |bytes: u64| bytes > 0 && bytes >= excess / 2;
         let surplus = |part| {
             let usual = against
-                .standing()
-                .map_or(0, |other| other.figures.get(part));
-            standing.figures.get(part).saturating_sub(usual) * u64::from(counts(part))
+                .usage()
+                .map_or(0, |other| other.figures.or_zero(part));
+            usage.figures.or_zero(part).saturating_sub(usual) * u64::from(counts(part))
         };
         self.clues.extend(those_that_hold([
             (Clue::Allocated, explains(surplus(Figure::Allocated))),
             (
                 Clue::FixedCost,
-                explains(surplus(Figure::Context) + surplus(Figure::Other)),
+                explains(surplus(Figure::ContextBytes) + surplus(Figure::Other)),
             ),
         ]));
-        let all: u64 = standing.allocations.values().map(|held| held.bytes).sum();
-        for (site, held) in blame::surplus(standing, against, |standing| &standing.allocations) {
+        let all: u64 = usage.allocations.values().map(|held| held.bytes).sum();
+        for Surplus { site, held, .. } in
+            blame::surplus(measurement, usage, against, |usage| &usage.allocations)
+        {
             // Sites are numbered as they appear.
-            let earlier: u64 = standing
+            let earlier: u64 = usage
                 .allocations
                 .range(..site)
                 .map(|(_, held)| held.bytes)
@@ -208,8 +205,10 @@ impl<'a> Evidence<'a> {
             self.suspects
                 .extend(is_suspect.then_some(Suspect { site, clues }));
         }
-        for (site, held) in blame::surplus(standing, against, |standing| &standing.stacks) {
-            if blame::has_stacks(standing, figure)
+        for Surplus { site, held, .. } in
+            blame::surplus(measurement, usage, against, |usage| &usage.stacks)
+        {
+            if blame::has_stacks(usage, figure)
                 && explains(held.bytes)
                 && against.admits(held.bytes)
             {
@@ -239,25 +238,21 @@ impl<'a> Evidence<'a> {
             .replace("{emptiest}", &self.emptiest.to_string())
     }
 
-    fn site(&self, id: Option<SiteId>) -> Option<&Site> {
-        self.measurement.sites.get(id?)
-    }
-
-    fn is_step(&self, site: Option<SiteId>, label: &str) -> bool {
-        matches!(self.site(site), Some(Site::Step(step)) if step.label == label)
+    fn is_step(&self, site: Option<SiteId>, kind: StepKind) -> bool {
+        matches!(self.measurement.site(site), Some(Site::Step(step)) if step.label == kind.name())
     }
 
     fn holds(&self, clue: &Clue, suspect: &Suspect) -> bool {
         match *clue {
             Clue::Failed(check) => check == self.check,
             Clue::Not(clue) => !self.holds(clue, suspect),
-            Clue::Step(label) => self.is_step(suspect.site, label),
-            Clue::AnyStep => matches!(self.site(suspect.site), Some(Site::Step(_))),
+            Clue::Step(kind) => self.is_step(suspect.site, kind),
+            Clue::AnyStep => matches!(self.measurement.site(suspect.site), Some(Site::Step(_))),
             Clue::Through(landmark) => {
-                matches!(self.site(suspect.site), Some(Site::Stack(frames)) if frames.iter().any(|frame| landmark.is(frame)))
+                matches!(self.measurement.site(suspect.site), Some(Site::Stack(stack)) if stack.passes_through(landmark))
             }
             Clue::Variable(name, values) => (self.measurement.holders.iter())
-                .filter(|holder| holder.peak[self.device].figures.contexts > 0)
+                .filter(|holder| holder.peak[self.device].figures.has_a_context())
                 .filter_map(|holder| holder.variables.get(name))
                 .any(|set| values.iter().any(|value| value.eq_ignore_ascii_case(set))),
             _ => self.clues.contains(clue) || suspect.clues.contains(clue),

@@ -1,7 +1,10 @@
 //! Every `help:` for a failed check on memory. The first rule whose clues all hold gives it.
 
 use super::Clue::{self, *};
-use crate::stack::Landmark;
+use crate::{
+    model::{CheckKind, Landmark},
+    scenario::StepKind,
+};
 
 pub struct Rule {
     pub clues: &'static [Clue],
@@ -32,64 +35,64 @@ rules! {
     // Known kinds of bug, most of which are in cases/catalogue/.
     [Homeless, IMPORT] =>
         "an import opens the context: initialise CUDA only when it is first needed",
-    [Failed("stay_home"), Homeless] => "this group has `home: none`: keep it off the GPU",
+    [Failed(CheckKind::StayHome), Homeless] => "this group has `home: none`: keep it off the GPU",
     [Away, TORCH_LOAD] =>
         "`torch.load` restores tensors to the device that saved them: pass `map_location`",
     [Away, OnDeviceZero, Not(&BeforeHome), NEW_THREAD] =>
         "a new thread starts on device 0: select the device in that thread too",
     [Away, BeforeHome, IMPORT] =>
         "an import opens the context before the device is selected: select it first, or initialise CUDA only when it is needed",
-    [Away, Step("init_runtime"), BeforeHome] => "select the device before the library initialises",
+    [Away, Step(StepKind::InitRuntime), BeforeHome] => "select the device before the library initialises",
     [Away, AllOpenAll] =>
         "every process opens every device: test peer access once, in one process, or show each process only its own device",
-    [Failed("max"), IMPORT, Context] =>
+    [Failed(CheckKind::Max), IMPORT, Context] =>
         "an import opens the context: initialise CUDA only when it is first needed",
     [RaisedStack] =>
         "a raised stack limit reserves memory for every thread that the GPU can run: ask for less, and lower it again after the kernel that needs it",
     [Allocation, MostInOneBlock, JAX, Not(&NO_PREALLOCATION), Not(&NO_POOL)] =>
         "JAX takes most of the GPU at its first computation: set XLA_PYTHON_CLIENT_PREALLOCATE=false",
-    [Allocation, AfterAsMuch, Not(&Failed("growth")), TORCH_LOAD] =>
+    [Allocation, AfterAsMuch, Not(&Failed(CheckKind::Growth)), TORCH_LOAD] =>
         "the checkpoint is on the GPU beside the model: load it with `map_location=\"cpu\"`",
-    [Failed("growth"), Allocation, Repeated] =>
+    [Failed(CheckKind::Growth), Allocation, Repeated] =>
         "memory is taken again and again, and kept: free what each round keeps, or move it to the host",
-    [FixedCost, EAGER, Not(&Failed("balance"))] =>
+    [FixedCost, EAGER, Not(&Failed(CheckKind::Balance))] =>
         "CUDA_MODULE_LOADING=EAGER loads every kernel into each context: unset it, or set it to LAZY",
-    [Failed("balance"), Unused] =>
+    [Failed(CheckKind::Balance), Unused] =>
         "give device {emptiest} its share of the work, or leave it out with `devices`",
-    [Failed("balance"), Context] =>
+    [Failed(CheckKind::Balance), Context] =>
         "device {device} has more contexts than the others; have each process open only its own device",
-    [Failed("balance"), Allocated] =>
+    [Failed(CheckKind::Balance), Allocated] =>
         "spread what only device {device} holds; if it is gathered outputs, reduce them on each device first, as with a loss per replica",
-    [Failed("released"), Background] =>
+    [Failed(CheckKind::Released), Background] =>
         "have the background program and its workers end when they get SIGTERM",
-    [Failed("released")] =>
+    [Failed(CheckKind::Released)] =>
         "have the parent stop its workers and wait for them, and have a worker end when its parent does",
     [Away, OnDeviceZero, BeforeHome, Not(&AnyStep)] =>
         "select the device before the first CUDA call, in every thread",
 
     // The cause is not known, so these say only what the check asks for.
-    [Failed("stay_home"), AnyStep, OnDeviceZero] =>
+    [Failed(CheckKind::StayHome), AnyStep, OnDeviceZero] =>
         "use `home` as the device here; a thread starts on device 0 until it selects another",
-    [Failed("max"), NoneAllowed, SomeDevices] =>
+    [Failed(CheckKind::Max), NoneAllowed, SomeDevices] =>
         "keep this code off these devices, or hide them with CUDA_VISIBLE_DEVICES",
-    [Failed("max"), NoneAllowed] =>
+    [Failed(CheckKind::Max), NoneAllowed] =>
         "keep this code off the GPU, or make it initialise only when it is needed",
-    [Failed("max"), Context] =>
+    [Failed(CheckKind::Max), Context] =>
         "open fewer contexts: select the device first, and keep helper processes off the GPU",
-    [Failed("max")] => "shrink the largest of these, free it sooner, or raise the limit",
-    [Failed("stay_home")] =>
+    [Failed(CheckKind::Max)] => "shrink the largest of these, free it sooner, or raise the limit",
+    [Failed(CheckKind::StayHome)] =>
         "keep each process on its own device, or hide the others with CUDA_VISIBLE_DEVICES",
-    [Failed("idle")] => "keep this code off those devices, or hide them with CUDA_VISIBLE_DEVICES",
-    [Failed("balance")] => "even out what the devices hold, or widen the limit",
-    [Failed("overhead")] =>
+    [Failed(CheckKind::Idle)] => "keep this code off those devices, or hide them with CUDA_VISIBLE_DEVICES",
+    [Failed(CheckKind::Balance)] => "even out what the devices hold, or widen the limit",
+    [Failed(CheckKind::Overhead)] =>
         "a context is a fixed cost, paid again on every device: splitting the model cannot shrink it",
-    [Failed("growth")] => "free what was taken between the marks, or raise the limit",
+    [Failed(CheckKind::Growth)] => "free what was taken between the marks, or raise the limit",
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::wire::TELLING_VARS;
+    use crate::native::wire::MEMORY_SETTINGS;
 
     #[test]
     fn the_shim_reports_every_variable_that_a_rule_asks_about() {
@@ -100,6 +103,6 @@ mod tests {
             }
         }
         asked.sort_unstable();
-        assert_eq!(asked, TELLING_VARS.map(|name| name.to_str().unwrap()));
+        assert_eq!(asked, MEMORY_SETTINGS.map(|name| name.to_str().unwrap()));
     }
 }

@@ -2,20 +2,29 @@
 
 use std::collections::HashMap;
 
-use crate::ledger::{Figures, Holdings, Standing, tally::Tally};
+use crate::{
+    ledger::{Holdings, Usage, tally::Tally},
+    model::{Figure, Figures},
+};
+
+/// The highest figures among the readings of a running process. A pool reports its growth only
+/// afterwards, so such a reading may have counted that growth as `other`.
+#[derive(Default)]
+pub struct Provisional {
+    pub other: i64,
+    pub used: i64,
+}
 
 #[derive(Default)]
 pub struct Device {
     pub contexts: u64,
     pub context: u64,
-    /// What allocations took, by the context that will take them with it.
+    /// What allocations took, by the context whose end frees them.
     pub allocated: HashMap<Option<u64>, u64>,
     pub pooled: u64,
-    /// Negative where memory left unseen, such as by lowering the stack limit.
+    /// Negative if memory was freed by a call that we do not see.
     pub other: i64,
-    /// The highest `other` and `used` among the readings that were taken while the process ran.
-    /// They may yet turn out to include a pool that had grown and not said so.
-    pub doubtful: Option<(i64, i64)>,
+    pub provisional: Option<Provisional>,
     pub peak: Figures,
     pub context_sites: Tally,
     pub allocation_sites: Tally,
@@ -31,37 +40,36 @@ impl Device {
         let used = (self.context + self.allocated()).saturating_add_signed(self.other);
         let allocated = self.allocated().min(used);
         let context = self.context.min(used - allocated);
-        Figures {
-            contexts: self.contexts,
-            used,
-            context,
-            allocated,
-            other: used - allocated - context,
-        }
+        Figures::default()
+            .with(Figure::ContextCount, self.contexts)
+            .with(Figure::Used, used)
+            .with(Figure::ContextBytes, context)
+            .with(Figure::Allocated, allocated)
+            .with(Figure::Other, used - allocated - context)
     }
 
-    pub fn note_doubtfully(&mut self) {
-        let Figures {
-            used, allocated, ..
-        } = self.figures();
-        let (most_other, most_used) = self.doubtful.unwrap_or_default();
-        self.doubtful = Some((most_other.max(self.other), most_used.max(used as i64)));
-        self.peak.allocated = self.peak.allocated.max(allocated);
+    /// After a reading of a running process, whose `other` and `used` may still be corrected.
+    pub fn note_provisional_peak(&mut self) {
+        let figures = self.figures();
+        let highest = self.provisional.get_or_insert_default();
+        highest.other = highest.other.max(self.other);
+        highest.used = highest.used.max(figures.or_zero(Figure::Used) as i64);
+        self.peak
+            .raise_to(figures.with(Figure::Other, 0).with(Figure::Used, 0));
     }
 
     pub fn note_peak(&mut self) {
-        let (other, used) = self.doubtful.take().unwrap_or_default();
-        self.peak.raise_to(Figures {
-            other: other.max(0) as u64,
-            used: used.max(0) as u64,
-            ..Figures::default()
-        });
+        let Provisional { other, used } = self.provisional.take().unwrap_or_default();
+        let confirmed = Figures::default()
+            .with(Figure::Other, other.max(0) as u64)
+            .with(Figure::Used, used.max(0) as u64);
+        self.peak.raise_to(confirmed);
         self.peak.raise_to(self.figures());
     }
 
     /// With the sites as they are now, or as they were at their highest.
-    pub fn standing(&self, figures: Figures, when: fn(&Tally) -> &Holdings) -> Standing {
-        Standing {
+    pub fn usage(&self, figures: Figures, when: fn(&Tally) -> &Holdings) -> Usage {
+        Usage {
             figures,
             contexts: when(&self.context_sites).clone(),
             allocations: when(&self.allocation_sites).clone(),

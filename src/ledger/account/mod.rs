@@ -10,11 +10,10 @@ use std::collections::HashMap;
 
 use device::Device;
 
-use super::{Figures, Layout, Opening, Standing, tally::Tally};
+use super::{Opening, Usage, tally::Tally};
 use crate::{
-    recording::{Gap, SiteId},
-    text::MIB,
-    wire::Call,
+    model::{Figures, Gap, Layout, SiteId, text::MIB},
+    native::wire::Call,
 };
 
 /// No allocation is rounded up by more than this. It keeps what another thread loaded during the
@@ -37,12 +36,12 @@ pub struct Account {
     focus: Option<usize>,
     contexts: HashMap<u64, Item>,
     blocks: HashMap<u64, (Option<u64>, Item)>,
-    /// Blocks that go when the GPU is done with them, which shows as a drop. Each has the `other`
-    /// of its device when it was freed.
+    /// Plain blocks that were freed in stream order. The driver releases one when the GPU is done
+    /// with it, which we see only as a lower reading. Each has its device's `other` at the free.
     leaving: Vec<(u64, i64)>,
     /// Each time that a pool grew, oldest first.
     pools: HashMap<u64, Vec<Item>>,
-    /// What its stack limit has taken, by context.
+    /// What each context's raised stack limit has taken.
     stacks: HashMap<u64, Item>,
     openings: Vec<Opening>,
 }
@@ -52,7 +51,7 @@ impl Account {
         Self {
             layout,
             devices: (0..layout.devices).map(|_| Device::default()).collect(),
-            last: vec![0; if layout.folded { 1 } else { layout.devices }],
+            last: vec![0; layout.gpus()],
             focus: None,
             contexts: HashMap::new(),
             blocks: HashMap::new(),
@@ -65,11 +64,11 @@ impl Account {
 
     /// Whether NVML charges memory on a GPU where no call that we saw could have put any. Contexts
     /// that it has stopped listing are gone, as after an `exec` that shed the shim.
-    pub fn is_surprised_by(&self, reading: &[u64]) -> bool {
+    pub fn has_unexplained_context(&self, reading: &[u64]) -> bool {
         (0..reading.len()).any(|gpu| reading[gpu] > 0 && self.last[gpu] == 0)
     }
 
-    fn neighbours(&mut self, device: usize) -> &mut [Device] {
+    fn devices_on_same_gpu(&mut self, device: usize) -> &mut [Device] {
         if self.layout.folded {
             &mut self.devices
         } else {
@@ -88,8 +87,9 @@ impl Account {
         self.last[gpu] = self.last[gpu].wrapping_add_signed(change);
     }
 
-    /// Books what is left as `other`. Among folded devices, `suspect` gets it.
-    fn absorb(&mut self, reading: &[u64], suspect: Option<usize>) {
+    /// Books the change that no call explains. Among folded devices it goes to `changed`, the
+    /// device of the call just made, or else to the one that the process is working on.
+    fn book_rest_as_other(&mut self, reading: &[u64], changed: Option<usize>) {
         for (block, other_then) in std::mem::take(&mut self.leaving) {
             let Some(&(_, Item { device, bytes, .. })) = self.blocks.get(&block) else {
                 continue;
@@ -106,16 +106,20 @@ impl Account {
         }
         for (gpu, &bytes) in reading.iter().enumerate() {
             let device = if self.layout.folded {
-                suspect.or(self.focus).unwrap_or(0)
+                changed.or(self.focus).unwrap_or(0)
             } else {
                 gpu
             };
             if bytes == 0 && !self.is_listed(device) {
                 // NVML shows nothing without a context, though pools and virtual memory live on.
-                self.neighbours(device)
+                self.devices_on_same_gpu(device)
                     .iter_mut()
                     .for_each(|device| device.other = 0);
-                self.last[gpu] = self.neighbours(device).iter().map(Device::allocated).sum();
+                self.last[gpu] = self
+                    .devices_on_same_gpu(device)
+                    .iter()
+                    .map(Device::allocated)
+                    .sum();
             } else {
                 self.devices[device].other += self.unexplained(device, reading);
                 self.last[gpu] = bytes;
@@ -128,13 +132,15 @@ impl Account {
     }
 
     pub fn read(&mut self, reading: &[u64]) {
-        self.absorb(reading, None);
+        self.book_rest_as_other(reading, None);
         self.note_peaks();
     }
 
     pub fn sample(&mut self, reading: &[u64]) {
-        self.absorb(reading, None);
-        self.devices.iter_mut().for_each(Device::note_doubtfully);
+        self.book_rest_as_other(reading, None);
+        self.devices
+            .iter_mut()
+            .for_each(Device::note_provisional_peak);
     }
 
     pub fn called(&mut self, call: Call, site: Option<SiteId>, reading: &[u64]) -> Result<(), Gap> {
@@ -157,22 +163,22 @@ impl Account {
         }
         self.note_peaks();
         let mut result = Ok(());
-        let mut suspect = None;
+        let mut changed = None;
         match call {
             Call::Open {
                 context, device, ..
             } => {
-                suspect = Some(device);
+                changed = Some(device);
                 result = self.open(context, device, site, reading);
             }
-            Call::Close { context } => suspect = self.close(context),
+            Call::Close { context } => changed = self.close(context),
             Call::Alloc {
                 block,
                 context,
                 device,
                 bytes,
             } => {
-                suspect = Some(device);
+                changed = Some(device);
                 self.allocate(
                     block,
                     context,
@@ -186,7 +192,7 @@ impl Account {
             }
             Call::Free { blocks } => {
                 for block in blocks {
-                    suspect = self.free(block, reading).or(suspect);
+                    changed = self.free(block, reading).or(changed);
                 }
             }
             Call::FreeLater { block } => {
@@ -196,17 +202,17 @@ impl Account {
                     .map(|(_, item)| self.devices[item.device].other);
                 self.leaving.extend(other.map(|other| (block, other)));
             }
-            Call::Stack { context } => suspect = self.resize_stack(context, site, reading),
-            Call::Switch { device } => suspect = self.focus.replace(device),
+            Call::Stack { context } => changed = self.resize_stack(context, site, reading),
+            Call::Switch { device } => changed = self.focus.replace(device),
             Call::Pool { .. } | Call::Nothing => {}
         }
-        self.absorb(reading, suspect);
+        self.book_rest_as_other(reading, changed);
         self.note_peaks();
         result
     }
 
     fn is_listed(&mut self, device: usize) -> bool {
-        self.neighbours(device)
+        self.devices_on_same_gpu(device)
             .iter()
             .any(|device| device.contexts > 0)
     }
@@ -365,15 +371,15 @@ impl Account {
         self.devices.iter().map(Device::figures).collect()
     }
 
-    pub fn standings(&self) -> Vec<Standing> {
-        let standing = |device: &Device| device.standing(device.figures(), Tally::now);
-        self.devices.iter().map(standing).collect()
+    pub fn usages(&self) -> Vec<Usage> {
+        let usage = |device: &Device| device.usage(device.figures(), Tally::now);
+        self.devices.iter().map(usage).collect()
     }
 
     /// The peak of each device, and where contexts were opened.
-    pub fn settle(&mut self) -> (Vec<Standing>, Vec<Opening>) {
+    pub fn settle(&mut self) -> (Vec<Usage>, Vec<Opening>) {
         self.note_peaks();
-        let peak = |device: &Device| device.standing(device.peak, Tally::at_peak);
+        let peak = |device: &Device| device.usage(device.peak, Tally::at_peak);
         (
             self.devices.iter().map(peak).collect(),
             self.openings.clone(),

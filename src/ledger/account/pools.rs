@@ -28,9 +28,9 @@ impl Account {
             } else {
                 now.device
             };
-            if let Some((other, used)) = &mut self.devices[seen_on].doubtful {
-                *other -= change;
-                *used -= if seen_on == now.device { 0 } else { change };
+            if let Some(highest) = &mut self.devices[seen_on].provisional {
+                highest.other -= change;
+                highest.used -= if seen_on == now.device { 0 } else { change };
             }
         }
         self.explain(now.device, change);

@@ -1,9 +1,11 @@
 mod properties;
 
 use super::*;
-use crate::text::MIB;
+use crate::model::text::MIB;
 
-/// Hand-written events, with readings in MiB.
+const PEAK: &str = "peak";
+
+/// Scripted events, with readings in MiB.
 pub struct Script {
     ledger: Ledger,
     processes: usize,
@@ -106,19 +108,16 @@ impl Script {
 }
 
 /// Each device's `[used, context, allocated, other]` in MiB.
-fn mib(measurement: &Measurement, point: &str) -> Vec<[u64; 4]> {
-    let split = |Figures {
-                     used,
-                     context,
-                     allocated,
-                     other,
-                     ..
-                 }| [used, context, allocated, other].map(|b| b / MIB);
-    measurement
-        .at(point)
-        .unwrap()
-        .iter()
-        .map(|standing| split(standing.figures))
+fn mib(measurement: &Measurement, window: &str) -> Vec<[u64; 4]> {
+    let parts = [
+        Figure::Used,
+        Figure::ContextBytes,
+        Figure::Allocated,
+        Figure::Other,
+    ];
+    let usages = measurement.at(&Window::named(window)).unwrap().iter();
+    usages
+        .map(|usage| parts.map(|part| usage.figures.get(part).unwrap() / MIB))
         .collect()
 }
 
@@ -175,8 +174,12 @@ fn closing_a_context_takes_its_allocations_with_it() {
         s.call(0, Call::Close { context: 2 }, &[300])
     });
     assert_eq!(mib(&m, "last"), [[300, 300, 0, 0]]);
-    assert!(m.at("last").unwrap()[0].allocations.is_empty());
-    assert_eq!(m.peak()[0].figures.contexts, 2);
+    assert!(
+        m.at(&Window::named("last")).unwrap()[0]
+            .allocations
+            .is_empty()
+    );
+    assert_eq!(m.peak()[0].figures.get(Figure::ContextCount), Some(2));
 }
 
 #[test]
@@ -290,7 +293,9 @@ fn exec_ends_what_the_process_held() {
 #[test]
 fn memory_without_a_context_and_a_context_without_memory_are_gaps() {
     let unseen = one_process(1, false, |s| s.sample(0, &[300]));
-    assert!(matches!(unseen.gaps[..], [Gap::Unobserved { .. }]) && !unseen.knows(Figure::Contexts));
+    assert!(
+        matches!(unseen.gaps[..], [Gap::Unobserved { .. }]) && !unseen.knows(Figure::ContextCount)
+    );
     let replaced = one_process(1, false, |s| {
         s.call(0, open(1, 0), &[300])
             .sample(0, &[0])
@@ -302,7 +307,7 @@ fn memory_without_a_context_and_a_context_without_memory_are_gaps() {
     });
     assert!(matches!(second.gaps[..], [Gap::Unobserved { .. }]));
     let unread = one_process(1, false, |s| s.call(0, open(1, 0), &[0]));
-    assert!(unread.knows(Figure::Contexts) && !unread.knows(Figure::Used));
+    assert!(unread.knows(Figure::ContextCount) && !unread.knows(Figure::Used));
 }
 
 #[test]

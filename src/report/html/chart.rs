@@ -6,11 +6,13 @@ use maud::{Markup, html};
 
 use super::{PARTS, mib};
 use crate::{
-    judge::bounds::Subject,
-    ledger::{Figures, Measurement, Timeline},
-    outcome::Outcome,
-    scenario::{Check, Figure, PEAK},
-    text::{MIB, clipped, inert},
+    judge::{Outcome, baseline::Subject},
+    ledger::{Measurement, Timeline},
+    model::{
+        Figure, Figures, Window,
+        text::{MIB, clipped, inert},
+    },
+    scenario::Check,
 };
 
 const WIDTH: f64 = 1000.0;
@@ -22,7 +24,9 @@ const LABELLED_MARKS: usize = 4;
 fn recorded_band(outcome: &Outcome, device: usize) -> Option<RangeInclusive<u64>> {
     let bound = outcome.recorded.iter().find(|bound| {
         let key = &bound.fact.key;
-        key.point == PEAK && key.figure == Figure::Used && key.subject == Subject::Device(device)
+        key.window == Window::Run
+            && key.figure == Figure::Used
+            && key.subject == Subject::Device(device)
     })?;
     Some(bound.range.start().saturating_mul(MIB)..=bound.range.end().saturating_mul(MIB))
 }
@@ -37,7 +41,7 @@ fn limit(outcome: &Outcome, device: usize) -> Option<u64> {
                 limits,
                 devices,
                 at,
-            } if at == PEAK && devices.contains(&device) => {
+            } if *at == Window::Run && devices.contains(&device) => {
                 limits.iter().find(|(figure, _)| *figure == Figure::Used)
             }
             _ => None,
@@ -62,7 +66,10 @@ impl Scale<'_> {
     /// The outline of the first `parts` parts, stacked.
     fn area(&self, device: usize, parts: usize) -> String {
         let height = |figures: Figures| {
-            self.y(PARTS[..parts].iter().map(|&part| figures.get(part)).sum())
+            self.y(PARTS[..parts]
+                .iter()
+                .map(|&part| figures.or_zero(part))
+                .sum())
                 .round()
         };
         let (mut path, mut level) = (format!("M0 {HEIGHT}"), HEIGHT);
@@ -118,7 +125,7 @@ pub fn devices(outcome: &Outcome, measurement: &Measurement) -> Markup {
             @if !marks.is_empty() { span { i.mark {} "mark" } }
         }
         div.charts { @for device in all {
-            @let used = mib(measurement.peak()[device].figures.used);
+            @let used = mib(measurement.peak()[device].figures.or_zero(Figure::Used));
             figure {
                 figcaption { b { "device " (device) } span { "peak " (used) " MiB" } }
                 div.plot {

@@ -6,15 +6,15 @@ use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use super::{cause, comparison, wording};
 use crate::{
-    judge::{Finding, Kind},
-    ledger::{Figures, Measurement},
-    outcome::Outcome,
-    recording::Site,
-    scenario::Figure,
-    text::{self, grouped, inert, to_mib},
+    judge::{Finding, Kind, Outcome},
+    ledger::Measurement,
+    model::{
+        Figure, Figures, Site,
+        text::{self, grouped, inert, to_mib},
+    },
 };
 
-const PARTS: [Figure; 3] = [Figure::Context, Figure::Allocated, Figure::Other];
+const PARTS: [Figure; 3] = [Figure::ContextBytes, Figure::Allocated, Figure::Other];
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; img-src data:";
 /// With more failures than this, a reader needs the list first.
 const MOST_OPEN: usize = 5;
@@ -115,11 +115,12 @@ fn finding(finding: &Finding) -> Markup {
 
 /// The parts may peak at different times, so they share out the bar of `used`.
 fn bar(figures: Figures, fullest: u64) -> Markup {
-    let parts: u64 = PARTS.iter().map(|&part| figures.get(part)).sum();
-    let scale = 100.0 * figures.used as f64 / fullest.max(1) as f64 / parts.max(1) as f64;
+    let parts: u64 = PARTS.iter().map(|&part| figures.or_zero(part)).sum();
+    let scale =
+        100.0 * figures.or_zero(Figure::Used) as f64 / fullest.max(1) as f64 / parts.max(1) as f64;
     html! {
         div.bar { @for part in PARTS {
-            i class=(part.name()) style=(format!("width:{:.1}%", figures.get(part) as f64 * scale)) {}
+            i class=(part.name()) style=(format!("width:{:.1}%", figures.or_zero(part) as f64 * scale)) {}
         } }
     }
 }
@@ -129,13 +130,13 @@ fn split(measurement: &Measurement) -> Markup {
         table {
             caption { "At the peak, in MiB" }
             tr { td {} th { "contexts" } th { "used" } @for part in PARTS { th { (part.name()) } } td {} }
-            @for (device, standing) in measurement.peak().iter().enumerate() {
-                @let figures = standing.figures;
+            @for (device, usage) in measurement.peak().iter().enumerate() {
+                @let figures = usage.figures;
                 tr {
                     th.label { "device " (device) }
-                    td { (figures.contexts) }
-                    td { b { (mib(figures.used)) } }
-                    @for part in PARTS { td { (mib(figures.get(part))) } }
+                    td { (figures.or_zero(Figure::ContextCount)) }
+                    td { b { (mib(figures.or_zero(Figure::Used))) } }
+                    @for part in PARTS { td { (mib(figures.or_zero(part))) } }
                     td { (bar(figures, measurement.most_used())) }
                 }
             }
@@ -162,11 +163,11 @@ fn compared(outcome: &Outcome) -> Markup {
 /// The largest holders at the peak, whether or not a check blames them.
 fn sites(measurement: &Measurement) -> Markup {
     let mut sites = std::collections::BTreeMap::<_, (u64, Vec<u64>)>::new();
-    for (standing, device) in measurement.peak().iter().zip(0..) {
+    for (usage, device) in measurement.peak().iter().zip(0..) {
         for (holdings, noun) in [
-            (&standing.contexts, "contexts"),
-            (&standing.allocations, "allocations"),
-            (&standing.stacks, "stacks"),
+            (&usage.contexts, "contexts"),
+            (&usage.allocations, "allocations"),
+            (&usage.stacks, "stacks"),
         ] {
             for (site, held) in holdings
                 .iter()
@@ -185,7 +186,7 @@ fn sites(measurement: &Measurement) -> Markup {
             summary { "Where the memory was taken" }
             @for ((site, noun), (bytes, devices)) in sites.into_iter().take(SITES_SHOWN) {
                 @let note = format!("{} in {noun} on {}", text::size(bytes), text::numbered("device", devices));
-                (stack(measurement.site(site).as_ref(), &note))
+                (stack(measurement.site(site).map(Site::excerpt).as_ref(), &note))
             }
         }
     }

@@ -1,0 +1,87 @@
+//! `vramgate accept`.
+
+use std::path::PathBuf;
+
+use super::{Abort, Exit, complain, say, stored, unwritable};
+use crate::{
+    app::options::{self, RootFlag},
+    model::{Problem, text},
+    scenario,
+    snapshot::{self, SNAPSHOTS},
+};
+
+pub(super) fn accept(
+    filters: &[String],
+    from: Option<PathBuf>,
+    root: RootFlag,
+) -> Result<Exit, Abort> {
+    let root = root.resolve()?;
+    let folder = match from {
+        None => root.join(SNAPSHOTS),
+        // An artifact holds either the folder or what was in it.
+        Some(from) if from.join(SNAPSHOTS).is_dir() => from.join(SNAPSHOTS),
+        Some(from) if from.is_dir() => from,
+        Some(from) => {
+            return Err(Problem::new(
+                format!("`{}` is not a folder", from.display()),
+                "unpack the artifact, and name its folder",
+            )
+            .into());
+        }
+    };
+    let mut pending = stored(&folder)?;
+    // A scenario that is being edited must not stand in the way.
+    let scenarios = scenario::load_all(&root);
+    pending.retain(|snapshot| snapshot.is_pending);
+    let names: Vec<&str> = pending
+        .iter()
+        .map(|snapshot| snapshot.name.as_str())
+        .collect();
+    if !names.is_empty() && !names.iter().any(|name| options::matches(filters, name)) {
+        return Err(Problem::new(
+            "no pending snapshot matches",
+            text::clipped(&text::suggest(&filters[0], &names), 300),
+        )
+        .into());
+    }
+    pending.retain(|snapshot| options::matches(filters, &snapshot.name));
+    // All or none: a damaged file must not replace a good one.
+    for snapshot in &pending {
+        snapshot.validate().map_err(|error| {
+            Problem::new(
+                error.in_file(snapshot.path.display()),
+                "nothing was accepted; delete this file and run its scenario again",
+            )
+        })?;
+    }
+    let mut exit = Exit::Passed;
+    for snapshot in &pending {
+        let file = format!("{SNAPSHOTS}/{}", snapshot.name);
+        let has_a_case = match &scenarios {
+            Ok(scenarios) => scenarios.is_empty() || snapshot.belongs_to(scenarios),
+            Err(_) => snapshot.has_a_case_file(&root),
+        };
+        if !has_a_case {
+            let message = format!(
+                "{} was not accepted: there is no scenario `{}`",
+                snapshot.path.display(),
+                snapshot.scenario()
+            );
+            complain(format!(
+                "{}\n",
+                Problem::new(
+                    message,
+                    "delete it, or give `--from` the folder that stands for `snapshots`"
+                )
+            ));
+            exit = Exit::Failed;
+            continue;
+        }
+        snapshot::accept(snapshot, &root).map_err(|error| unwritable(&file, &error))?;
+        say(format!("accepted {}\n", text::inert(&file)));
+    }
+    if pending.is_empty() {
+        say("no pending snapshots\n");
+    }
+    Ok(exit)
+}

@@ -1,0 +1,79 @@
+//! `vramgate run`.
+
+use super::{Abort, Exit, load, say};
+use crate::{
+    app::{
+        cli::progress::Progress,
+        judging::Purpose,
+        options::{self, Options, RunFlags},
+        suite::{Plan, Suite},
+    },
+    capture::interrupt,
+    judge::{Outcome, Verdict},
+    model::{Problem, text},
+    report::terminal,
+};
+
+pub(super) fn run(filters: &[String], verbose: bool, flags: RunFlags) -> Result<Exit, Abort> {
+    let suite = Suite::new(flags.resolve()?, Purpose::Gate);
+    suite.options.reports.clear()?;
+    let all = suite.while_starting(|| load(&suite.options.root))?;
+    let chosen: Vec<_> = all
+        .iter()
+        .filter(|s| options::matches(filters, &s.name) && !suite.options.skips(&s.name))
+        .collect();
+    if chosen.is_empty() {
+        let names: Vec<&str> = all.iter().map(|scenario| scenario.name.as_str()).collect();
+        let help = filters.first().map_or("skip fewer".to_owned(), |filter| {
+            text::clipped(&text::suggest(filter, &names), 300)
+        });
+        return Err(Abort::With(
+            Exit::NotMeasured,
+            Problem::new("no scenario is left after the filters", help).to_string(),
+        ));
+    }
+
+    interrupt::catch();
+    let plans = chosen
+        .iter()
+        .map(|scenario| suite.plan(scenario))
+        .collect::<Result<Vec<_>, _>>()?;
+    let rigs: Vec<_> = plans.iter().filter_map(Plan::rig).cloned().collect();
+    say(terminal::banner(&rigs, suite.reason_for_simulating()));
+    let mut outcomes: Vec<Outcome> = Vec::new();
+    for (scenario, plan) in chosen.iter().zip(plans) {
+        let progress = Progress::start(&scenario.name, outcomes.len() + 1, chosen.len());
+        let outcome = suite.execute(scenario, plan, &|activity| progress.show(activity))?;
+        drop(progress);
+        show(&outcome, verbose, outcomes.is_empty());
+        outcomes.push(outcome);
+    }
+    finish(&outcomes, &suite.options)
+}
+
+pub(super) fn show(outcome: &Outcome, verbose: bool, is_first: bool) {
+    let brief = match outcome.verdict() {
+        Verdict::Passed => !verbose,
+        Verdict::Skipped => true,
+        // The lack of a rig is explained once.
+        Verdict::Inconclusive => outcome.rig.is_none() && !is_first,
+        Verdict::Failed => false,
+    };
+    say(if brief {
+        terminal::in_brief(outcome)
+    } else {
+        format!("\n{}\n", terminal::in_full(outcome))
+    });
+}
+
+/// Prints the summary and writes the reports.
+pub(super) fn finish(outcomes: &[Outcome], options: &Options) -> Result<Exit, Abort> {
+    say(format!(
+        "\n{}{}\n",
+        terminal::caveat(outcomes),
+        terminal::summary(outcomes)
+    ));
+    say(options.annotations(outcomes));
+    options.reports.write(outcomes)?;
+    Ok(Exit::of(outcomes))
+}

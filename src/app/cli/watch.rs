@@ -1,0 +1,152 @@
+//! `vramgate watch`. The report goes to standard error, which leaves the command's output alone.
+
+use std::{fs, io::Write, path::Path, slice};
+
+use clap::Args;
+
+use super::{Abort, Exit, complain, unwritable};
+use crate::{
+    app::{
+        judging::{Purpose, Snapshots},
+        options::MeasureFlags,
+        suite::Suite,
+    },
+    capture::interrupt,
+    judge::{self, Judgement, Outcome, Verdict},
+    model::{Figure, Problem, RigKind},
+    report::terminal,
+    scenario::{self, DEFAULT_TIMEOUT, Draft, MAX_DEVICES, Scenario},
+    snapshot::Policy,
+};
+
+/// A saved scenario may take this many times as long as the watched run did.
+const TIMEOUT_MARGIN: u32 = 3;
+
+#[derive(Args)]
+pub struct Arguments {
+    /// How many devices the command sees [default: every GPU, or 1 when folded or simulated]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(1..=MAX_DEVICES as i64))]
+    devices: Option<u8>,
+    /// Write cases/CASE.yaml and record its snapshot, which makes the command a gate
+    #[arg(long, value_name = "CASE")]
+    save: Option<String>,
+    #[command(flatten)]
+    flags: MeasureFlags,
+    /// The program and its arguments
+    #[arg(value_name = "COMMAND", required = true, trailing_var_arg = true)]
+    command: Vec<String>,
+}
+
+pub(super) fn watch(
+    Arguments {
+        devices,
+        save,
+        flags,
+        command,
+    }: Arguments,
+) -> Result<Exit, Abort> {
+    let suite = Suite::new(flags.resolve(false)?, Purpose::Watch);
+    let case = save
+        .as_deref()
+        .map(|case| unused_name(case, &suite.options.root))
+        .transpose()?;
+    suite.options.reports.clear()?;
+    let draft = Draft {
+        name: case.unwrap_or("watch"),
+        command: &command,
+        devices: devices.map_or_else(|| suite.natural_devices(), usize::from),
+        ..Draft::default()
+    };
+    let scenario = read_back(&draft)?;
+
+    interrupt::catch();
+    let plan = suite.plan(&scenario)?;
+    if let Some(rig) = plan.rig().filter(|rig| rig.kind == RigKind::Sim) {
+        complain(terminal::banner(
+            slice::from_ref(rig),
+            suite.reason_for_simulating(),
+        ));
+    }
+    let mut outcome = suite.execute(&scenario, plan, &|_| {})?;
+    let mut saved = Ok(());
+    if case.is_some() && outcome.verdict() == Verdict::Passed && interrupt::check().is_ok() {
+        saved = save_as_gate(draft, &suite, &mut outcome);
+    } else if case.is_some() {
+        outcome
+            .notes
+            .push("nothing was saved: only a complete, measured run makes a gate".to_owned());
+    }
+    let outcomes = slice::from_ref(&outcome);
+    complain(format!(
+        "\n{}{}",
+        terminal::watched(&outcome),
+        terminal::caveat(outcomes)
+    ));
+    complain(suite.options.annotations(outcomes));
+    suite.options.reports.write(outcomes)?;
+    interrupt::check()?;
+    saved.map(|()| Exit::of(outcomes))
+}
+
+fn read_back(draft: &Draft) -> Result<Scenario, Abort> {
+    draft
+        .scenario()
+        .map_err(|invalid| Problem::new(invalid.message, "name a program after `--`").into())
+}
+
+fn unused_name<'a>(case: &'a str, root: &Path) -> Result<&'a str, Problem> {
+    let name = scenario::bare_name(case);
+    if let Some(help) = scenario::name_problem(name) {
+        return Err(Problem::new(
+            format!("`{case}` cannot name a scenario"),
+            help,
+        ));
+    }
+    match scenario::file_named(name, root) {
+        Some(file) => Err(Problem::new(
+            format!("{file} already exists"),
+            "choose another name, or record it again with `vramgate run --update`",
+        )),
+        None => Ok(name),
+    }
+}
+
+/// The scenario expects what held in this run, and its snapshot has this run's figures.
+fn save_as_gate(draft: Draft, suite: &Suite, outcome: &mut Outcome) -> Result<(), Abort> {
+    let (Some(rig), Some(measurement)) = (&outcome.rig, &outcome.measurement) else {
+        return Ok(());
+    };
+    let strays = judge::stay_home(&outcome.scenario, 0, measurement).is_some();
+    let draft = Draft {
+        needs_gpu: rig.kind != RigKind::Sim,
+        timeout: Some(outcome.elapsed() * TIMEOUT_MARGIN)
+            .filter(|&timeout| timeout > DEFAULT_TIMEOUT),
+        stays_home: draft.devices > 1 && measurement.saw_a_context() && !strays,
+        most_contexts: measurement
+            .peak()
+            .iter()
+            .map(|device| device.figures.or_zero(Figure::ContextCount))
+            .max(),
+        ..draft
+    };
+    let (scenario, path) = (read_back(&draft)?, suite.options.root.join(draft.file()));
+    let created = path
+        .parent()
+        .map_or(Ok(()), fs::create_dir_all)
+        .and_then(|()| fs::File::create_new(&path));
+    created
+        .and_then(|mut file| file.write_all(draft.text().as_bytes()))
+        .map_err(|error| unwritable(&draft.file(), &error))?;
+    let mut judgement = Judgement {
+        notes: vec![format!("saved {}", draft.file())],
+        ..Judgement::default()
+    };
+    let snapshots = Snapshots {
+        policy: Policy::InPlace,
+        ..suite.options.snapshots()
+    };
+    snapshots.review(&scenario, rig, measurement, &mut judgement);
+    outcome.findings.extend(judgement.findings);
+    outcome.notes.extend(judgement.notes);
+    Ok(())
+}

@@ -1,0 +1,203 @@
+//! The entry point for `cargo test` and nextest: one test a scenario.
+
+use std::{
+    env,
+    fmt::Display,
+    io::{self, IsTerminal},
+    path::Path,
+    process,
+    sync::{Arc, Mutex, PoisonError},
+};
+
+use anstream::{eprint, eprintln};
+use libtest_mimic::{Arguments, ColorSetting, Completion, Trial};
+
+use crate::{
+    app::{
+        judging::Purpose,
+        mark,
+        options::RunFlags,
+        suite::{Activity, Plan, Suite},
+    },
+    capture::{self, interrupt},
+    judge::{Outcome, Verdict},
+    model::Problem,
+    report::terminal,
+    scenario::{self, Scenario},
+    snapshot,
+};
+
+const LIBTEST_FAILURE: i32 = 101;
+
+/// Runs every scenario under `cases/` as a test, and exits as libtest does.
+///
+/// Call it first in the `main` of a test target that has `harness = false`: the same executable is
+/// started again for each step worker. It takes libtest's arguments, and vramgate's options as
+/// `VRAMGATE_*` variables.
+pub fn harness() -> ! {
+    capture::take_over_if_asked();
+    mark::take_over_if_asked();
+    // A scenario has the GPU to itself, so more threads would only wait.
+    let arguments = Arguments {
+        test_threads: Some(1),
+        ..Arguments::from_args()
+    };
+    let options = RunFlags::from_variables().unwrap_or_else(|problem| fail(problem));
+    if !arguments.list && !under_nextest() {
+        options
+            .reports
+            .clear()
+            .unwrap_or_else(|problem| fail(problem));
+    }
+    tell_insta(&options.root);
+    let scenarios = scenario::load_all(&options.root)
+        .unwrap_or_else(|faults| fail(terminal::invalid(&faults, options.annotator.as_ref())));
+    if scenarios.is_empty() {
+        fail(terminal::no_scenarios(&options.root));
+    }
+    interrupt::catch();
+    let session = Arc::new(Session {
+        suite: Suite::new(options, Purpose::Gate),
+        outcomes: Mutex::default(),
+        arguments,
+    });
+    let Session {
+        suite, arguments, ..
+    } = &*session;
+
+    let (mut trials, mut rigs) = (Vec::new(), Vec::new());
+    for scenario in scenarios
+        .iter()
+        .filter(|scenario| !suite.options.skips(&scenario.name))
+    {
+        // Planning may run commands, which a scenario that is filtered out should not cost.
+        let unplanned =
+            Trial::test(&scenario.name, || Err("filtered out".into())).with_ignored_flag(true);
+        if arguments.is_filtered_out(&unplanned) {
+            trials.push(unplanned);
+            continue;
+        }
+        let plan = suite
+            .plan(scenario)
+            .unwrap_or_else(|interrupted| interrupted.exit());
+        rigs.extend(plan.rig().cloned());
+        trials.push(session.clone().trial(scenario.clone(), plan));
+    }
+    if arguments.list {
+        libtest_mimic::run(arguments, trials).exit();
+    }
+
+    eprint!("{}", terminal::banner(&rigs, suite.reason_for_simulating()));
+    let conclusion = libtest_mimic::run(arguments, trials);
+    session
+        .conclude(&scenarios)
+        .unwrap_or_else(|error| fail(error));
+    tell_insta(&suite.options.root);
+    conclusion.exit()
+}
+
+/// Called first, since a listing ends early, and last, for what `VRAMGATE_UPDATE` has added.
+fn tell_insta(root: &Path) {
+    snapshot::tell_insta(root).unwrap_or_else(|error| {
+        fail(format!(
+            "error: cannot list the snapshots for insta: {error}"
+        ))
+    });
+}
+
+fn fail(message: impl Display) -> ! {
+    eprintln!("{message}");
+    process::exit(LIBTEST_FAILURE)
+}
+
+struct Session {
+    suite: Suite,
+    arguments: Arguments,
+    outcomes: Mutex<Vec<Outcome>>,
+}
+
+impl Session {
+    fn keep(&self, outcome: Outcome) {
+        self.outcomes
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .push(outcome);
+    }
+
+    fn trial(self: Arc<Self>, scenario: Scenario, plan: Plan) -> Trial {
+        let name = scenario.name.clone();
+        match plan {
+            // nextest would show a skip that is decided while running as a pass.
+            Plan::Settled(outcome) if outcome.verdict() == Verdict::Skipped => {
+                let reason = outcome.skipped.clone().unwrap_or_default();
+                self.keep(*outcome);
+                Trial::test(name, move || Err(crate::model::text::inert(&reason).into()))
+                    .with_ignored_flag(true)
+            }
+            plan => Trial::ignorable_test(name, move || {
+                let outcome = self
+                    .suite
+                    .execute(&scenario, plan, &say_when_waiting)
+                    .unwrap_or_else(|interrupted| interrupted.exit());
+                let result = match outcome.verdict() {
+                    Verdict::Passed => Ok(Completion::Completed),
+                    Verdict::Skipped if !under_nextest() => Ok(Completion::ignored()),
+                    _ => Err(self.paint(terminal::in_full(&outcome)).into()),
+                };
+                self.keep(outcome);
+                result
+            }),
+        }
+    }
+
+    fn paint(&self, text: String) -> String {
+        let colour = match self.arguments.color {
+            Some(ColorSetting::Always) => true,
+            Some(ColorSetting::Never) => false,
+            _ => {
+                io::stdout().is_terminal()
+                    && anstream::AutoStream::choice(&io::stdout()) != anstream::ColorChoice::Never
+            }
+        };
+        if colour { text } else { terminal::plain(&text) }
+    }
+
+    /// libtest shows only failures. Notes and the reasons for skips must be seen too.
+    fn conclude(&self, scenarios: &[Scenario]) -> Result<(), Problem> {
+        let mut outcomes = self.outcomes.lock().unwrap_or_else(PoisonError::into_inner);
+        outcomes.sort_by_key(|outcome| {
+            scenarios
+                .iter()
+                .position(|scenario| scenario.name == outcome.scenario.name)
+        });
+        let show_all = self.arguments.nocapture || self.arguments.show_output;
+        for outcome in outcomes.iter() {
+            match outcome.verdict() {
+                Verdict::Passed if show_all => eprintln!("{}", terminal::in_full(outcome)),
+                Verdict::Passed | Verdict::Skipped => eprint!("{}", terminal::asides(outcome)),
+                Verdict::Failed | Verdict::Inconclusive => {}
+            }
+        }
+        eprint!("{}", terminal::caveat(&outcomes));
+        let options = &self.suite.options;
+        eprint!("{}", options.annotations(&outcomes));
+        match &outcomes[..] {
+            // nextest runs each test in a process of its own.
+            [only] if under_nextest() => options
+                .reports
+                .for_scenario(&only.scenario.name)
+                .write(&outcomes),
+            _ => options.reports.write(&outcomes),
+        }
+    }
+}
+
+fn under_nextest() -> bool {
+    env::var_os("NEXTEST").is_some()
+}
+
+fn say_when_waiting(activity: Activity) {
+    if matches!(activity, Activity::WaitingForGpu) {
+        eprintln!("{}", terminal::WAITING);
+    }
+}

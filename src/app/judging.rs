@@ -1,0 +1,86 @@
+//! From a measurement to an outcome. A live run and a replay both go this way.
+
+use std::path::Path;
+
+use crate::{
+    judge::{self, Judgement, Outcome, baseline},
+    ledger::Measurement,
+    model::{CheckKind, RigInfo},
+    scenario::Scenario,
+    snapshot::{self, Policy},
+};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    Gate,
+    /// The program keeps the terminal, and gets remarks in place of snapshots.
+    Watch,
+    /// Only the figures are wanted.
+    Probe,
+}
+
+/// How a run is compared with its snapshots.
+pub struct Snapshots<'a> {
+    pub root: &'a Path,
+    pub testbed: Option<&'a str>,
+    pub strict: bool,
+    pub policy: Policy,
+}
+
+impl Snapshots<'_> {
+    /// The run must be complete.
+    pub fn review(
+        &self,
+        scenario: &Scenario,
+        rig: &RigInfo,
+        measurement: &Measurement,
+        judgement: &mut Judgement,
+    ) {
+        let review = |slot| {
+            let stored = snapshot::load(self.root, &slot);
+            let review = baseline::review(slot, stored, scenario, measurement);
+            let written = snapshot::store(self.root, &scenario.file, &review, self.policy);
+            (review, written)
+        };
+        let reviews = Vec::from_iter(
+            baseline::slots(scenario, rig, self.testbed)
+                .into_iter()
+                .map(review),
+        );
+        baseline::explain(&reviews, scenario, measurement, self.strict, judgement);
+    }
+}
+
+pub fn conclude(
+    scenario: &Scenario,
+    rig: &RigInfo,
+    measurement: Measurement,
+    purpose: Purpose,
+    snapshots: &Snapshots,
+) -> Outcome {
+    let mut judgement = judge::judge(scenario, &measurement);
+    match purpose {
+        Purpose::Gate if judgement.complete => {
+            snapshots.review(scenario, rig, &measurement, &mut judgement)
+        }
+        Purpose::Watch => {
+            let findings = &mut judgement.findings;
+            // These point into the scenario's file, which a watched command does not have.
+            for finding in findings
+                .iter_mut()
+                .filter(|finding| finding.check == CheckKind::Exit)
+            {
+                finding.causes.clear();
+            }
+            findings.splice(0..0, judge::remarks(scenario, &measurement));
+        }
+        Purpose::Gate | Purpose::Probe => {}
+    }
+    Outcome {
+        findings: judgement.findings,
+        notes: judgement.notes,
+        recorded: judgement.recorded,
+        measurement: Some(measurement),
+        ..Outcome::new(scenario, Some(rig.clone()))
+    }
+}

@@ -1,0 +1,12 @@
+//! The entry points, and the one pipeline behind them.
+
+#[cfg(feature = "cli")]
+pub mod cli;
+mod exit;
+#[cfg(fuzzing)]
+pub mod fuzz;
+pub mod harness;
+mod judging;
+mod mark;
+mod options;
+mod suite;

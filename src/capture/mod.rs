@@ -1,0 +1,82 @@
+//! Runs a scenario's processes on a rig, and reports what they do as events. It knows no check and
+//! no advice. One scenario runs at a time in a process, because adopting orphans is process-wide.
+
+mod channel;
+pub mod interrupt;
+mod observer;
+mod peer;
+mod process;
+pub mod rig;
+mod supervisor;
+mod worker;
+
+use std::{io, path::Path};
+
+use interrupt::Interrupted;
+pub use process::helper::{HelperFailure, run_helper};
+use rig::{Rig, Unavailable};
+
+use crate::{
+    model::{Event, Site, SiteId},
+    scenario::Scenario,
+};
+
+/// The socket that programs send marks to.
+pub const MARK_VAR: &str = "VRAMGATE_MARK";
+
+pub struct Job<'a> {
+    pub scenario: &'a Scenario,
+    pub rig: &'a Rig,
+    /// Where the processes start.
+    pub root: &'a Path,
+    /// True under `watch`: the program keeps our terminal and streams, and has no timeout.
+    pub attached: bool,
+    /// Called with how many contexts have been opened so far.
+    pub progress: &'a dyn Fn(u64),
+}
+
+/// Where the events go.
+pub trait Sink {
+    fn event(&mut self, event: Event);
+
+    /// The number by which events refer to this site. `None` if no more sites can be kept.
+    fn site(&mut self, site: Site) -> Option<SiteId>;
+}
+
+/// Why a run has no result at all.
+#[derive(Debug)]
+pub enum Stopped {
+    Interrupted(Interrupted),
+    Unavailable(Unavailable),
+}
+
+impl From<Interrupted> for Stopped {
+    fn from(interrupted: Interrupted) -> Self {
+        Self::Interrupted(interrupted)
+    }
+}
+
+impl From<Unavailable> for Stopped {
+    fn from(unavailable: Unavailable) -> Self {
+        Self::Unavailable(unavailable)
+    }
+}
+
+impl From<io::Error> for Stopped {
+    fn from(error: io::Error) -> Self {
+        let help = "check the limits on processes and open files (`ulimit -a`), and that /proc is mounted for this PID namespace (`unshare --mount-proc`)";
+        Unavailable::new(format!("cannot supervise the processes: {error}"), help).into()
+    }
+}
+
+/// No process is left when this returns, however it returns.
+pub fn run<'a>(job: &'a Job<'a>, sink: &'a mut dyn Sink) -> Result<(), Stopped> {
+    supervisor::Supervisor::new(job, sink)?.run()
+}
+
+/// The runner starts its own executable again as a step worker, a guardian or a GPU probe. In such
+/// a process this does that job and exits.
+pub fn take_over_if_asked() {
+    process::guardian::take_over_if_asked();
+    worker::take_over_if_asked();
+}

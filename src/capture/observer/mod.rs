@@ -1,0 +1,369 @@
+//! Turns the processes' messages and NVML's readings into events.
+
+mod crowding;
+mod notices;
+mod nvml_ids;
+mod sampling;
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use nvml_ids::NvmlIds;
+
+use super::{
+    Job, Sink, Stopped,
+    channel::ConnectionId,
+    process::{
+        family::{Identity, command_line},
+        guardian::Guardian,
+        launch::Launched,
+    },
+};
+use crate::{
+    capture::rig::{Listing, Meter},
+    model::{Event, Gap, Incident, ProcessId, Reading, Site, SiteId, Stack},
+    native::wire::{Call, Frame, Message},
+    scenario::END,
+};
+
+/// A living process that has shaken hands.
+struct Known {
+    id: ProcessId,
+    identity: Identity,
+    origin: usize,
+    has_called: bool,
+    last: Option<Reading>,
+}
+
+/// A process that the runner started, with all its descendants.
+#[derive(Default)]
+pub struct Origin {
+    group: usize,
+    pub greeted: bool,
+    step: Option<usize>,
+    pub at_end: bool,
+    pub missing_function: Option<String>,
+}
+
+pub struct Observer<'a> {
+    job: &'a Job<'a>,
+    meter: Meter<'a>,
+    nvml_ids: NvmlIds,
+    /// Step workers start nothing, and die with the runner unaided.
+    pub guardian: Option<Guardian>,
+    sink: &'a mut dyn Sink,
+    /// How many `Began` events there have been.
+    processes: usize,
+    pub ran_out_of_memory: bool,
+    pub origins: Vec<Origin>,
+    known: BTreeMap<u32, Known>,
+    /// The pid behind each connection that is between `Before` and `After`.
+    in_call: HashMap<ConnectionId, u32>,
+    /// Holders that have ended. A forked child can keep their memory alive.
+    departed: HashSet<u32>,
+    /// Listed pids that have been looked into, for as long as they stay listed.
+    examined: HashSet<u32>,
+    contexts: u64,
+    /// The highest reading of any one process.
+    most_held: u64,
+    managed: u64,
+    overlapped: bool,
+    /// Nothing that follows could be measured.
+    pub must_stop: bool,
+}
+
+impl<'a> Observer<'a> {
+    pub fn new(job: &'a Job<'a>, sink: &'a mut dyn Sink) -> Result<Self, Stopped> {
+        let (origins, known, in_call, departed, examined) = Default::default();
+        let meter = job.rig.meter()?;
+        Ok(Self {
+            job,
+            meter,
+            nvml_ids: NvmlIds::default(),
+            guardian: job
+                .scenario
+                .has_programs()
+                .then(|| Guardian::start(Some(&job.rig.stage.socket())))
+                .transpose()?,
+            sink,
+            processes: 0,
+            ran_out_of_memory: false,
+            origins,
+            known,
+            in_call,
+            departed,
+            examined,
+            contexts: 0,
+            most_held: 0,
+            managed: 0,
+            overlapped: false,
+            must_stop: false,
+        })
+    }
+
+    /// The runner's processes are the first to begin, so an origin is also a process id.
+    pub fn launched(&mut self, launched: &Launched) {
+        let (pid, origin) = (launched.child.id(), self.origins.len());
+        self.origins.push(Origin {
+            group: launched.group,
+            ..Origin::default()
+        });
+        self.begin(pid, origin, None, launched.rank);
+    }
+
+    fn begin(&mut self, pid: u32, origin: usize, parent: Option<ProcessId>, rank: Option<u32>) {
+        let id = self.processes;
+        self.processes += 1;
+        let group = self.origins[origin].group;
+        self.sink.event(Event::Began {
+            pid,
+            group,
+            parent,
+            rank,
+            command: command_line(pid),
+        });
+        if let Some((identity, _)) = Identity::of(pid) {
+            self.guardian
+                .iter()
+                .for_each(|guardian| guardian.watch(pid));
+            self.known.insert(
+                pid,
+                Known {
+                    id,
+                    identity,
+                    origin,
+                    has_called: false,
+                    last: None,
+                },
+            );
+        }
+    }
+
+    fn hello(&mut self, pid: u32, origin: usize, rank: Option<u32>) {
+        // Whoever has ended by now was never alive together with this process.
+        if self
+            .known
+            .get(&pid)
+            .is_none_or(|known| !known.identity.is_alive())
+        {
+            self.notice_departures(|_| true);
+        }
+        if let Some(known) = self.known.get_mut(&pid) {
+            known.last = None;
+            let process = known.id;
+            self.sink.event(Event::Loaded {
+                process,
+                rank,
+                command: command_line(pid),
+            });
+            if let Some(origin) = self.origins.get_mut(process) {
+                origin.greeted = true;
+            }
+        } else if origin < self.origins.len() {
+            let parent = Identity::of(pid).and_then(|(_, parent)| self.known.get(&parent));
+            self.begin(
+                pid,
+                origin,
+                Some(parent.map_or(origin, |parent| parent.id)),
+                rank,
+            );
+        }
+    }
+
+    fn notice_departures(&mut self, among: fn(&Known) -> bool) {
+        for (pid, known) in self
+            .known
+            .extract_if(.., |_, known| among(known) && !known.identity.is_alive())
+        {
+            self.sink.event(Event::Gone { process: known.id });
+            self.nvml_ids.forget(pid);
+            if known.has_called {
+                self.departed.insert(pid);
+            }
+        }
+    }
+
+    pub fn listing(&mut self) -> Listing {
+        match self.meter.read() {
+            Ok(mut listing) => {
+                self.nvml_ids.translate(&mut listing);
+                listing
+            }
+            Err(error) => {
+                self.gap(Gap::Nvml {
+                    error: error.to_string(),
+                });
+                self.meter.empty()
+            }
+        }
+    }
+
+    /// The pages that a process with a new context must hold, if NVML's list does not show it yet.
+    pub fn locate(&mut self, pid: u32, listing: &mut Option<Listing>) -> Option<u64> {
+        let before: u64 = self.known.get(&pid)?.last.iter().flatten().sum();
+        let listing = listing.get_or_insert_with(|| self.listing());
+        if !self.nvml_ids.is_searching(pid) && listing.reading(pid).iter().sum::<u64>() > before {
+            self.nvml_ids.found_in(pid, listing);
+            return None;
+        }
+        self.nvml_ids.search(pid, listing)
+    }
+
+    pub fn cut_short(&mut self) {
+        self.sink.event(Event::CutShort);
+    }
+
+    pub fn gap(&mut self, gap: Gap) {
+        self.sink.event(Event::Gap(gap));
+    }
+
+    pub fn incident(&mut self, incident: Incident) {
+        self.sink.event(Event::Incident(incident));
+    }
+
+    /// `listing` is shared by all the messages that arrived together, and read when first needed.
+    pub fn handle(
+        &mut self,
+        connection: ConnectionId,
+        pid: u32,
+        message: Message,
+        listing: &mut Option<Listing>,
+    ) {
+        if let Message::Hello { origin, rank } = message {
+            return self.hello(pid, origin, rank);
+        }
+        if let Message::Unfoldable { obstacle, stack } = message {
+            return self.give_up(obstacle, stack);
+        }
+        // Without a handshake it stays unknown, and is caught when NVML lists it.
+        let Some(&Known {
+            id: process,
+            origin,
+            ..
+        }) = self.known.get(&pid)
+        else {
+            return;
+        };
+        let mut read = |observer: &mut Self| {
+            let reading = listing
+                .get_or_insert_with(|| observer.listing())
+                .reading(pid);
+            observer
+                .known
+                .entry(pid)
+                .and_modify(|known| known.last = Some(reading.clone()));
+            reading
+        };
+        match message {
+            Message::Before => {
+                let reading = read(self);
+                if let Some(listing) = listing
+                    .as_ref()
+                    .filter(|_| reading.iter().all(|&bytes| bytes == 0))
+                {
+                    self.nvml_ids.before_first_context(pid, listing);
+                }
+                // With another of its calls under way, the change is that call's to explain.
+                if !self.is_in_call(pid) {
+                    self.sink.event(Event::Read { process, reading });
+                }
+                self.in_call.insert(connection, pid);
+            }
+            Message::After { call, stack } => {
+                self.in_call.remove(&connection);
+                self.nvml_ids.end_search(pid);
+                self.known
+                    .entry(pid)
+                    .and_modify(|known| known.has_called = true);
+                let (reading, site) = (read(self), self.site_of(&call, origin, stack));
+                self.most_held = reading.iter().copied().fold(self.most_held, u64::max);
+                if matches!(call, Call::Open { .. }) {
+                    self.contexts += 1;
+                    (self.job.progress)(self.contexts);
+                }
+                self.sink.event(Event::Called {
+                    process,
+                    call,
+                    site,
+                    reading,
+                });
+            }
+            Message::Leaving | Message::Mark(_) if !self.is_in_call(pid) => {
+                let reading = read(self);
+                self.sink.event(Event::Read { process, reading });
+            }
+            Message::Step(step) => self.origins[origin].step = Some(step),
+            Message::Variable { name, value } => self.sink.event(Event::Variable {
+                process,
+                name,
+                value,
+            }),
+            Message::Notice(notice) => self.notice(notice, origin),
+            Message::Hello { .. }
+            | Message::Locate
+            | Message::Leaving
+            | Message::Mark(_)
+            | Message::Unfoldable { .. } => {}
+        }
+    }
+
+    pub fn origin_of(&self, pid: u32) -> Option<usize> {
+        self.known.get(&pid).map(|known| known.origin)
+    }
+
+    pub fn closed(&mut self, connection: ConnectionId) {
+        self.in_call.remove(&connection);
+    }
+
+    fn is_in_call(&self, pid: u32) -> bool {
+        self.in_call.values().any(|&caller| caller == pid)
+    }
+
+    fn site_of(&mut self, call: &Call, origin: usize, stack: Vec<Frame>) -> Option<SiteId> {
+        if !call.has_a_site() {
+            None
+        } else if stack.is_empty() {
+            self.current_step(origin)
+        } else {
+            self.stack_site(stack)
+        }
+    }
+
+    fn stack_site(&mut self, stack: Vec<Frame>) -> Option<SiteId> {
+        if stack.is_empty() {
+            return None;
+        }
+        let frames = stack.into_iter().map(Into::into).collect();
+        self.sink.site(Site::Stack(Stack(frames)))
+    }
+
+    pub fn current_step(&mut self, origin: usize) -> Option<SiteId> {
+        let source = self
+            .job
+            .scenario
+            .step_sources
+            .get(self.origins[origin].step?)?;
+        self.sink.site(Site::Step(source.clone()))
+    }
+
+    pub fn mark(&mut self, pid: u32, name: String) {
+        let sender = self.known.get(&pid);
+        if let Some(sender) = sender {
+            self.origins[sender.origin].at_end = name == END;
+        }
+        self.sink.event(Event::Marked {
+            process: sender.map(|known| known.id),
+            name,
+        });
+    }
+
+    pub fn finish(mut self) {
+        if self.managed > 0 {
+            self.incident(Incident::Managed {
+                bytes: self.managed,
+            });
+        }
+        if self.overlapped {
+            self.incident(Incident::Overlap);
+        }
+    }
+}

@@ -1,0 +1,143 @@
+//! Which entry of NVML's list is which of our processes.
+//!
+//! Usually the ids are the same. In containers on older drivers NVML gives the host's ids, or those
+//! of threads. A process then proves its entry: it holds a few amounts in turn, and only an entry
+//! that follows every one of them to the byte is taken for it.
+
+use std::{
+    collections::{HashMap, HashSet},
+    hash::{DefaultHasher, Hash, Hasher},
+};
+
+use crate::{capture::rig::Listing, native::wire::PROBE_PAGE};
+
+const FEWEST_ROUNDS: u32 = 4;
+const MOST_ROUNDS: u32 = 12;
+/// No process id has this bit.
+const STRANGER: u32 = 1 << 31;
+
+struct Search {
+    /// What each entry that may be the process had at the start.
+    candidates: HashMap<u32, u64>,
+    pages: u64,
+    rounds: u32,
+}
+
+#[derive(Default)]
+pub struct NvmlIds {
+    /// Our process behind each of NVML's ids.
+    owners: HashMap<u32, u32>,
+    ids_differ: bool,
+    /// The entries that were there before each process had a context. An MPS server follows its
+    /// clients' allocations too, but is older than they are.
+    older: HashMap<u32, HashSet<u32>>,
+    searches: HashMap<u32, Search>,
+}
+
+impl NvmlIds {
+    pub fn ids_differ(&self) -> bool {
+        self.ids_differ
+    }
+
+    pub fn translate(&mut self, listing: &mut Listing) {
+        if self.ids_differ {
+            self.owners.retain(|id, _| listing.entry(*id) > 0);
+            listing.rename(|id| self.owners.get(&id).copied().unwrap_or(id | STRANGER));
+        }
+    }
+
+    pub fn before_first_context(&mut self, pid: u32, listing: &Listing) {
+        self.older
+            .insert(pid, listing.entries().map(|(id, _)| id).collect());
+    }
+
+    /// Another process may have shown that ids differ since this listing was read.
+    pub fn found_in(&mut self, pid: u32, listing: &Listing) {
+        if !listing.is_renamed {
+            self.owners.insert(pid, pid);
+        }
+    }
+
+    pub fn is_searching(&self, pid: u32) -> bool {
+        self.searches.contains_key(&pid)
+    }
+
+    pub fn end_search(&mut self, pid: u32) {
+        self.searches.remove(&pid);
+    }
+
+    pub fn forget(&mut self, pid: u32) {
+        self.older.remove(&pid);
+        self.end_search(pid);
+    }
+
+    /// The pages that the process is to hold next. `None` once it is found, or cannot be.
+    pub fn search(&mut self, pid: u32, listing: &Listing) -> Option<u64> {
+        let mut search = self.searches.remove(&pid).unwrap_or_else(|| {
+            let is_new = |id: &u32| {
+                self.older
+                    .get(&pid)
+                    .is_some_and(|older| !older.contains(id))
+            };
+            let entries = listing
+                .entries()
+                .filter(|(id, bytes)| *bytes > 0 && is_new(id));
+            Search {
+                candidates: entries.collect(),
+                pages: 0,
+                rounds: 0,
+            }
+        });
+        let held = search.pages * PROBE_PAGE;
+        search
+            .candidates
+            .retain(|id, start| listing.entry(*id) == *start + held);
+        let is_alone = search.candidates.len() == 1;
+        if held == 0 && (search.rounds > 0 || search.candidates.is_empty()) {
+            for id in search.candidates.into_keys().filter(|_| is_alone) {
+                self.owners.insert(id, pid);
+                self.ids_differ |= id != pid;
+            }
+            return None;
+        }
+        let is_over = search.rounds
+            >= if search.candidates.len() > 1 {
+                MOST_ROUNDS
+            } else {
+                FEWEST_ROUNDS
+            };
+        search.pages = if is_over {
+            0
+        } else {
+            pages_for(pid, search.rounds)
+        };
+        search.rounds += 1;
+        Some(self.searches.entry(pid).or_insert(search).pages)
+    }
+}
+
+/// Differs between processes, which may all be searched for at once, and from round to round.
+fn pages_for(pid: u32, round: u32) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    (pid, round, std::time::SystemTime::now()).hash(&mut hasher);
+    1 + hasher.finish() % 16 * 2 + u64::from(round % 2)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_process_found_under_its_own_id_stays_found_when_another_is_not() {
+        let listing = |thread: u64| Listing::of(&[(10, 500), (21, 700 + thread * PROBE_PAGE)]);
+        let (mut nvml_ids, mut pages) = (NvmlIds::default(), 0);
+        nvml_ids.before_first_context(20, &Listing::of(&[]));
+        while let Some(next) = nvml_ids.search(20, &listing(pages)) {
+            pages = next;
+        }
+        nvml_ids.found_in(10, &listing(0));
+        let mut later = listing(0);
+        nvml_ids.translate(&mut later);
+        assert_eq!([10, 20].map(|pid| later.reading(pid)), [[500], [700]]);
+    }
+}

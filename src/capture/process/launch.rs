@@ -1,0 +1,210 @@
+//! Starts the scenario's own processes.
+
+#![allow(unsafe_code)]
+
+use std::{
+    env,
+    ffi::OsString,
+    io,
+    net::{Ipv4Addr, TcpListener},
+    os::unix::process::{CommandExt, ExitStatusExt},
+    process::{Child, Command, ExitStatus},
+};
+
+use rustix::process::{
+    Resource, Rlimit, Signal, getppid, getrlimit, set_parent_process_death_signal, setrlimit,
+};
+
+use super::{guardian::Guardian, output::Output};
+use crate::{
+    capture::{
+        Job, MARK_VAR, Stopped,
+        worker::{self, Plan},
+    },
+    model::Incident,
+    native::wire,
+    scenario::Work,
+};
+
+pub struct Launched {
+    pub group: usize,
+    pub rank: Option<u32>,
+    pub child: Child,
+    pub output: Output,
+    pub status: Option<ExitStatus>,
+}
+
+/// Starts every process in order, up to the first that cannot be started.
+pub fn launch(
+    job: &Job,
+    guardian: Option<&Guardian>,
+) -> Result<(Vec<Launched>, Option<Incident>), Stopped> {
+    let programs = job
+        .scenario
+        .has_programs()
+        .then(|| Programs::prepare(job))
+        .transpose()?;
+    allow_descriptors(job);
+    let mut launched = Vec::new();
+    for (index, group) in job.scenario.groups.iter().enumerate() {
+        for copy in 0..group.count.unwrap_or(1) {
+            let origin = launched.len();
+            let (mut command, rank) = match (&group.work, &programs) {
+                (Work::Program { command, .. }, Some(programs)) => {
+                    let rank = group.count.map(|_| copy);
+                    (programs.command(job, command, index, rank), rank)
+                }
+                (Work::Program { .. }, None) => unreachable!("programs are prepared for"),
+                (Work::Steps(steps), _) => {
+                    let plan = Plan {
+                        home: group.home.of_rank(copy, job.scenario.devices),
+                        steps: steps.clone(),
+                    };
+                    (step_worker(job, &plan, origin)?, Some(copy))
+                }
+            };
+            job.rig.equip(&mut command, &group.env);
+            command
+                .env(wire::ORIGIN_VAR, origin.to_string())
+                .current_dir(job.root);
+            // In a group of its own, Ctrl-C reaches only the runner, which then ends it.
+            let output = if job.attached {
+                Output::default()
+            } else {
+                Output::capture(command.process_group(0))?
+            };
+            if let Some(guardian) = guardian {
+                guardian.expect(&mut command)?;
+            }
+            match spawn(&mut command) {
+                Ok(child) => launched.push(Launched {
+                    group: index,
+                    rank,
+                    child,
+                    output,
+                    status: None,
+                }),
+                Err(error) => {
+                    let program = command.get_program().to_string_lossy().into_owned();
+                    return Ok((
+                        launched,
+                        Some(Incident::NotStarted {
+                            group: index,
+                            program,
+                            error: error.to_string(),
+                        }),
+                    ));
+                }
+            }
+        }
+    }
+    Ok((launched, None))
+}
+
+/// Each process costs us a pipe and a connection, and 1,024 is a common limit.
+fn allow_descriptors(job: &Job) {
+    let (limit, needed) = (
+        getrlimit(Resource::Nofile),
+        4 * job.scenario.process_count(),
+    );
+    if limit.current.is_some_and(|current| current < needed) {
+        let current = Some(limit.maximum.map_or(needed, |maximum| maximum.min(needed)));
+        let _ = setrlimit(Resource::Nofile, Rlimit { current, ..limit });
+    }
+}
+
+fn step_worker(job: &Job, plan: &Plan, origin: usize) -> Result<Command, Stopped> {
+    let plan = serde_json::to_vec(plan).map_err(io::Error::from)?;
+    let mut command =
+        worker::command(&job.rig.stage.write(&format!("plan-{origin}.json"), &plan)?)?;
+    command
+        .env_remove("LOCAL_RANK")
+        .env_remove(wire::STACKS_VAR);
+    Ok(command)
+}
+
+/// What a scenario's programs share.
+struct Programs {
+    path: OsString,
+    /// One for each group's ranks to meet at, then one for the whole scenario.
+    ports: Vec<u16>,
+}
+
+impl Programs {
+    fn prepare(job: &Job) -> Result<Self, Stopped> {
+        let mut path = env::var_os("PATH").unwrap_or_else(|| "/usr/bin:/bin".into());
+        path.push(":");
+        path.push(job.rig.stage.add_command()?);
+        // All are held at once, so that they differ.
+        let listeners =
+            (0..=job.scenario.groups.len()).map(|_| TcpListener::bind((Ipv4Addr::LOCALHOST, 0)));
+        let listeners = listeners.collect::<io::Result<Vec<_>>>()?;
+        let ports = listeners
+            .iter()
+            .map(|listener| Ok(listener.local_addr()?.port()));
+        Ok(Self {
+            path,
+            ports: ports.collect::<io::Result<_>>()?,
+        })
+    }
+
+    fn command(&self, job: &Job, words: &[String], group: usize, rank: Option<u32>) -> Command {
+        let mut command = Command::new(&words[0]);
+        command
+            .args(&words[1..])
+            .env("PATH", &self.path)
+            .env(wire::STACKS_VAR, "1");
+        command.env(MARK_VAR, job.rig.stage.mark_socket());
+        command.env(
+            "VRAMGATE_PORT",
+            self.ports[job.scenario.groups.len()].to_string(),
+        );
+        if let Some((rank, count)) = rank.zip(job.scenario.groups[group].count) {
+            let numbers = [
+                ("RANK", rank),
+                ("LOCAL_RANK", rank),
+                ("WORLD_SIZE", count),
+                ("MASTER_PORT", self.ports[group].into()),
+            ];
+            command
+                .envs(numbers.map(|(name, number)| (name, number.to_string())))
+                .env("MASTER_ADDR", "127.0.0.1");
+        } else if !job.attached {
+            // A rank that the runner itself was given is not the program's.
+            command
+                .env_remove("RANK")
+                .env_remove("LOCAL_RANK")
+                .env_remove("WORLD_SIZE");
+        }
+        command
+    }
+}
+
+/// The child dies with the runner even if that is killed outright.
+fn spawn(command: &mut Command) -> io::Result<Child> {
+    let runner = rustix::process::getpid();
+    let tie = move || {
+        set_parent_process_death_signal(Some(Signal::KILL))?;
+        // It may have died just before.
+        if getppid() == Some(runner) {
+            Ok(())
+        } else {
+            Err(io::ErrorKind::BrokenPipe.into())
+        }
+    };
+    // SAFETY: the closure makes two system calls, which are safe between fork and exec.
+    unsafe { command.pre_exec(tie) }.spawn()
+}
+
+pub fn describe_exit(status: ExitStatus) -> String {
+    match (
+        status.code(),
+        status
+            .signal()
+            .and_then(signal_hook::low_level::signal_name),
+    ) {
+        (Some(code), _) => format!("exited with code {code}"),
+        (None, Some(signal)) => format!("was killed by {signal}"),
+        (None, None) => format!("ended with {status}"),
+    }
+}

@@ -1,0 +1,114 @@
+//! The variables that put a process under the shim and on a rig's devices.
+
+use std::{
+    env,
+    ffi::{OsStr, OsString},
+    process::Command,
+};
+
+use super::{Rig, RigKind};
+use crate::{model::text, native::wire};
+
+/// Folded ranks are hosts of their own to NCCL, which must reach each other without any fabric.
+const NCCL_DEFAULTS: [(&str, &str); 3] = [
+    ("NCCL_NET", "Socket"),
+    ("NCCL_SOCKET_IFNAME", "lo"),
+    ("NCCL_MNNVL_ENABLE", "0"),
+];
+
+impl Rig {
+    /// Puts a command under the shim and on this rig's devices. `own` is the group's `env`.
+    pub fn equip(&self, command: &mut Command, own: &[(String, String)]) {
+        let inherited = |name: &str| {
+            let own = own
+                .iter()
+                .find(|(key, _)| key == name)
+                .map(|(_, value)| OsString::from(value));
+            own.or_else(|| env::var_os(name))
+                .filter(|value| !value.is_empty())
+        };
+        let list = |parts: [Option<OsString>; 2]| {
+            parts
+                .into_iter()
+                .flatten()
+                .collect::<Vec<_>>()
+                .join(OsStr::new(":"))
+        };
+        let folded = self.info.layout().folded;
+        let uuids = match folded {
+            true => (0..self.info.devices)
+                .map(|device| folded_uuid(&self.gpus[0].uuid, device))
+                .collect(),
+            false => self
+                .gpus
+                .iter()
+                .map(|gpu| gpu.uuid.clone())
+                .collect::<Vec<_>>(),
+        };
+        // The shim reads either form. Many programs expect numbers, but those that pass them on to
+        // NVML would reach the wrong GPU unless ours are its first.
+        let in_order = folded
+            || self
+                .gpus
+                .iter()
+                .zip(0..)
+                .all(|(gpu, index)| gpu.index == index);
+        let visible = if in_order {
+            text::join(0..self.info.devices, ",")
+        } else {
+            uuids.join(",")
+        };
+        command
+            .env("CUDA_VISIBLE_DEVICES", visible)
+            .envs(own.iter().cloned());
+        // AddressSanitizer refuses to start behind any preloaded library unless told otherwise.
+        command.env(
+            "ASAN_OPTIONS",
+            list([
+                Some("verify_asan_link_order=0".into()),
+                inherited("ASAN_OPTIONS"),
+            ]),
+        );
+        // The user's libraries go first, so that their hooks wrap ours.
+        command.env(
+            "LD_PRELOAD",
+            list([inherited("LD_PRELOAD"), Some(self.stage.shim().into())]),
+        );
+        command
+            .env(wire::SOCKET_VAR, self.stage.socket())
+            .env(wire::DEVICES_VAR, uuids.join(","));
+        command.env_remove(wire::FOLD_VAR);
+        if folded {
+            // The shim gives each process its own name in this one's place.
+            command
+                .env(wire::FOLD_VAR, &self.gpus[0].uuid)
+                .env(wire::NCCL_HOST_VAR, "vramgate");
+            // The shell's values describe the true network, so only the scenario's own are kept.
+            command.envs(
+                NCCL_DEFAULTS
+                    .into_iter()
+                    .filter(|(name, _)| own.iter().all(|(key, _)| key != name)),
+            );
+        }
+        if self.info.kind == RigKind::Sim {
+            command.env(
+                "LD_LIBRARY_PATH",
+                list([
+                    Some(self.stage.simulator().into()),
+                    inherited("LD_LIBRARY_PATH"),
+                ]),
+            );
+        }
+    }
+}
+
+/// Folded devices differ in their UUID's first byte. Device 0 keeps the true one.
+fn folded_uuid(uuid: &str, device: usize) -> String {
+    let first = uuid
+        .get(4..6)
+        .and_then(|digits| u8::from_str_radix(digits, 16).ok());
+    first.map_or_else(
+        || uuid.to_owned(),
+        |first| format!("GPU-{:02x}{}", first ^ device as u8, &uuid[6..]),
+    )
+}

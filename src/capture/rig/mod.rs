@@ -1,0 +1,199 @@
+//! Rigs: what supplies a scenario's devices.
+
+mod environment;
+mod host;
+mod lock;
+mod meter;
+mod stage;
+
+use std::sync::Arc;
+
+pub use host::Host;
+use host::{Gpu, Machine};
+pub use lock::{GpuLock, is_busy};
+pub use meter::{Listing, Meter};
+pub use stage::Stage;
+
+use crate::model::{RigInfo, RigKind, text};
+
+const USE_SIM: &str = "to run on the simulator, pass `--rig sim` or set VRAMGATE_RIG=sim";
+
+#[derive(Debug, Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum Choice {
+    /// `real` if there are enough GPUs, else `folded`, else `sim`
+    Auto,
+    /// One physical GPU for each device
+    Real,
+    /// Separate real contexts on one physical GPU
+    Folded,
+    /// A stand-in driver that needs no GPU
+    Sim,
+}
+
+/// Why nothing can be measured.
+#[derive(Debug, Clone, thiserror::Error)]
+#[error("{message}")]
+pub struct Unavailable {
+    pub message: String,
+    pub help: String,
+}
+
+impl Unavailable {
+    pub fn new(message: impl Into<String>, help: impl Into<String>) -> Self {
+        Self {
+            message: message.into(),
+            help: help.into(),
+        }
+    }
+}
+
+/// A rig that has been chosen but not yet set up.
+#[derive(Clone)]
+pub enum Selection {
+    Gpus {
+        kind: RigKind,
+        machine: Arc<Machine>,
+        gpus: Vec<Gpu>,
+    },
+    Sim,
+}
+
+pub enum Refusal {
+    /// The machine works, but has too few GPUs for `real`.
+    TooFew(String),
+    Unavailable(Unavailable),
+}
+
+impl Selection {
+    /// `host` is called only if it matters, so that `sim` never loads the real NVML.
+    pub fn choose<'a>(
+        choice: Choice,
+        devices: usize,
+        strict: bool,
+        host: impl FnOnce() -> &'a Host,
+    ) -> Result<Self, Refusal> {
+        if choice == Choice::Sim {
+            return Ok(Self::Sim);
+        }
+        let refuse = |message, help: &str| {
+            Err(Refusal::Unavailable(Unavailable::new(
+                message,
+                format!("{help}; {USE_SIM}"),
+            )))
+        };
+        let machine = match host() {
+            Host::Ready(machine) => machine,
+            Host::Absent(_) if choice == Choice::Auto && !strict => return Ok(Self::Sim),
+            Host::Absent(reason) if choice == Choice::Auto => {
+                return refuse(
+                    format!("{reason}, and under CI or `--strict` the simulator is never assumed"),
+                    "use a machine with a GPU",
+                );
+            }
+            Host::Absent(reason) => return refuse(reason.clone(), "use a machine with a GPU"),
+            Host::Broken(reason) => {
+                return refuse(reason.clone(), "see whether `nvidia-smi` works");
+            }
+        };
+        let alike = machine.alike();
+        let (kind, needed) = match (choice, alike.len() >= devices) {
+            (Choice::Folded, _) | (Choice::Auto, false) => (RigKind::Folded, 1),
+            (_, true) => (RigKind::Real, devices),
+            (_, false) => {
+                let model = if alike.len() < machine.visible.len() {
+                    " of one model"
+                } else {
+                    ""
+                };
+                return Err(Refusal::TooFew(format!(
+                    "needs {devices} GPUs{model} on the `real` rig, and {} can be used",
+                    alike.len()
+                )));
+            }
+        };
+        Ok(Self::Gpus {
+            kind,
+            machine: machine.clone(),
+            gpus: alike[..needed].to_vec(),
+        })
+    }
+
+    pub fn kind(&self) -> RigKind {
+        match self {
+            Self::Gpus { kind, .. } => *kind,
+            Self::Sim => RigKind::Sim,
+        }
+    }
+}
+
+pub struct Rig {
+    pub info: RigInfo,
+    pub stage: Stage,
+    machine: Arc<Machine>,
+    /// One for each device, or one for all when folded.
+    gpus: Vec<Gpu>,
+}
+
+impl Rig {
+    pub fn open(selection: &Selection, devices: usize) -> Result<Self, Unavailable> {
+        let stage = Stage::create(selection.kind().layout(devices).folded)?;
+        let (machine, gpus) = match selection {
+            Selection::Gpus { machine, gpus, .. } => (machine.clone(), gpus.clone()),
+            Selection::Sim => {
+                let machine = Machine::simulated(&stage.add_simulator(devices)?)?;
+                let gpus = machine.visible.clone();
+                (Arc::new(machine), gpus)
+            }
+        };
+        let (driver, cuda) = (machine.driver.clone(), machine.cuda.clone());
+        let info = RigInfo {
+            kind: selection.kind(),
+            devices,
+            gpu: gpus[0].name.clone(),
+            driver,
+            cuda,
+        };
+        Ok(Self {
+            info,
+            stage,
+            machine,
+            gpus,
+        })
+    }
+
+    /// Why the GPUs cannot give each device this many bytes, if they cannot. With `eventually`,
+    /// memory that another vramgate run holds counts as free.
+    pub fn lacks(&self, per_device: u64, eventually: bool) -> Result<Option<String>, Unavailable> {
+        let needed = per_device * (self.info.devices / self.gpus.len()) as u64;
+        for gpu in &self.gpus {
+            let memory = self.machine.memory(gpu).map_err(|error| {
+                let help = "boards that share the host's memory do not report it: remove `requires: {free}` for them";
+                Unavailable::new(format!("the free memory of GPU {} is not known: {error}", gpu.index), help)
+            })?;
+            let free = if eventually && is_busy(&gpu.uuid) {
+                memory.total
+            } else {
+                memory.free
+            };
+            if free < needed {
+                return Ok(Some(format!(
+                    "needs {} free on GPU {}, which has {}",
+                    text::size(needed),
+                    gpu.index,
+                    text::size(free)
+                )));
+            }
+        }
+        Ok(None)
+    }
+
+    /// `None` while another run has one of the GPUs.
+    pub fn try_lock(&self) -> Option<GpuLock> {
+        let shared = self.gpus.iter().filter(|_| self.info.kind != RigKind::Sim);
+        GpuLock::try_take(shared.map(|gpu| gpu.uuid.as_str()))
+    }
+
+    pub fn meter(&self) -> Result<Meter<'_>, Unavailable> {
+        Meter::new(&self.machine, &self.gpus)
+    }
+}

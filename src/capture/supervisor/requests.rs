@@ -1,0 +1,127 @@
+//! Answers what the processes send: the shim's messages, marks, and arrivals at `end`.
+
+use std::{
+    os::fd::{AsFd, OwnedFd},
+    time::Duration,
+};
+
+use super::Supervisor;
+use crate::{
+    capture::{
+        Stopped,
+        channel::{ConnectionId, Content},
+    },
+    model::{Incident, text},
+    native::wire::{ANSWER, Message},
+    scenario::{END, MAX_MARKS, mark_name_problem},
+};
+
+impl Supervisor<'_> {
+    /// Returns when something has been answered, `awaited` has ended, or the time is up.
+    pub(super) fn serve(
+        &mut self,
+        timeout: Duration,
+        awaited: Option<&OwnedFd>,
+    ) -> Result<(), Stopped> {
+        let pipes = self
+            .launched
+            .iter()
+            .filter_map(|launched| launched.output.fd())
+            .chain(awaited.map(AsFd::as_fd));
+        let requests = self.channel.receive(pipes, timeout, &self.family)?;
+        let mut listing = None;
+        for request in requests {
+            let (connection, pid) = (request.connection, request.pid);
+            match request.content {
+                Content::Message(Message::Mark(name)) => {
+                    self.observer.handle(
+                        connection,
+                        pid,
+                        Message::Mark(name.clone()),
+                        &mut listing,
+                    );
+                    if self.job.scenario.has_programs() {
+                        self.observer.sample(&self.family);
+                        listing = None;
+                    }
+                    self.observer.mark(pid, name.clone());
+                    if name == END {
+                        self.arrive(connection)
+                    } else {
+                        self.channel.answer(connection, ANSWER)
+                    }
+                }
+                Content::Message(Message::Locate) => {
+                    match self.observer.locate(pid, &mut listing) {
+                        Some(pages) => self.channel.answer(connection, &format!("{pages:02}\n")),
+                        None => self.channel.answer(connection, ANSWER),
+                    }
+                }
+                // Left waiting until it is killed, so that it does not fail with an error of its own.
+                Content::Message(message @ Message::Unfoldable { .. }) => {
+                    self.observer.handle(connection, pid, message, &mut listing);
+                }
+                Content::Message(message) => {
+                    self.observer.handle(connection, pid, message, &mut listing);
+                    self.channel.answer(connection, ANSWER);
+                }
+                Content::Mark(name) => {
+                    let answer = self.program_mark(pid, name).map_or_else(
+                        |problem| format!("error: {problem}\n"),
+                        |()| ANSWER.to_owned(),
+                    );
+                    // Marking took a newer reading, which the older must not undo.
+                    listing = None;
+                    self.channel.answer(connection, &answer);
+                }
+                Content::Flood => {
+                    self.refuse_mark("…", "send one name, and read the answer before the next");
+                }
+                Content::Closed => {
+                    self.observer.closed(connection);
+                    self.channel.close(connection);
+                }
+            }
+        }
+        self.launched
+            .iter_mut()
+            .for_each(|launched| launched.output.drain());
+        Ok(())
+    }
+
+    fn refuse_mark(&mut self, name: &str, problem: &str) {
+        if !std::mem::replace(&mut self.refused_a_mark, true) {
+            self.observer.incident(Incident::BadMark {
+                name: text::clipped(name, 70),
+                problem: problem.to_owned(),
+            });
+        }
+    }
+
+    fn program_mark(&mut self, pid: u32, name: String) -> Result<(), &'static str> {
+        let too_many = self.marks.len() >= MAX_MARKS && !self.marks.contains(&name);
+        if let Some(problem) = mark_name_problem(&name)
+            .or(too_many.then_some("use fewer names: a mark may be sent again"))
+        {
+            self.refuse_mark(&name, problem);
+            return Err(problem);
+        }
+        self.marks.insert(name.clone());
+        self.observer.sample(&self.family);
+        self.observer.mark(pid, name);
+        Ok(())
+    }
+
+    fn arrive(&mut self, connection: ConnectionId) {
+        self.barrier.push(connection);
+        if self.barrier.len()
+            == (0..self.launched.len())
+                .filter(|&origin| self.group(origin).has_steps())
+                .count()
+        {
+            self.barrier
+                .drain(..)
+                .for_each(|connection| self.channel.answer(connection, ANSWER));
+        }
+    }
+}

@@ -1,0 +1,97 @@
+//! What the judge has to say about a run.
+
+use crate::model::{CheckKind, Location, Site, StepSource};
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Kind {
+    Violation,
+    /// A violation that `expect_failure` asks for.
+    Known,
+    /// Worth knowing, but no check asked for it.
+    Remark,
+    /// Something could not be measured.
+    Unmeasured,
+}
+
+#[derive(Debug, Clone)]
+pub struct Finding {
+    pub check: CheckKind,
+    pub kind: Kind,
+    pub message: String,
+    /// Lines of evidence, such as the figures that changed.
+    pub details: Vec<String>,
+    pub causes: Vec<Cause>,
+    /// The end of what a process printed.
+    pub output: String,
+    pub help: String,
+}
+
+/// A place that is to blame, and for what.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Cause {
+    pub site: Option<Site>,
+    pub note: String,
+}
+
+impl Cause {
+    /// Of a stack, only the frames that a report shows are kept.
+    pub fn at(site: Option<&Site>, note: impl Into<String>) -> Self {
+        Self {
+            site: site.map(Site::excerpt),
+            note: note.into(),
+        }
+    }
+
+    /// A line of the scenario that is not a step.
+    pub fn line(location: &Location, label: &str) -> Self {
+        let source = StepSource {
+            location: location.clone(),
+            label: label.to_owned(),
+        };
+        Self {
+            site: Some(Site::Step(source)),
+            note: String::new(),
+        }
+    }
+}
+
+impl Finding {
+    pub fn violation(
+        check: CheckKind,
+        message: impl Into<String>,
+        help: impl Into<String>,
+    ) -> Self {
+        let (details, causes, output) = Default::default();
+        Self {
+            check,
+            kind: Kind::Violation,
+            message: message.into(),
+            details,
+            causes,
+            output,
+            help: help.into(),
+        }
+    }
+
+    pub fn unmeasured(
+        check: CheckKind,
+        message: impl Into<String>,
+        help: impl Into<String>,
+    ) -> Self {
+        Self {
+            kind: Kind::Unmeasured,
+            ..Self::violation(check, message, help)
+        }
+    }
+
+    pub fn caused_by(self, causes: Vec<Cause>) -> Self {
+        Self { causes, ..self }
+    }
+
+    pub fn with_output(self, output: &str) -> Self {
+        Self {
+            output: output.to_owned(),
+            ..self
+        }
+    }
+}

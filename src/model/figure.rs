@@ -1,0 +1,86 @@
+//! What is measured on a device.
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Figure {
+    /// How many contexts there are. Every other figure is in bytes.
+    ContextCount,
+    /// All that NVML charges.
+    Used,
+    /// The fixed cost of the contexts.
+    ContextBytes,
+    /// What allocations took from the driver.
+    Allocated,
+    /// The rest of `Used`: kernels, their stacks and library state.
+    Other,
+}
+
+impl Figure {
+    pub const ALL: [Self; 5] = [
+        Self::ContextCount,
+        Self::Used,
+        Self::ContextBytes,
+        Self::Allocated,
+        Self::Other,
+    ];
+
+    /// As scenarios, snapshots and reports spell it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::ContextCount => "contexts",
+            Self::Used => "used",
+            Self::ContextBytes => "context",
+            Self::Allocated => "allocated",
+            Self::Other => "other",
+        }
+    }
+
+    pub fn named(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|figure| figure.name() == name)
+    }
+}
+
+/// A value for each figure that was measured. The default has them all, at zero.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Figures([Option<u64>; Figure::ALL.len()]);
+
+impl Default for Figures {
+    fn default() -> Self {
+        Self([Some(0); _])
+    }
+}
+
+impl Figures {
+    /// `None` if the figure was not measured.
+    pub fn get(&self, figure: Figure) -> Option<u64> {
+        self.0[figure as usize]
+    }
+
+    /// For ranking and drawing. A verdict or a printed number must use [`Self::get`].
+    pub fn or_zero(&self, figure: Figure) -> u64 {
+        self.get(figure).unwrap_or(0)
+    }
+
+    pub fn has_a_context(&self) -> bool {
+        self.or_zero(Figure::ContextCount) > 0
+    }
+
+    pub fn with(mut self, figure: Figure, value: u64) -> Self {
+        self.0[figure as usize] = Some(value);
+        self
+    }
+
+    pub fn forget(&mut self, figure: Figure) {
+        self.0[figure as usize] = None;
+    }
+
+    /// Figure by figure. One that either side lacks is absent from the result.
+    pub fn combine(&mut self, with: Self, combine: fn(u64, u64) -> u64) {
+        for (ours, theirs) in self.0.iter_mut().zip(with.0) {
+            *ours = ours.zip(theirs).map(|(ours, theirs)| combine(ours, theirs));
+        }
+    }
+
+    pub fn raise_to(&mut self, other: Self) {
+        self.combine(other, u64::max);
+    }
+}

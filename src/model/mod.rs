@@ -1,0 +1,31 @@
+//! The types that every stage shares. Nothing here touches a file, a process or a GPU.
+
+mod check_kind;
+mod event;
+mod figure;
+mod problem;
+mod rig;
+mod site;
+mod stack;
+pub mod text;
+mod window;
+
+pub use check_kind::CheckKind;
+pub use event::{Event, Gap, Incident, ProcessId, Reading, SiteId};
+pub use figure::{Figure, Figures};
+pub use problem::Problem;
+pub use rig::{Layout, RigInfo, RigKind};
+pub use site::{Location, Site, StepSource};
+pub use stack::{Frame, Landmark, Stack};
+pub use window::Window;
+
+/// Property tests try the same cases on every run, so that none fails by chance.
+#[cfg(test)]
+pub fn seeded(cases: u32) -> proptest::test_runner::Config {
+    proptest::test_runner::Config {
+        cases,
+        rng_seed: proptest::test_runner::RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..Default::default()
+    }
+}

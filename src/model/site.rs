@@ -1,0 +1,89 @@
+//! Sites: the places where memory is asked for.
+
+use std::{fmt, path::Path};
+
+use serde::{Deserialize, Serialize};
+
+use super::{Frame, Stack};
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Site {
+    Step(StepSource),
+    Stack(Stack),
+}
+
+/// What a site is known by from run to run. It has no line number, address or absolute path, so
+/// it survives edits elsewhere in the file, a new build, and another checkout.
+#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct SiteKey {
+    pub file: String,
+    pub function: String,
+    /// The line's source text. Empty where the source could not be read.
+    pub text: String,
+}
+
+impl Site {
+    pub fn excerpt(&self) -> Self {
+        match self {
+            Self::Step(_) => self.clone(),
+            Self::Stack(stack) => Self::Stack(stack.excerpt()),
+        }
+    }
+
+    /// The user's own frames in the excerpt. Two stacks with the same ones look alike to a reader.
+    pub fn call_path(&self) -> Self {
+        let mut site = self.excerpt();
+        if let Self::Stack(Stack(frames)) = &mut site
+            && frames.iter().any(Frame::is_own)
+        {
+            frames.retain(Frame::is_own);
+        }
+        site
+    }
+
+    pub fn key(&self) -> SiteKey {
+        match self {
+            Self::Step(step) => SiteKey {
+                file: step.location.file.clone(),
+                function: String::new(),
+                text: step.label.clone(),
+            },
+            Self::Stack(stack) => stack.blamed_frame().map(key_of).unwrap_or_default(),
+        }
+    }
+}
+
+fn key_of(frame: &Frame) -> SiteKey {
+    let file = Path::new(frame.file());
+    // Outside the root, the folders differ from machine to machine.
+    let file = match file.file_name().filter(|_| file.is_absolute()) {
+        Some(name) => format!("…/{}", name.to_string_lossy()),
+        None => frame.file().to_owned(),
+    };
+    SiteKey {
+        file,
+        function: frame.function().to_owned(),
+        text: frame.text().unwrap_or_default().to_owned(),
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct StepSource {
+    pub location: Location,
+    /// Such as `alloc batch`.
+    pub label: String,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Location {
+    pub file: String,
+    pub line: usize,
+    pub column: usize,
+}
+
+impl fmt::Display for Location {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}:{}", self.file, self.line, self.column)
+    }
+}

@@ -1,0 +1,227 @@
+//! Stacks, and which of their frames are the user's own code.
+
+use serde::{Deserialize, Serialize};
+
+use crate::native::wire::{self, NATIVE_THREAD};
+
+/// How many of the user's frames a report shows.
+const OWN_FRAMES: usize = 3;
+/// How many frames it shows where none is the user's.
+const LIBRARY_FRAMES: usize = 4;
+
+const SYSTEM_FOLDERS: [&str; 10] = [
+    "/lib/",
+    "/lib64/",
+    "/usr/lib",
+    "/usr/include/",
+    "/usr/local/lib",
+    "/usr/local/cuda",
+    "/usr/local/nvidia/",
+    "/rustc/",
+    "<frozen ",
+    NATIVE_THREAD,
+];
+const PACKAGE_FOLDERS: [&str; 7] = [
+    "/site-packages/",
+    "/torchinductor_",
+    "/dist-packages/",
+    "/lib/python3",
+    "/registry/src/",
+    "/.rustup/",
+    "/sysdeps/",
+];
+/// Libraries that are linked into the user's binary can be told only by their functions' names.
+const LIBRARY_FUNCTIONS: [&str; 9] = [
+    "cudarc::",
+    "cudart::",
+    "libcudart",
+    "__cuda",
+    "std::",
+    "core::",
+    "alloc::",
+    "__libc",
+    "_start",
+];
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Frame {
+    Source {
+        file: String,
+        /// 0 if it is not known.
+        line: u32,
+        function: String,
+        /// The line's source text. Only the user's own frames have it.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        text: Option<String>,
+    },
+    /// An address in a binary that has no name for it.
+    Native { module: String, offset: u64 },
+}
+
+impl From<wire::Frame> for Frame {
+    fn from(frame: wire::Frame) -> Self {
+        match frame {
+            wire::Frame::Source {
+                file,
+                line,
+                function,
+            } => Self::Source {
+                file,
+                line,
+                function,
+                text: None,
+            },
+            wire::Frame::Native { module, offset } => Self::Native { module, offset },
+        }
+    }
+}
+
+impl Frame {
+    /// The source file, or else the binary.
+    pub fn file(&self) -> &str {
+        let (Self::Source { file, .. } | Self::Native { module: file, .. }) = self;
+        file
+    }
+
+    pub fn function(&self) -> &str {
+        match self {
+            Self::Source { function, .. } => function,
+            Self::Native { .. } => "",
+        }
+    }
+
+    pub fn text(&self) -> Option<&str> {
+        match self {
+            Self::Source { text, .. } => text.as_deref(),
+            Self::Native { .. } => None,
+        }
+    }
+
+    /// True for the stand-in frame which says that the frames after it are another thread's.
+    pub fn is_thread_marker(&self) -> bool {
+        self.file() == NATIVE_THREAD
+    }
+
+    /// Whether this is the user's code, as far as the names of its file and function can tell.
+    pub fn is_own(&self) -> bool {
+        let Self::Source { file, function, .. } = self else {
+            return false;
+        };
+        let is_python = file.ends_with(".py") || file.starts_with('<');
+        let is_installed = SYSTEM_FOLDERS.iter().any(|folder| file.starts_with(folder))
+            || PACKAGE_FOLDERS.iter().any(|folder| file.contains(folder));
+        !is_installed && (is_python || !is_library_function(function))
+    }
+}
+
+fn is_library_function(function: &str) -> bool {
+    let function = function.trim_start_matches('<');
+    let is_cuda_api = function
+        .strip_prefix("cuda")
+        .is_some_and(|rest| rest.starts_with(char::is_uppercase));
+    is_cuda_api
+        || LIBRARY_FUNCTIONS
+            .iter()
+            .any(|prefix| function.starts_with(prefix))
+}
+
+/// A library's function, whose presence in a stack says what the program was doing.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Landmark {
+    /// Part of the file's path.
+    pub file: &'static str,
+    /// `None` for any function in the file.
+    pub function: Option<&'static str>,
+}
+
+impl Landmark {
+    pub fn matches(&self, frame: &Frame) -> bool {
+        matches!(frame, Frame::Source { file, function, .. }
+            if file.contains(self.file) && self.function.is_none_or(|name| name == function))
+            && !frame.is_own()
+    }
+}
+
+/// The innermost frame comes first.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Stack(pub Vec<Frame>);
+
+impl Stack {
+    pub fn passes_through(&self, landmark: Landmark) -> bool {
+        self.0.iter().any(|frame| landmark.matches(frame))
+    }
+
+    /// The position of the user's innermost frame, or failing that of the innermost frame of all.
+    pub fn blamed(&self) -> Option<usize> {
+        let first = |wanted: fn(&Frame) -> bool| self.0.iter().position(wanted);
+        first(Frame::is_own).or_else(|| first(|frame| !frame.is_thread_marker()))
+    }
+
+    pub fn blamed_frame(&self) -> Option<&Frame> {
+        self.blamed().map(|index| &self.0[index])
+    }
+
+    /// The frames that a report shows: the user's innermost few, and the library frame that made
+    /// the call.
+    pub fn excerpt(&self) -> Self {
+        let is_named = |frame: &&Frame| matches!(frame, Frame::Source { file, .. } if !file.starts_with("<frozen "));
+        let mut named = self.0.iter().filter(is_named).peekable();
+        let kept: Vec<&Frame> = if self.0.iter().any(Frame::is_own) {
+            let library = named.next_if(|frame| !frame.is_own());
+            let own = named.filter(|frame| frame.is_own()).take(OWN_FRAMES);
+            library.into_iter().chain(own).collect()
+        } else if named.peek().is_some() {
+            named.take(LIBRARY_FRAMES).collect()
+        } else {
+            self.0.iter().take(LIBRARY_FRAMES).collect()
+        };
+        Self(kept.into_iter().cloned().collect())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn frame(file: &str, function: &str) -> Frame {
+        Frame::Source {
+            file: file.into(),
+            line: 1,
+            function: function.into(),
+            text: None,
+        }
+    }
+
+    #[test]
+    fn the_users_frames_are_told_from_their_libraries() {
+        for (file, function, own) in [
+            ("/usr/src/app/train.py", "_start", true),
+            (
+                "/home/a/.venv/lib/python3.12/site-packages/torch/cuda/__init__.py",
+                "_lazy_init",
+                false,
+            ),
+            ("/app/main", "cuda_app::main", true),
+            ("/app/main", "cudaMalloc", false),
+            ("/app/main", "<cudarc::driver::CudaStream>::alloc", false),
+            ("/usr/local/cuda/include/cuda_runtime.h", "f", false),
+        ] {
+            assert_eq!(frame(file, function).is_own(), own, "{file} {function}");
+        }
+    }
+
+    #[test]
+    fn an_excerpt_has_the_innermost_frame_and_the_users() {
+        let frames = [
+            frame("/x/site-packages/a.py", "f"),
+            frame("/x/site-packages/b.py", "g"),
+            frame("util.py", "<module>"),
+            frame("<frozen importlib>", "h"),
+            frame("main.py", "<module>"),
+        ];
+        let excerpt = Stack(frames.to_vec()).excerpt();
+        assert_eq!(excerpt.0, [0, 2, 4].map(|index| frames[index].clone()));
+        assert_eq!(excerpt.excerpt(), excerpt);
+    }
+}

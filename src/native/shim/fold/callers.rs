@@ -1,0 +1,222 @@
+//! Who is calling the driver, and which folded device it means.
+//!
+//! The CUDA runtime checks the devices against the driver's private tables, so it must be shown the
+//! one true GPU. It works in whatever context is current, and that is what folds it: to every
+//! runtime, "device 0" is the device that the calling thread is on.
+
+use std::{
+    cell::Cell,
+    ops::Range,
+    sync::{
+        Mutex, OnceLock,
+        atomic::{AtomicI32, Ordering::Relaxed},
+    },
+};
+
+use crate::{
+    fold::devices::folded,
+    observe::contexts,
+    plumbing::{
+        driver::Ordinal,
+        modules::{self, has_stem},
+        per_process::{PerProcess, lock},
+    },
+};
+
+/// *Followers*, by the stem of their file: NVIDIA's libraries that carry a runtime of their own or
+/// describe the machine. They work in the thread's context, and never choose a device themselves.
+const FOLLOWERS: &str = "libcublas libcublasLt libcudnn libcudnn_* libcudss libcufft libcufftw libcufile \
+    libcufile_rdma libcupti libcurand libcusolver libcusolverMg libcusparse libcusparseLt libcutensor \
+    libnpp* libnvblas libnvjpeg libnvshmem_host nvidia-smi nvshmem_bootstrap_* nvshmem_transport_*";
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Role {
+    /// It sees the folded devices. All others see one GPU.
+    Program,
+    /// The shared runtime, whose own functions are hooked.
+    Runtime,
+    Follower,
+    /// A follower that has threads of its own.
+    Nccl,
+}
+
+impl Role {
+    fn of(path: &str) -> Self {
+        if has_stem(path, "libcudart") {
+            Self::Runtime
+        } else if has_stem(path, "libnccl") {
+            Self::Nccl
+        } else if FOLLOWERS.split(' ').any(|stem| has_stem(path, stem)) {
+            Self::Follower
+        } else {
+            Self::Program
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Callers {
+    roles: Mutex<Vec<(Range<u64>, Role)>>,
+    /// The device of the process's NCCL communicators.
+    pub nccl_device: OnceLock<Ordinal>,
+    /// The device that a follower last found itself on.
+    pub followed: AtomicI32,
+}
+
+pub static CALLERS: PerProcess<Callers> = PerProcess::new();
+
+thread_local! {
+    /// The device that the runtime call in progress was given.
+    static SUBJECT: Cell<Option<Ordinal>> = const { Cell::new(None) };
+    /// The thread's device while it has no context.
+    pub static CHOSEN: Cell<Ordinal> = const { Cell::new(0) };
+    /// True once a caller has asked for this thread's context while it had none.
+    pub static FOUND_NO_CONTEXT: Cell<bool> = const { Cell::new(false) };
+    static LAST_ROLE: Cell<(u64, u64, Role)> = const { Cell::new((0, 0, Role::Program)) };
+}
+
+/// Runs a runtime call in which device 0 stands for `ordinal`.
+pub fn about<T>(ordinal: Ordinal, call: impl FnOnce() -> T) -> T {
+    let outer = SUBJECT.replace(Some(ordinal));
+    let result = call();
+    SUBJECT.set(outer);
+    result
+}
+
+pub fn thread_device() -> Ordinal {
+    contexts::current_ordinal().unwrap_or(CHOSEN.get())
+}
+
+/// The address that a hook returns to.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub struct Caller(u64);
+
+impl Caller {
+    fn module(self) -> Option<(Range<u64>, String)> {
+        let mut found = None;
+        modules::each(|module| {
+            if let Some(segment) = module.segment_at(self.0) {
+                found = Some((segment, module.path()));
+            }
+        });
+        found
+    }
+
+    pub fn path(self) -> String {
+        self.module().map(|(_, path)| path).unwrap_or_default()
+    }
+
+    #[inline]
+    pub fn role(self) -> Role {
+        if !folded() {
+            return Role::Program;
+        }
+        match LAST_ROLE.get() {
+            (start, end, role) if (start..end).contains(&self.0) => role,
+            _ => self.find_role(),
+        }
+    }
+
+    /// Looks the role up again, since this library may have the addresses of one that was unloaded.
+    pub fn fresh_role(self) -> Role {
+        lock(&CALLERS.get().roles).retain(|(code, _)| !code.contains(&self.0));
+        LAST_ROLE.set((0, 0, Role::Program));
+        self.role()
+    }
+
+    fn find_role(self) -> Role {
+        let roles = &CALLERS.get().roles;
+        let known = lock(roles)
+            .iter()
+            .find(|(code, _)| code.contains(&self.0))
+            .cloned();
+        let found = known.or_else(|| {
+            let (code, path) = self.module()?;
+            let entry = (code, Role::of(&path));
+            lock(roles).push(entry.clone());
+            Some(entry)
+        });
+        found.map_or(Role::Program, |(code, role)| {
+            LAST_ROLE.set((code.start, code.end, role));
+            role
+        })
+    }
+
+    #[inline]
+    pub fn sees_folded(self) -> bool {
+        folded() && self.role() == Role::Program
+    }
+
+    #[inline]
+    pub fn sees_one(self) -> bool {
+        self.role() != Role::Program
+    }
+
+    /// The device that this caller means by `ordinal`, as the program numbers them.
+    pub fn means(self, ordinal: Ordinal) -> Ordinal {
+        let role = self.role();
+        if role == Role::Program || ordinal != 0 {
+            return ordinal;
+        }
+        let callers = CALLERS.get();
+        // A library that starts up by itself first asks for the thread's context. One that has not
+        // asked is selecting the device that it found on another thread.
+        let remembered = match role {
+            Role::Nccl => callers.nccl_device.get().copied(),
+            Role::Follower if !FOUND_NO_CONTEXT.get() => Some(callers.followed.load(Relaxed)),
+            _ => None,
+        };
+        SUBJECT
+            .get()
+            .or_else(contexts::current_ordinal)
+            .or(remembered)
+            .unwrap_or(CHOSEN.get())
+    }
+}
+
+/// Exports functions that take a [`Caller`] before at most five integer arguments. Stable Rust has
+/// no other way to a return address.
+macro_rules! export {
+    ($($($name:ident),+ => $function:ident;)*) => {$($(
+        #[cfg(target_arch = "x86_64")]
+        #[unsafe(naked)]
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn $name() {
+            std::arch::naked_asm!(
+                "mov r9, r8", "mov r8, rcx", "mov rcx, rdx", "mov rdx, rsi", "mov rsi, rdi",
+                "mov rdi, [rsp]", "jmp {}", sym $function,
+            )
+        }
+
+        #[cfg(target_arch = "aarch64")]
+        #[unsafe(naked)]
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn $name() {
+            std::arch::naked_asm!(
+                "mov x5, x4", "mov x4, x3", "mov x3, x2", "mov x2, x1", "mov x1, x0",
+                "mov x0, x30", "b {}", sym $function,
+            )
+        }
+    )+)*};
+}
+pub(crate) use export;
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_callers_role_follows_from_its_files_name() {
+        for (path, role) in [
+            ("/lib/libcudart.so.13", Role::Runtime),
+            ("/wheel.libs/libcudart-9335f6a2.so.12", Role::Runtime),
+            ("/lib/libnccl.so.2", Role::Nccl),
+            ("/lib/libcudnn_ops.so.9", Role::Follower),
+            ("/lib/libcublasLt.so.13", Role::Follower),
+            ("/libcudart.so/libcublas_wrapper.so", Role::Program),
+        ] {
+            assert_eq!(Role::of(path), role, "{path}");
+        }
+    }
+}

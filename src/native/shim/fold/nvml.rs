@@ -1,0 +1,128 @@
+//! NVML as the program sees it: PyTorch counts the devices there, before CUDA starts.
+//!
+//! Every folded device has the GPU's handle, so its memory and processes are those of all.
+
+use std::{
+    cell::Cell,
+    ffi::{CStr, CString, c_char},
+};
+
+use crate::{
+    fold::{
+        callers::{self, Caller},
+        devices, obstacles,
+    },
+    plumbing::{
+        driver::{Handle, Out, SUCCESS, Status},
+        settings::{Settings, settings},
+    },
+};
+
+const INVALID_ARGUMENT: Status = 2;
+
+mod real {
+    use super::{Handle, Out};
+
+    crate::plumbing::driver::functions! {
+        nvmlDeviceGetCount_v2(count: Out<u32>);
+        nvmlDeviceGetHandleByIndex_v2(index: u32, device: Out<Handle>);
+        nvmlDeviceGetHandleByUUID(uuid: usize, device: Out<Handle>);
+        nvmlDeviceGetUUID(device: Handle, text: usize, capacity: u32);
+    }
+}
+
+thread_local! {
+    /// The handles are alike, so a UUID is that of the device which this thread looked up last.
+    static LOOKED_UP: Cell<Lookups> = const { Cell::new(Lookups::Answered(None)) };
+}
+
+#[derive(Clone, Copy)]
+enum Lookups {
+    /// `alone` unless others were looked up too since a UUID was last asked for.
+    Fresh { last: usize, alone: bool },
+    /// `None` where the next question may be about any of several.
+    Answered(Option<usize>),
+}
+
+callers::export! {
+    nvmlDeviceGetCount, nvmlDeviceGetCount_v2 => count;
+    nvmlDeviceGetHandleByIndex, nvmlDeviceGetHandleByIndex_v2 => by_index;
+    nvmlDeviceGetHandleByUUID => by_uuid;
+    nvmlDeviceGetUUID => uuid;
+}
+
+fn folding_for(caller: Caller) -> Option<&'static Settings> {
+    settings().filter(|_| caller.sees_folded())
+}
+
+fn look_up(settings: &Settings, device: usize, out: Out<Handle>) -> Status {
+    let gpu = devices::gpu().and_then(|gpu| CString::new(gpu).ok());
+    let Some(gpu) = gpu.filter(|_| device < settings.device_uuids.len()) else {
+        return INVALID_ARGUMENT;
+    };
+    let alone = match LOOKED_UP.get() {
+        Lookups::Fresh { last, alone } => alone && last == device,
+        Lookups::Answered(_) => true,
+    };
+    LOOKED_UP.set(Lookups::Fresh {
+        last: device,
+        alone,
+    });
+    real::nvmlDeviceGetHandleByUUID(gpu.as_ptr() as usize, out)
+}
+
+extern "C" fn count(caller: Caller, mut count: Out<u32>) -> Status {
+    let status = real::nvmlDeviceGetCount_v2(count.as_deref_mut());
+    if let Some((settings, count)) = folding_for(caller).zip(count).filter(|_| status == SUCCESS) {
+        *count = settings.device_uuids.len() as u32;
+    }
+    status
+}
+
+extern "C" fn by_index(caller: Caller, index: u32, out: Out<Handle>) -> Status {
+    match folding_for(caller) {
+        Some(settings) => look_up(settings, index as usize, out),
+        None => real::nvmlDeviceGetHandleByIndex_v2(index, out),
+    }
+}
+
+unsafe extern "C" fn by_uuid(caller: Caller, uuid: *const c_char, out: Out<Handle>) -> Status {
+    if let Some(settings) = folding_for(caller).filter(|_| !uuid.is_null()) {
+        // SAFETY: NVML's callers pass a C string.
+        let wanted = unsafe { CStr::from_ptr(uuid) }.to_bytes();
+        if let Some(device) = settings
+            .device_uuids
+            .iter()
+            .position(|uuid| uuid.as_bytes() == wanted)
+        {
+            return look_up(settings, device, out);
+        }
+    }
+    real::nvmlDeviceGetHandleByUUID(uuid as usize, out)
+}
+
+unsafe extern "C" fn uuid(
+    caller: Caller,
+    device: Handle,
+    text: *mut c_char,
+    capacity: u32,
+) -> Status {
+    let status = real::nvmlDeviceGetUUID(device, text as usize, capacity);
+    if let Some(settings) = folding_for(caller).filter(|_| status == SUCCESS) {
+        let (device, next) = match LOOKED_UP.get() {
+            Lookups::Fresh { last, alone } => (Some(last), alone.then_some(last)),
+            Lookups::Answered(device) => (device, device),
+        };
+        LOOKED_UP.set(Lookups::Answered(next));
+        let unknown = || obstacles::unknown_uuid(settings);
+        let folded = device.map_or_else(unknown, |device| settings.device_uuids[device].clone());
+        // SAFETY: NVML has just written a C string there, and no more than its length is replaced.
+        unsafe {
+            let written = CStr::from_ptr(text).to_str().ok();
+            if written == devices::gpu() && written.map(str::len) == Some(folded.len()) {
+                text.copy_from(folded.as_ptr().cast(), folded.len());
+            }
+        }
+    }
+    status
+}

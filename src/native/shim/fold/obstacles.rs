@@ -1,0 +1,78 @@
+//! Notices what cannot be folded, so that it never passes as a run on one device.
+
+use std::{env, fs, sync::OnceLock};
+
+use crate::{
+    observe::{devices::VISIBLE, hooks::primary},
+    plumbing::{modules::file_name, runner, settings::Settings},
+    wire::{Message, Obstacle},
+};
+
+/// Before this, selecting a device did not open its context.
+const OLDEST_RUNTIME: u32 = 12;
+
+/// The runner ends the scenario when it hears of this.
+pub fn give_up(obstacle: Obstacle) {
+    runner::tell(&Message::Unfoldable {
+        obstacle,
+        stack: runner::own_stack(),
+    });
+}
+
+/// The hooks call the first runtime that was loaded, so all must have the same types.
+pub fn check_runtime(path: &str) {
+    static FIRST: OnceLock<u32> = OnceLock::new();
+    match major_version(path) {
+        Some(major) if major < OLDEST_RUNTIME => give_up(Obstacle::OldRuntime { major }),
+        Some(major) if *FIRST.get_or_init(|| major) != major => {
+            give_up(Obstacle::MixedRuntimes);
+        }
+        _ => {}
+    }
+}
+
+fn major_version(path: &str) -> Option<u32> {
+    let in_name = |path: &str| {
+        let (_, version) = file_name(path).split_once(".so.")?;
+        version.split('.').next()?.parse().ok()
+    };
+    in_name(path).or_else(|| in_name(fs::canonicalize(path).ok()?.to_str()?))
+}
+
+/// Folding never opens the GPU's true primary context. If it is open, a call that we do not hook
+/// did that, and its memory belongs to no device.
+pub fn check_primary() {
+    if primary::is_open_in_driver(0) {
+        give_up(Obstacle::HiddenContext);
+    }
+}
+
+/// The UUID that our NVML hook gives when it cannot tell which device is meant. It does no harm
+/// unless the program selects a device by it.
+pub fn unknown_uuid(settings: &Settings) -> String {
+    format!(
+        "GPU-ffffffff{}",
+        settings.device_uuids[0].get(12..).unwrap_or_default()
+    )
+}
+
+pub fn check_selection(settings: &Settings) {
+    if env::var(VISIBLE).is_ok_and(|variable| variable.contains(&unknown_uuid(settings))) {
+        give_up(Obstacle::NvmlUuids);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_runtimes_major_version_is_in_its_files_name() {
+        let paths = [
+            "/a.so.9/libcudart.so.12",
+            "libcudart-d0da41ae.so.11.0",
+            "/nowhere/libcudart.so",
+        ];
+        assert_eq!(paths.map(major_version), [Some(12), Some(11), None]);
+    }
+}

@@ -1,0 +1,70 @@
+//! Sets folding up when the shim is loaded, when the driver starts, and when a runtime does.
+
+use super::{
+    callers::{self, Caller, Role},
+    devices::{self, folded},
+    focus, identity, kernels, nccl, obstacles, peers, pointers, runtime, tuning,
+};
+use crate::{
+    observe::{
+        call::{self, Charged},
+        devices::start_driver_on,
+        hooks::start,
+    },
+    plumbing::{driver::Status, modules::file_name},
+    wire::Obstacle,
+};
+
+#[used]
+#[unsafe(link_section = ".init_array")]
+static ON_LOAD: extern "C" fn() = on_load;
+
+extern "C" fn on_load() {
+    nccl::name_host();
+}
+
+fn before_each_call(charged: Charged) {
+    obstacles::check_primary();
+    match charged {
+        Charged::ItsRequest => focus::turn_to_current(),
+        Charged::Everything => focus::pause(),
+    }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuInit(flags: u32) -> Status {
+    let Some(gpu) = devices::gpu() else {
+        return start::cuInit(flags);
+    };
+    start::initialise(flags, |settings, selected| {
+        identity::resolve();
+        kernels::resolve();
+        peers::resolve();
+        pointers::resolve();
+        tuning::resolve();
+        nccl::name_host();
+        call::BEFORE_EACH.get_or_init(|| before_each_call);
+        obstacles::check_selection(settings);
+        start_driver_on(&[gpu][..selected.len().min(1)]);
+        selected.iter().copied().map(Some).collect()
+    })
+}
+
+callers::export! { cuGetExportTable => export_table; }
+
+extern "C" fn export_table(caller: Caller, table: usize, id: Option<&[u8; 16]>) -> Status {
+    if id == Some(&start::RUNTIME_TABLE) {
+        match caller.fresh_role() {
+            Role::Program if folded() => obstacles::give_up(Obstacle::StaticRuntime {
+                file: file_name(&caller.path()).to_owned(),
+            }),
+            Role::Runtime => {
+                obstacles::check_runtime(&caller.path());
+                runtime::resolve();
+                peers::resolve_runtime();
+            }
+            _ => {}
+        }
+    }
+    start::cuGetExportTable(table, id)
+}

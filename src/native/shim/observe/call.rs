@@ -1,0 +1,73 @@
+//! Makes a driver call between two readings of NVML.
+
+use std::sync::OnceLock;
+
+use super::pools;
+use crate::{
+    plumbing::{
+        driver::{self, Handle, Status, checked, query},
+        runner,
+        turn::in_turn,
+    },
+    wire::{Call, Connection, Message},
+};
+
+/// How much of the change between the two readings goes to the call.
+#[derive(Clone, Copy)]
+pub enum Charged {
+    /// No more than it asked for.
+    ItsRequest,
+    /// All of it, so nothing else should take memory meanwhile.
+    Everything,
+}
+
+/// If set, it runs before the first reading of each call, in that call's turn.
+pub static BEFORE_EACH: OnceLock<fn(Charged)> = OnceLock::new();
+
+/// `call` says what it did, or fails.
+pub fn observe(call: impl FnOnce() -> Result<Call, Status>) -> Result<(), Status> {
+    observe_as(Charged::ItsRequest, call)
+}
+
+pub fn observe_as(
+    charged: Charged,
+    call: impl FnOnce() -> Result<Call, Status>,
+) -> Result<(), Status> {
+    in_turn(|| {
+        BEFORE_EACH.get().inspect(|prepare| prepare(charged));
+        pools::refresh();
+        let mut runner = runner::connect();
+        runner.take_if(|runner| runner.send(&Message::Before).is_err());
+        let result = call();
+        if let Some(runner) = &mut runner {
+            let call = result.clone().unwrap_or(Call::Nothing);
+            if let Call::Open { context, .. } = call {
+                identify_process(runner, context as Handle);
+            }
+            let stack = if call.has_a_site() {
+                runner::own_stack()
+            } else {
+                Vec::new()
+            };
+            let _ = runner.send(&Message::After { call, stack });
+        }
+        pools::refresh();
+        result.map(drop)
+    })
+}
+
+/// In some containers NVML lists a process under another id. The runner then has it allocate a few
+/// amounts in turn, and looks for the entry that follows them. No figure includes these.
+fn identify_process(runner: &mut Connection, context: Handle) {
+    let mut held = None;
+    let mut hold = |bytes: usize| {
+        checked(driver::cuCtxPushCurrent_v2(context))?;
+        held.take().map(driver::cuMemFree_v2);
+        let block = (bytes > 0).then(|| query(|block| driver::cuMemAlloc_v2(block, bytes)));
+        driver::cuCtxPopCurrent_v2(Some(&mut 0));
+        block.transpose().map(|block| held = block)
+    };
+    while let Ok(Some(bytes)) = runner.locate()
+        && hold(bytes).is_ok()
+    {}
+}

@@ -1,0 +1,71 @@
+//! The device that each of the process's contexts is on.
+
+use std::{
+    cell::Cell,
+    collections::HashMap,
+    sync::{
+        Mutex,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+};
+
+use crate::plumbing::{
+    driver::{self, Handle, Ordinal, query},
+    per_process::PerProcess,
+};
+
+static ORDINALS: PerProcess<Mutex<HashMap<Handle, Ordinal>>> = PerProcess::new();
+
+/// Rises whenever a context ends, since the driver may then give its handle to another.
+static EPOCH: AtomicU64 = AtomicU64::new(0);
+
+thread_local! {
+    /// The last answer, with its epoch. PyTorch asks several times in each operation.
+    static RECENT: Cell<Option<(u64, Handle, Ordinal)>> = const { Cell::new(None) };
+}
+
+pub fn epoch() -> u64 {
+    EPOCH.load(Relaxed)
+}
+
+#[inline]
+pub fn ordinal_of(context: Handle) -> Option<Ordinal> {
+    let epoch = epoch();
+    match RECENT.get() {
+        Some((then, known, ordinal)) if (then, known) == (epoch, context) => Some(ordinal),
+        _ => {
+            let ordinal = *ORDINALS.lock().get(&context)?;
+            RECENT.set(Some((epoch, context, ordinal)));
+            Some(ordinal)
+        }
+    }
+}
+
+/// The calling thread's context and its device.
+#[inline]
+pub fn current() -> Option<(Handle, Ordinal)> {
+    let context = query(driver::cuCtxGetCurrent)
+        .ok()
+        .filter(|&context| context != 0)?;
+    let ordinal = ordinal_of(context).or_else(|| query(driver::cuCtxGetDevice).ok())?;
+    Some((context, ordinal))
+}
+
+pub fn current_ordinal() -> Option<Ordinal> {
+    current().map(|(_, ordinal)| ordinal)
+}
+
+pub fn remember(context: Handle, ordinal: Ordinal) {
+    ORDINALS.lock().insert(context, ordinal);
+}
+
+pub fn forget(context: Handle) {
+    ORDINALS.lock().remove(&context);
+    EPOCH.fetch_add(1, Relaxed);
+}
+
+/// Whether the process has contexts on more than one device.
+pub fn span_devices() -> bool {
+    let ordinals = ORDINALS.lock();
+    ordinals.values().min() != ordinals.values().max()
+}

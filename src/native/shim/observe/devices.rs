@@ -1,0 +1,117 @@
+//! Which devices a process sees, and their numbers in the scenario.
+//!
+//! An *ordinal* is a device's number within one process. `CUDA_VISIBLE_DEVICES` selects among the
+//! scenario's devices, so the two numberings can differ.
+
+use std::{env, sync::OnceLock};
+
+use crate::plumbing::{
+    driver::{self, Ordinal, query},
+    per_process::PerProcess,
+    settings::{Settings, settings},
+};
+
+pub const VISIBLE: &str = "CUDA_VISIBLE_DEVICES";
+
+/// The scenario's number for each ordinal, fixed when the driver starts. `None` for a GPU that is
+/// none of the scenario's.
+pub type Numbering = Vec<Option<usize>>;
+
+pub static NUMBERING: PerProcess<OnceLock<Numbering>> = PerProcess::new();
+
+/// The scenario's devices that this process's `CUDA_VISIBLE_DEVICES` selects.
+pub fn selected(settings: &Settings) -> Vec<usize> {
+    let variable = env::var_os(VISIBLE);
+    select(
+        variable
+            .as_ref()
+            .map(|text| text.to_string_lossy())
+            .as_deref(),
+        &settings.device_uuids,
+    )
+}
+
+/// The driver's rules: an entry is an index or the start of a UUID, and a bad one ends the list.
+fn select(variable: Option<&str>, uuids: &[String]) -> Vec<usize> {
+    let Some(variable) = variable else {
+        return (0..uuids.len()).collect();
+    };
+    let mut selected = Vec::new();
+    for entry in variable.split(',').map(str::trim) {
+        let device = if entry.starts_with("GPU-") {
+            uuids.iter().position(|uuid| uuid.starts_with(entry))
+        } else {
+            entry.parse().ok().filter(|&index| index < uuids.len())
+        };
+        match device {
+            Some(device) if selected.contains(&device) => return Vec::new(),
+            Some(device) => selected.push(device),
+            None => break,
+        }
+    }
+    selected
+}
+
+/// Starts the driver with these physical GPUs visible, whatever the program's variable says.
+pub fn start_driver_on(uuids: &[&str]) {
+    let original = env::var_os(VISIBLE);
+    // SAFETY: the runner sets the variable, so glibc swaps one pointer and frees nothing:
+    // another thread reads the old value or the new.
+    unsafe {
+        env::set_var(VISIBLE, uuids.join(","));
+        driver::cuInit(0);
+        match original {
+            Some(original) => env::set_var(VISIBLE, original),
+            None => env::remove_var(VISIBLE),
+        }
+    }
+}
+
+/// `None` until the driver has started.
+#[inline]
+pub fn count() -> Option<usize> {
+    NUMBERING.get().get().map(Vec::len)
+}
+
+/// The scenario's number for a device, unless it is none of the scenario's.
+#[inline]
+pub fn in_scenario(ordinal: Ordinal) -> Option<usize> {
+    match NUMBERING.get().get() {
+        Some(numbering) => *numbering.get(usize::try_from(ordinal).ok()?)?,
+        None => by_uuid(ordinal),
+    }
+}
+
+pub fn by_uuid(ordinal: Ordinal) -> Option<usize> {
+    let uuid = query(|uuid| driver::cuDeviceGetUuid_v2(uuid, ordinal)).ok()?;
+    let uuids = &settings()?.device_uuids;
+    uuids.iter().position(|text| uuid_bytes(text) == Some(uuid))
+}
+
+pub fn uuid_bytes(text: &str) -> Option<[u8; 16]> {
+    let digits = text.strip_prefix("GPU-")?.replace('-', "");
+    u128::from_str_radix(&digits, 16)
+        .ok()
+        .map(u128::to_be_bytes)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn devices_are_selected_by_the_drivers_rules() {
+        let uuids = ["GPU-aa", "GPU-bb", "GPU-cc"].map(String::from);
+        for (variable, selected) in [
+            (None, &[0, 1, 2][..]),
+            (Some("2, 0"), &[2, 0]),
+            (Some("GPU-b,2"), &[1, 2]),
+            (Some("1,7,0"), &[1]),
+            (Some("1,GPU-bb"), &[]),
+            (Some(""), &[]),
+            (Some("-1"), &[]),
+        ] {
+            assert_eq!(select(variable, &uuids), selected, "{variable:?}");
+        }
+    }
+}

@@ -1,0 +1,136 @@
+//! Contexts that a program creates, and their stack limit.
+
+use crate::{
+    observe::{
+        call::{self, Charged},
+        contexts, devices, pools, refusals,
+    },
+    plumbing::{
+        driver::{
+            self, Handle, INVALID_VALUE, Ordinal, Out, Status, answer, checked, query, status,
+        },
+        runner, settings,
+    },
+    wire::{self, Call, Message, Notice},
+};
+
+pub const STACK_SIZE: u32 = 0;
+
+/// Programs often set these for themselves, so the runner cannot know them.
+fn report_memory_settings() {
+    for name in wire::MEMORY_SETTINGS {
+        if let Some(value) = settings::with_variable(name, |text| Some(text.to_owned())) {
+            let name = name.to_string_lossy().into_owned();
+            runner::tell(&Message::Variable { name, value });
+        }
+    }
+}
+
+/// Observes a call that makes a context.
+pub fn open(
+    ordinal: Ordinal,
+    make: impl FnOnce() -> Result<Handle, Status>,
+) -> Result<Handle, Status> {
+    let mut context = 0;
+    report_memory_settings();
+    call::observe_as(Charged::Everything, || {
+        context = make()?;
+        contexts::remember(context, ordinal);
+        pools::forget_recent();
+        let Some(device) = devices::in_scenario(ordinal) else {
+            runner::tell(&Message::Notice(Notice::ForeignDevice));
+            return Ok(Call::Nothing);
+        };
+        Ok(Call::Open {
+            context: context as u64,
+            device,
+            rank: settings::local_rank(),
+        })
+    })
+    .map_err(|status| refusals::of_context(status, ordinal))?;
+    Ok(context)
+}
+
+/// Forgets a context that has just been destroyed.
+pub fn closed(context: Handle) -> Call {
+    contexts::forget(context);
+    pools::forget_recent();
+    Call::Close {
+        context: context as u64,
+    }
+}
+
+pub fn create(
+    out: Out<Handle>,
+    ordinal: Ordinal,
+    make: impl FnOnce(Out<Handle>) -> Status,
+) -> Status {
+    if out.is_none() {
+        return INVALID_VALUE;
+    }
+    answer(out, open(ordinal, || query(make)))
+}
+
+#[cfg(plain)]
+#[unsafe(no_mangle)]
+extern "C" fn cuCtxCreate_v2(out: Out<Handle>, flags: u32, ordinal: Ordinal) -> Status {
+    create(out, ordinal, |out| {
+        driver::cuCtxCreate_v2(out, flags, ordinal)
+    })
+}
+
+#[cfg(plain)]
+#[unsafe(no_mangle)]
+extern "C" fn cuCtxCreate_v3(
+    out: Out<Handle>,
+    affinity: usize,
+    count: i32,
+    flags: u32,
+    ordinal: Ordinal,
+) -> Status {
+    create(out, ordinal, |out| {
+        driver::cuCtxCreate_v3(out, affinity, count, flags, ordinal)
+    })
+}
+
+#[cfg(plain)]
+#[unsafe(no_mangle)]
+extern "C" fn cuCtxCreate_v4(
+    out: Out<Handle>,
+    parameters: usize,
+    flags: u32,
+    ordinal: Ordinal,
+) -> Status {
+    create(out, ordinal, |out| {
+        driver::cuCtxCreate_v4(out, parameters, flags, ordinal)
+    })
+}
+
+fn destroy(context: Handle, real: fn(Handle) -> Status) -> Status {
+    status(call::observe(|| {
+        checked(real(context)).map(|()| closed(context))
+    }))
+}
+
+#[cfg_attr(plain, unsafe(no_mangle))]
+pub extern "C" fn cuCtxDestroy(context: Handle) -> Status {
+    destroy(context, driver::cuCtxDestroy)
+}
+
+#[cfg_attr(plain, unsafe(no_mangle))]
+pub extern "C" fn cuCtxDestroy_v2(context: Handle) -> Status {
+    destroy(context, driver::cuCtxDestroy_v2)
+}
+
+/// A stack is reserved for every thread that the GPU can run, so a small limit costs much.
+#[cfg_attr(plain, unsafe(no_mangle))]
+pub extern "C" fn cuCtxSetLimit(limit: u32, value: usize) -> Status {
+    let real = || driver::cuCtxSetLimit(limit, value);
+    let Some((context, _)) = contexts::current().filter(|_| limit == STACK_SIZE) else {
+        return real();
+    };
+    let stack = Call::Stack {
+        context: context as u64,
+    };
+    status(call::observe(|| checked(real()).map(|()| stack)))
+}

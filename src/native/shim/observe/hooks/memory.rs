@@ -1,0 +1,121 @@
+//! Plain, pitched and managed allocations.
+
+use std::{
+    collections::HashSet,
+    sync::{
+        Mutex,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+};
+
+use crate::{
+    observe::{call, contexts, devices, refusals},
+    plumbing::{
+        driver::{self, Handle, INVALID_VALUE, Out, SUCCESS, Status, checked, status},
+        per_process::PerProcess,
+        runner,
+    },
+    wire::{Call, Message, Notice},
+};
+
+/// Lets a program that has only pooled memory free it without taking a lock.
+static HAS_PLAIN_BLOCKS: AtomicBool = AtomicBool::new(false);
+
+static PLAIN_BLOCKS: PerProcess<Mutex<HashSet<u64>>> = PerProcess::new();
+
+fn allocated(pointer: u64, bytes: usize) -> Call {
+    PLAIN_BLOCKS.lock().insert(pointer);
+    HAS_PLAIN_BLOCKS.store(true, Relaxed);
+    let call = contexts::current().and_then(|(context, ordinal)| {
+        Some(Call::Alloc {
+            block: pointer,
+            context: Some(context as u64),
+            device: devices::in_scenario(ordinal)?,
+            bytes: bytes as u64,
+        })
+    });
+    call.unwrap_or(Call::Nothing)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuMemAlloc_v2(pointer: Out<u64>, bytes: usize) -> Status {
+    let Some(pointer) = pointer else {
+        return INVALID_VALUE;
+    };
+    let status = status(call::observe(|| {
+        checked(driver::cuMemAlloc_v2(Some(pointer), bytes))?;
+        Ok(allocated(*pointer, bytes))
+    }));
+    refusals::of_memory(status, contexts::current_ordinal, Some(bytes))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuMemAllocPitch_v2(
+    pointer: Out<u64>,
+    pitch: Out<usize>,
+    width: usize,
+    height: usize,
+    element: u32,
+) -> Status {
+    let (Some(pointer), Some(pitch)) = (pointer, pitch) else {
+        return INVALID_VALUE;
+    };
+    let status = status(call::observe(|| {
+        checked(driver::cuMemAllocPitch_v2(
+            Some(pointer),
+            Some(pitch),
+            width,
+            height,
+            element,
+        ))?;
+        Ok(allocated(*pointer, *pitch * height))
+    }));
+    refusals::of_memory(
+        status,
+        contexts::current_ordinal,
+        Some(width.saturating_mul(height)),
+    )
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuMemAllocManaged(pointer: Out<u64>, bytes: usize, flags: u32) -> Status {
+    let status = driver::cuMemAllocManaged(pointer, bytes, flags);
+    if status == SUCCESS {
+        runner::tell(&Message::Notice(Notice::Managed {
+            bytes: bytes as u64,
+        }));
+    }
+    status
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuMemFree_v2(pointer: u64) -> Status {
+    status(call::observe(|| {
+        checked(driver::cuMemFree_v2(pointer))?;
+        PLAIN_BLOCKS.lock().remove(&pointer);
+        Ok(Call::Free {
+            blocks: vec![pointer],
+        })
+    }))
+}
+
+/// Only a plain block is reported. A pooled one shows in the size of its pool.
+#[inline]
+fn free_later(pointer: u64, real: impl FnOnce() -> Status) -> Status {
+    if !(HAS_PLAIN_BLOCKS.load(Relaxed) && PLAIN_BLOCKS.lock().remove(&pointer)) {
+        return real();
+    }
+    status(call::observe(|| {
+        checked(real()).map(|()| Call::FreeLater { block: pointer })
+    }))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuMemFreeAsync(pointer: u64, stream: Handle) -> Status {
+    free_later(pointer, || driver::cuMemFreeAsync(pointer, stream))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuMemFreeAsync_ptsz(pointer: u64, stream: Handle) -> Status {
+    free_later(pointer, || driver::cuMemFreeAsync_ptsz(pointer, stream))
+}

@@ -1,0 +1,199 @@
+//! Stream-ordered pools.
+//!
+//! A pooled allocation takes under a microsecond and rarely changes what the pool reserves. So the
+//! hooks ask the pool afterwards, and tell the runner only when the answer has changed.
+
+use std::{
+    cell::Cell,
+    collections::HashMap,
+    ptr,
+    sync::{
+        Mutex,
+        atomic::{
+            AtomicPtr, AtomicU64,
+            Ordering::{Acquire, Relaxed, Release},
+        },
+    },
+};
+
+use super::{contexts, devices};
+use crate::{
+    plumbing::{
+        driver::{self, Handle, Ordinal, SUCCESS, Status, checked, query},
+        per_process::PerProcess,
+        runner,
+        turn::in_turn,
+    },
+    wire::Call,
+};
+
+const RESERVED_NOW: u32 = 5;
+const CAPTURE_RELAXED: u32 = 2;
+
+pub struct Pool {
+    pub handle: Handle,
+    pub ordinal: Ordinal,
+    device: usize,
+    /// What the runner was last told.
+    reserved: AtomicU64,
+}
+
+/// Entries are never freed, so that threads can remember them without a lock.
+static POOLS: PerProcess<Mutex<HashMap<Handle, &'static Pool>>> = PerProcess::new();
+/// The pool of every stream, in a process whose contexts are all on one device. Otherwise null.
+static SOLE_POOL: PerProcess<AtomicPtr<Pool>> = PerProcess::new();
+
+/// Rises whenever a remembered pool may have become the wrong one. 0 until the first pool is seen.
+static EPOCH: AtomicU64 = AtomicU64::new(0);
+
+thread_local! {
+    /// The last pool that this thread used: the epoch, and the context or pool that led to it.
+    static RECENT: Cell<Option<(u64, Handle, &'static Pool)>> = const { Cell::new(None) };
+}
+
+pub fn forget_recent() {
+    if EPOCH.load(Relaxed) > 0 {
+        let _pools = POOLS.lock();
+        EPOCH.fetch_add(1, Relaxed);
+        SOLE_POOL.get().store(ptr::null_mut(), Release);
+    }
+}
+
+pub fn ordinal_of(pool: Handle) -> Option<Ordinal> {
+    POOLS.lock().get(&pool).map(|pool| pool.ordinal)
+}
+
+pub fn track(handle: Handle, ordinal: Ordinal) -> Handle {
+    if let Some(device) = devices::in_scenario(ordinal) {
+        let pool = || {
+            &*Box::leak(Box::new(Pool {
+                handle,
+                ordinal,
+                device,
+                reserved: AtomicU64::new(0),
+            }))
+        };
+        POOLS.lock().entry(handle).or_insert_with(pool);
+        EPOCH.fetch_max(1, Relaxed);
+    }
+    handle
+}
+
+#[inline]
+pub fn recall(key: Handle, find: impl FnOnce() -> Option<Handle>) -> Option<&'static Pool> {
+    let epoch = EPOCH.load(Relaxed);
+    match RECENT.get() {
+        Some((then, known, pool)) if then == epoch && known == key => Some(pool),
+        _ => {
+            let handle = find()?;
+            let pool = *POOLS.lock().get(&handle)?;
+            RECENT.set(Some((epoch, key, pool)));
+            Some(pool)
+        }
+    }
+}
+
+/// The pool that a stream allocates from. Asking for the stream's context is a third of what the
+/// hook costs, so a process on one device is spared it.
+#[inline]
+pub fn serving(
+    stream: Handle,
+    current_pool: fn(Ordinal) -> Result<Handle, Status>,
+) -> Option<&'static Pool> {
+    let sole = SOLE_POOL.get();
+    // SAFETY: pools are never freed.
+    if let Some(pool) = unsafe { sole.load(Acquire).as_ref() } {
+        return Some(pool);
+    }
+    let context = query(|context| driver::cuStreamGetCtx(stream, context)).ok()?;
+    recall(context, || {
+        let epoch = EPOCH.load(Relaxed);
+        let handle = current_pool(contexts::ordinal_of(context)?).ok()?;
+        let is_sole = !contexts::span_devices();
+        let pools = POOLS.lock();
+        if is_sole && EPOCH.load(Relaxed) == epoch {
+            sole.store(ptr::from_ref(*pools.get(&handle)?).cast_mut(), Release);
+        }
+        Some(handle)
+    })
+}
+
+/// Runs a call that would otherwise invalidate any graph capture that is under way.
+#[inline]
+pub fn beside_capture<T>(call: impl FnOnce() -> T) -> T {
+    let mut mode = CAPTURE_RELAXED;
+    let exchanged = driver::cuThreadExchangeStreamCaptureMode(Some(&mut mode)) == SUCCESS;
+    let result = call();
+    if exchanged {
+        driver::cuThreadExchangeStreamCaptureMode(Some(&mut mode));
+    }
+    result
+}
+
+impl Pool {
+    #[inline]
+    fn changed_to(&self) -> Option<u64> {
+        let now = beside_capture(|| {
+            query(|bytes| driver::cuMemPoolGetAttribute(self.handle, RESERVED_NOW, bytes))
+        });
+        now.ok().filter(|&now| now != self.reserved.load(Relaxed))
+    }
+
+    #[inline]
+    pub fn report_if_changed(&self) {
+        if self.changed_to().is_some() {
+            self.report();
+        }
+    }
+
+    #[cold]
+    fn report(&self) {
+        in_turn(|| {
+            // Asked again, since it may have changed or been destroyed while we waited.
+            let now = POOLS
+                .lock()
+                .get(&self.handle)
+                .and_then(|pool| pool.changed_to());
+            now.inspect(|&reserved| self.tell(reserved));
+        });
+    }
+
+    fn tell(&self, reserved: u64) {
+        let grew = self.reserved.swap(reserved, Relaxed) < reserved;
+        let call = Call::Pool {
+            pool: self.handle as u64,
+            device: self.device,
+            reserved,
+        };
+        if grew {
+            runner::report_with_stack(call)
+        } else {
+            runner::report(call)
+        }
+    }
+}
+
+/// Reports every pool that has changed.
+#[inline]
+pub fn refresh() {
+    if EPOCH.load(Relaxed) > 0 {
+        let changed: Vec<&Pool> = POOLS
+            .lock()
+            .values()
+            .copied()
+            .filter(|pool| pool.changed_to().is_some())
+            .collect();
+        changed.into_iter().for_each(Pool::report);
+    }
+}
+
+/// Must be called in a turn. The lock keeps other threads from asking a destroyed pool for its size.
+pub fn destroy(handle: Handle) -> Result<(), Status> {
+    let mut pools = POOLS.lock();
+    checked(driver::cuMemPoolDestroy(handle))?;
+    let pool = pools.remove(&handle);
+    drop(pools);
+    forget_recent();
+    pool.inspect(|pool| pool.tell(0));
+    Ok(())
+}

@@ -1,0 +1,61 @@
+//! The start, the forks and the end of an observed process.
+
+use std::ffi::c_int;
+
+use super::{
+    loader::{self, Cached},
+    per_process, runner,
+    settings::{greet, settings},
+};
+use crate::wire::Message;
+
+unsafe extern "C" {
+    safe fn pthread_atfork(
+        prepare: Option<extern "C" fn()>,
+        parent: Option<extern "C" fn()>,
+        child: Option<extern "C" fn()>,
+    ) -> c_int;
+}
+
+#[used]
+#[unsafe(link_section = ".init_array")]
+static ON_LOAD: extern "C" fn() = on_load;
+
+#[used]
+#[unsafe(link_section = ".fini_array")]
+static ON_EXIT: extern "C" fn() = on_exit;
+
+extern "C" fn on_load() {
+    system_exit();
+    if settings().is_some() {
+        pthread_atfork(None, None, Some(on_fork));
+    }
+}
+
+extern "C" fn on_fork() {
+    per_process::forget_all();
+    if let Some(settings) = settings() {
+        greet(settings);
+    }
+}
+
+extern "C" fn on_exit() {
+    if per_process::has_state() {
+        runner::tell(&Message::Leaving);
+    }
+}
+
+/// Looked up at load time, because the loader must not be entered from a signal handler.
+fn system_exit() -> usize {
+    static ADDRESS: Cached = Cached::new();
+    let address = ADDRESS.get(|| loader::symbol(loader::RTLD_NEXT, c"_exit"));
+    address.expect("the C library has `_exit`")
+}
+
+/// Python's forked workers leave this way, which runs no destructors.
+#[unsafe(no_mangle)]
+extern "C" fn _exit(code: c_int) -> ! {
+    on_exit();
+    // SAFETY: this is the signature of `_exit`.
+    unsafe { std::mem::transmute::<usize, extern "C" fn(c_int) -> !>(system_exit())(code) }
+}

@@ -1,0 +1,145 @@
+//! Hands out hooks to programs that look driver functions up at run time, as nearly all do.
+
+use std::ffi::{CStr, CString, c_char};
+
+use crate::{
+    plumbing::{
+        driver::{self, SUCCESS, Status},
+        loader::{self, RTLD_DEFAULT, RTLD_NEXT},
+        modules, runner,
+    },
+    wire::{Message, Notice},
+};
+
+/// What `dlsym` finds depends on its caller's address, so this jumps on and leaves no frame.
+#[cfg(target_arch = "x86_64")]
+#[unsafe(naked)]
+#[unsafe(no_mangle)]
+unsafe extern "C" fn dlsym(handle: usize, name: *const c_char) -> usize {
+    std::arch::naked_asm!(
+        "push rdi",
+        "push rsi",
+        "sub rsp, 8",
+        "call {route}",
+        "add rsp, 8",
+        "pop rsi",
+        "pop rdi",
+        "jmp rax",
+        route = sym route,
+    )
+}
+
+#[cfg(target_arch = "aarch64")]
+#[unsafe(naked)]
+#[unsafe(no_mangle)]
+unsafe extern "C" fn dlsym(handle: usize, name: *const c_char) -> usize {
+    std::arch::naked_asm!(
+        "stp x29, x30, [sp, #-32]!",
+        "stp x0, x1, [sp, #16]",
+        "bl {route}",
+        "mov x16, x0",
+        "ldp x0, x1, [sp, #16]",
+        "ldp x29, x30, [sp], #32",
+        "br x16",
+        route = sym route,
+    )
+}
+
+/// Chooses the function that answers a lookup. A search of the whole program finds the hooks
+/// unaided, since the shim is preloaded.
+unsafe extern "C" fn route(handle: usize, name: *const c_char) -> usize {
+    // SAFETY: the caller of `dlsym` passes a C string.
+    let name = unsafe { CStr::from_ptr(name) };
+    // Hooks on other libraries than the driver, such as the runtime.
+    let hooks_a_library = modules::library_of(name).is_some() && loader::own_export(name).is_some();
+    let in_library = handle != RTLD_DEFAULT && handle != RTLD_NEXT;
+    if hooks_a_library && handle != RTLD_NEXT && modules::next_definition(name).is_none() {
+        find_nothing as *const () as usize
+    } else if in_library && (hooks_a_library || driver::is_driver_name(name)) {
+        find_in_library as *const () as usize
+    } else {
+        loader::system_dlsym()
+    }
+}
+
+/// A program that asks whether a library is there must not take our hook for it.
+unsafe extern "C" fn find_nothing(_handle: usize, name: *const c_char) -> usize {
+    // SAFETY: the caller of `dlsym` passes a C string.
+    std::hint::black_box(loader::raw_symbol(RTLD_NEXT, unsafe {
+        CStr::from_ptr(name)
+    }))
+}
+
+unsafe extern "C" fn find_in_library(handle: usize, name: *const c_char) -> usize {
+    // SAFETY: the caller of `dlsym` passes a C string.
+    let name = unsafe { CStr::from_ptr(name) };
+    match loader::symbol(handle, name) {
+        Some(address) => hook_for(name, address).unwrap_or(address),
+        None => {
+            if driver::is_driver_name(name) && driver::loaded() == Some(handle) {
+                report_missing(name);
+            }
+            // Again, so that `dlerror` explains the miss.
+            loader::raw_symbol(handle, name)
+        }
+    }
+}
+
+fn report_missing(name: &CStr) {
+    let name = name.to_string_lossy().into_owned();
+    runner::tell(&Message::Notice(Notice::MissingFunction(name)));
+}
+
+/// The hook named `name`, unless `address` only shares its name with a driver function.
+fn hook_for(name: &CStr, address: usize) -> Option<usize> {
+    let hook = loader::own_export(name)?;
+    let is_ours =
+        !driver::is_driver_name(name) || loader::symbol(driver::loaded()?, name)? == address;
+    is_ours.then_some(hook)
+}
+
+/// `cuGetProcAddress` takes a bare name and picks a version. Matching its answer by address never
+/// puts a hook on a later version that has other arguments.
+unsafe fn substitute(status: Status, name: *const c_char, function: Option<&mut usize>) -> Status {
+    let Some(function) = function.filter(|function| status == SUCCESS && **function != 0) else {
+        return status;
+    };
+    // SAFETY: the driver has just accepted the name as a C string.
+    let name = unsafe { CStr::from_ptr(name) }.to_bytes();
+    let hook = ["", "_v2", "_v3", "_v4", "_ptsz", "_v2_ptsz"]
+        .iter()
+        .find_map(|suffix| {
+            hook_for(
+                &CString::new([name, suffix.as_bytes()].concat()).ok()?,
+                *function,
+            )
+        });
+    *function = hook.unwrap_or(*function);
+    status
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn cuGetProcAddress(
+    name: *const c_char,
+    mut function: Option<&mut usize>,
+    version: i32,
+    flags: u64,
+) -> Status {
+    let status = driver::cuGetProcAddress(name as usize, function.as_deref_mut(), version, flags);
+    // SAFETY: the name is the one that the driver was given.
+    unsafe { substitute(status, name, function) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn cuGetProcAddress_v2(
+    name: *const c_char,
+    mut function: Option<&mut usize>,
+    version: i32,
+    flags: u64,
+    outcome: usize,
+) -> Status {
+    let found = function.as_deref_mut();
+    let status = driver::cuGetProcAddress_v2(name as usize, found, version, flags, outcome);
+    // SAFETY: the name is the one that the driver was given.
+    unsafe { substitute(status, name, function) }
+}

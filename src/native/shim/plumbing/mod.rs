@@ -1,0 +1,13 @@
+//! Living inside another program: the loader, the driver's own functions, stacks, and the
+//! connection to the runner. Nothing here knows what the driver's calls mean.
+
+pub mod driver;
+mod lifetime;
+pub mod loader;
+mod lookup;
+pub mod modules;
+pub mod per_process;
+pub mod runner;
+pub mod settings;
+pub mod stack;
+pub mod turn;

@@ -1,0 +1,64 @@
+//! What the runner tells a process through its environment.
+
+use std::{
+    env,
+    ffi::{CStr, c_char},
+    path::PathBuf,
+    sync::OnceLock,
+};
+
+use crate::wire::{self, Message};
+
+unsafe extern "C" {
+    fn getenv(name: *const c_char) -> *const c_char;
+}
+
+pub struct Settings {
+    pub socket: PathBuf,
+    origin: usize,
+    pub device_uuids: Vec<String>,
+    pub wants_stacks: bool,
+}
+
+/// `None` where the runner's variables were removed. The hooks then only forward, and the runner
+/// notices the process through NVML.
+pub fn settings() -> Option<&'static Settings> {
+    static SETTINGS: OnceLock<Option<Settings>> = OnceLock::new();
+    SETTINGS
+        .get_or_init(|| {
+            let uuids = env::var(wire::DEVICES_VAR).ok()?;
+            let settings = Settings {
+                socket: env::var_os(wire::SOCKET_VAR)?.into(),
+                origin: env::var(wire::ORIGIN_VAR).ok()?.parse().ok()?,
+                device_uuids: uuids.split(',').map(String::from).collect(),
+                wants_stacks: env::var_os(wire::STACKS_VAR).is_some(),
+            };
+            greet(&settings);
+            Some(settings)
+        })
+        .as_ref()
+}
+
+/// The handshake, which tells the runner that this process is observed.
+pub fn greet(settings: &Settings) {
+    let hello = Message::Hello {
+        origin: settings.origin,
+        rank: local_rank(),
+    };
+    let _ = wire::Connection::open(&settings.socket).and_then(|mut runner| runner.send(&hello));
+}
+
+/// Reads a variable without std, whose lock another thread may have held at a fork.
+pub fn with_variable<T>(name: &CStr, read: impl FnOnce(&str) -> Option<T>) -> Option<T> {
+    // SAFETY: `getenv` takes a C string and returns one or null.
+    let text = unsafe {
+        getenv(name.as_ptr())
+            .as_ref()
+            .map(|text| CStr::from_ptr(text))
+    };
+    read(text?.to_str().ok()?)
+}
+
+pub fn local_rank() -> Option<u32> {
+    with_variable(c"LOCAL_RANK", |text| text.trim().parse().ok())
+}

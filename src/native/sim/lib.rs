@@ -1,0 +1,17 @@
+//! The simulator: one library that stands in for both `libcuda` and `libnvidia-ml`.
+//!
+//! It keeps accounts as the real driver was measured to, and runs no kernels. It knows nothing of
+//! the shim or the ledger, so it can test them. Recordings from a real GPU hold it to the truth.
+
+#![allow(unsafe_code, non_snake_case, clippy::missing_safety_doc)]
+
+mod accounts;
+mod contents;
+mod driver;
+mod heap;
+#[allow(dead_code, reason = "the shim uses the rest")]
+#[path = "../shim/plumbing/loader.rs"]
+mod loader;
+mod machine;
+mod nvml;
+mod process;

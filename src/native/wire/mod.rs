@@ -1,0 +1,238 @@
+//! What a scenario's processes tell the runner. Shared with the shim, so it uses std alone.
+//!
+//! A process connects, writes a message as one line and waits for one line back. The runner reads
+//! NVML in between, which is what makes peaks exact. A connection serves one driver call and is
+//! then closed: a program that forks or closes all its descriptors cannot disturb it.
+
+mod text;
+
+use std::{
+    ffi::CStr,
+    io::{self, Read, Write},
+    os::unix::net::UnixStream,
+    path::Path,
+};
+
+/// The runner's socket.
+pub const SOCKET_VAR: &str = "VRAMGATE_SOCKET";
+/// Which of the runner's own children this process descends from.
+pub const ORIGIN_VAR: &str = "VRAMGATE_ORIGIN";
+/// The UUIDs of the scenario's devices, in order, with commas between them.
+pub const DEVICES_VAR: &str = "VRAMGATE_DEVICE_UUIDS";
+/// The UUID of the one GPU that holds all devices. Unset unless they are folded.
+pub const FOLD_VAR: &str = "VRAMGATE_FOLD_ONTO";
+/// The name by which NCCL tells hosts apart.
+pub const NCCL_HOST_VAR: &str = "NCCL_HOSTID";
+/// Set where calls are blamed on their stack, and not on a step.
+pub const STACKS_VAR: &str = "VRAMGATE_STACKS";
+
+/// Variables that change how much memory a program takes. The shim reports those that are set.
+#[cfg_attr(
+    not(any(embedded, test)),
+    allow(dead_code, reason = "only the shim reads them")
+)]
+pub const MEMORY_SETTINGS: [&CStr; 3] = [
+    c"CUDA_MODULE_LOADING",
+    c"XLA_PYTHON_CLIENT_ALLOCATOR",
+    c"XLA_PYTHON_CLIENT_PREALLOCATE",
+];
+
+/// The file of a first frame which says that the others are the main thread's, not the caller's.
+pub const NATIVE_THREAD: &str = "<native thread>";
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Message {
+    /// The handshake: sent when a program is loaded and after a fork.
+    Hello {
+        origin: usize,
+        rank: Option<u32>,
+    },
+    /// A call that may change memory is about to be made.
+    Before,
+    After {
+        call: Call,
+        stack: Vec<Frame>,
+    },
+    /// A context has just been made. The runner may need help to find the process in NVML's list.
+    Locate,
+    /// The process is about to end: the last chance to read it.
+    Leaving,
+    /// A step worker begins this step.
+    Step(usize),
+    /// A step worker reached this mark.
+    Mark(String),
+    /// One of [`MEMORY_SETTINGS`], as it stood when a context was opened.
+    Variable {
+        name: String,
+        value: String,
+    },
+    Notice(Notice),
+    Unfoldable {
+        obstacle: Obstacle,
+        stack: Vec<Frame>,
+    },
+}
+
+/// What a driver call did. Devices are numbered as the scenario sees them.
+#[derive(Debug, Clone, PartialEq)]
+#[cfg_attr(
+    not(embedded),
+    derive(serde::Serialize, serde::Deserialize),
+    serde(rename_all = "snake_case")
+)]
+pub enum Call {
+    Open {
+        context: u64,
+        device: usize,
+        rank: Option<u32>,
+    },
+    Close {
+        context: u64,
+    },
+    /// A block without a context outlives all of them, as virtual-memory allocations do.
+    Alloc {
+        block: u64,
+        context: Option<u64>,
+        device: usize,
+        bytes: u64,
+    },
+    Free {
+        blocks: Vec<u64>,
+    },
+    /// A plain block was freed in stream order.
+    FreeLater {
+        block: u64,
+    },
+    /// A pool now reserves this much.
+    Pool {
+        pool: u64,
+        device: usize,
+        reserved: u64,
+    },
+    /// The context's stack limit was set.
+    Stack {
+        context: u64,
+    },
+    /// The process turned to another folded device.
+    Switch {
+        device: usize,
+    },
+    /// The call failed, or changed nothing that is tracked.
+    Nothing,
+}
+
+impl Call {
+    /// True for the calls that can take memory, and so are blamed on a stack or a step.
+    pub fn has_a_site(&self) -> bool {
+        matches!(
+            self,
+            Self::Open { .. } | Self::Alloc { .. } | Self::Pool { .. } | Self::Stack { .. }
+        )
+    }
+}
+
+/// Something that limits what the figures say.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Notice {
+    /// Managed memory was requested, which NVML charges to no process.
+    Managed { bytes: u64 },
+    /// A CUDA runtime started, which the simulator cannot serve.
+    Runtime,
+    /// The driver lacks a function that the program asked for.
+    MissingFunction(String),
+    /// A context was opened on a GPU that is none of the scenario's.
+    ForeignDevice,
+    /// An earlier call could not be reported.
+    LostCall,
+    /// The driver had no room for this much on a device. `None` where it does not say how much.
+    OutOfMemory { device: usize, bytes: Option<u64> },
+    /// The driver would not open a context, as under an exclusive compute mode.
+    DeviceBusy,
+    /// The driver would not start, with this status.
+    NoStart(i32),
+    /// Memory may have arrived on two folded devices between the same two readings.
+    Overlap,
+}
+
+/// Why a program cannot be folded.
+#[derive(Debug, Clone, PartialEq)]
+#[cfg_attr(
+    not(embedded),
+    derive(serde::Serialize, serde::Deserialize),
+    serde(rename_all = "snake_case")
+)]
+pub enum Obstacle {
+    /// This binary carries a CUDA runtime, whose functions cannot be hooked.
+    StaticRuntime {
+        file: String,
+    },
+    OldRuntime {
+        major: u32,
+    },
+    /// Shared runtimes of two major versions are in one process.
+    MixedRuntimes,
+    TwoNccls,
+    /// A device was selected by a UUID that NVML could not give truly.
+    NvmlUuids,
+    /// NCCL was asked for a second device in one process.
+    NcclDevices,
+    /// The driver opened the GPU's own primary context.
+    HiddenContext,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub enum Frame {
+    Source {
+        file: String,
+        line: u32,
+        function: String,
+    },
+    /// An address within a binary. The runner looks its name up.
+    Native { module: String, offset: u64 },
+}
+
+/// A process's end of a connection.
+pub struct Connection(UnixStream);
+
+impl Connection {
+    pub fn open(socket: &Path) -> io::Result<Self> {
+        loop {
+            match UnixStream::connect(socket) {
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                result => return result.map(Self),
+            }
+        }
+    }
+
+    /// Sends a message and waits for the runner. Short messages allocate nothing, because some
+    /// are sent from a fresh fork or a signal handler.
+    pub fn send(&mut self, message: &Message) -> io::Result<()> {
+        self.ask(message).map(drop)
+    }
+
+    /// The bytes that the runner wants the process to hold next, or `None` when it is content.
+    #[cfg_attr(not(embedded), allow(dead_code, reason = "only the shim asks"))]
+    pub fn locate(&mut self) -> io::Result<Option<usize>> {
+        let answer = self.ask(&Message::Locate)?;
+        let pages = str::from_utf8(&answer)
+            .ok()
+            .and_then(|text| text.trim().parse::<usize>().ok());
+        Ok(pages.map(|pages| pages * PROBE_PAGE as usize))
+    }
+
+    fn ask(&mut self, message: &Message) -> io::Result<[u8; ANSWER.len()]> {
+        let mut line = io::Cursor::new([0; 128]);
+        match writeln!(line, "{message}") {
+            Ok(()) => self
+                .0
+                .write_all(&line.get_ref()[..line.position() as usize])?,
+            Err(_) => self.0.write_all(format!("{message}\n").as_bytes())?,
+        }
+        let mut answer = [0; ANSWER.len()];
+        self.0.read_exact(&mut answer).map(|()| answer)
+    }
+}
+
+pub const ANSWER: &str = "ok\n";
+/// `Locate` may be answered with two digits in its place, which count these.
+pub const PROBE_PAGE: u64 = 2 << 20;

@@ -1,0 +1,71 @@
+//! Recordings: a run's events, complete enough to be judged on any machine.
+//!
+//! A saved recording is JSON lines: a [`Header`], one event a line, and a closing line with a
+//! checksum. Format 1 has no closing line, no scenario text and no names for native frames.
+
+mod names;
+mod reader;
+mod recorder;
+mod symbols;
+mod validate;
+mod writer;
+
+pub use reader::{Reader, Wholeness};
+pub use recorder::Recorder;
+use serde::{Deserialize, Serialize};
+pub use writer::Writer;
+
+use crate::{
+    model::RigInfo,
+    scenario::{self, Scenario},
+};
+
+pub const EXTENSION: &str = "jsonl";
+const FORMAT: u32 = 2;
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Header {
+    format: u32,
+    /// The scenario's name.
+    pub scenario: String,
+    pub rig: RigInfo,
+    /// `None` in format 1.
+    pub origin: Option<Origin>,
+}
+
+/// How the run was started, so that a replay can judge it in the same way.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Origin {
+    /// The scenario's file, and its text at the time.
+    pub file: String,
+    pub text: String,
+    /// True for a run of `watch`, whose scenario is in no file.
+    pub watched: bool,
+    pub strict: bool,
+    pub testbed: Option<String>,
+}
+
+impl Header {
+    pub fn new(scenario: &str, rig: &RigInfo, origin: Origin) -> Self {
+        Self {
+            format: FORMAT,
+            scenario: scenario.to_owned(),
+            rig: rig.clone(),
+            origin: Some(origin),
+        }
+    }
+
+    /// The scenario as it was when it ran.
+    pub fn recorded_scenario(&self) -> Option<Scenario> {
+        let origin = self.origin.as_ref()?;
+        scenario::from_file_text(&self.scenario, &origin.file, &origin.text)
+    }
+}
+
+/// The last line, which shows that the file is whole.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Closing {
+    /// The CRC-32 of all earlier lines, without their line endings.
+    End { checksum: u32 },
+}

@@ -1,0 +1,84 @@
+//! Gives a captured stack all that a report needs, so that no binary or source file is needed later.
+
+use std::{collections::HashMap, fs, path::Path};
+
+use super::symbols::Symbols;
+use crate::model::{Frame, Stack, text::clipped};
+
+/// A longer file is generated or is no source code.
+const LARGEST_SOURCE: u64 = 8 << 20;
+const LONGEST_LINE: usize = 160;
+
+pub struct Namer<'a> {
+    root: &'a Path,
+    symbols: Symbols,
+    /// The lines of each source file, as it was when first seen. The user may edit it during a run.
+    sources: HashMap<String, Vec<String>>,
+}
+
+impl<'a> Namer<'a> {
+    pub fn new(root: &'a Path) -> Self {
+        Self {
+            root,
+            symbols: Symbols::default(),
+            sources: HashMap::new(),
+        }
+    }
+
+    /// Addresses become functions and lines. The user's frames get their source text, and a path
+    /// from the root.
+    pub fn name(&mut self, stack: &Stack) -> Stack {
+        let mut frames = Vec::new();
+        for frame in &stack.0 {
+            let found = match frame {
+                Frame::Native { module, offset } => {
+                    self.symbols.frames_at(&self.root.join(module), *offset)
+                }
+                Frame::Source { .. } => Vec::new(),
+            };
+            frames.extend(if found.is_empty() {
+                vec![frame.clone()]
+            } else {
+                found
+            });
+        }
+        for frame in frames.iter_mut().filter(|frame| frame.is_own()) {
+            if let Frame::Source {
+                file, line, text, ..
+            } = frame
+            {
+                *text = self.source_line(file, *line);
+                if let Ok(inside) = Path::new(file).strip_prefix(self.root) {
+                    *file = inside.to_string_lossy().into_owned();
+                }
+            }
+        }
+        Stack(frames)
+    }
+
+    fn source_line(&mut self, file: &str, line: u32) -> Option<String> {
+        let index = line.checked_sub(1)? as usize;
+        let path = self.root.join(file);
+        let lines = self
+            .sources
+            .entry(file.to_owned())
+            .or_insert_with(|| lines_of(&path).unwrap_or_default());
+        lines.get(index).cloned()
+    }
+}
+
+/// Without indentation, so that a line keeps its text when it is moved into a block.
+fn lines_of(path: &Path) -> Option<Vec<String>> {
+    // Reading a pipe, as for `python /dev/stdin`, would wait for ever.
+    path.metadata()
+        .ok()
+        .filter(|file| file.is_file() && file.len() <= LARGEST_SOURCE)?;
+    let bytes = fs::read(path).ok()?;
+    let text = String::from_utf8_lossy(&bytes);
+    let lines = text.trim_start_matches('\u{feff}').lines();
+    Some(
+        lines
+            .map(|line| clipped(line.trim(), LONGEST_LINE))
+            .collect(),
+    )
+}

@@ -1,0 +1,217 @@
+//! Reads a saved recording, and refuses one that is damaged, cut off or too new.
+
+use std::{
+    fs::File,
+    io::{self, BufRead, BufReader},
+    path::{Path, PathBuf},
+};
+
+use serde::Deserialize;
+
+use super::{Closing, FORMAT, Header, validate::Validator};
+use crate::{
+    model::{Event, Problem, text::clipped},
+    scenario::{MAX_DEVICES, Scenario},
+};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Cause {
+    #[error("cannot read it: {0}")]
+    Unreadable(#[from] io::Error),
+    #[error("this is not a vramgate recording")]
+    NotARecording,
+    #[error("format {0} is newer than this vramgate, which reads up to format {FORMAT}")]
+    Newer(u32),
+    #[error("the recording is damaged: {0}")]
+    Damaged(String),
+    #[error("the recording is cut off: {0}")]
+    CutOff(&'static str),
+    #[error("the recording does not fit the scenario: {0}")]
+    OtherScenario(String),
+}
+
+#[derive(Debug)]
+pub struct Refusal {
+    path: PathBuf,
+    line: usize,
+    cause: Cause,
+}
+
+impl From<Refusal> for Problem {
+    fn from(Refusal { path, line, cause }: Refusal) -> Self {
+        let help = match cause {
+            Cause::Unreadable(_) | Cause::NotARecording => {
+                "name a `.jsonl` file that `--record` wrote, or its folder"
+            }
+            Cause::Newer(_) => "upgrade vramgate",
+            Cause::Damaged(_) => "fetch the file again, or run the scenario again with `--record`",
+            Cause::CutOff(_) => {
+                "its run was interrupted or its disk was full, or it was not copied whole; fetch or record it again"
+            }
+            Cause::OtherScenario(_) => {
+                "check out the commit that it was recorded at, or record it again"
+            }
+        };
+        let line = if line > 0 {
+            format!(":{line}")
+        } else {
+            String::new()
+        };
+        Self::new(format!("{}{line}: {cause}", path.display()), help)
+    }
+}
+
+/// What reading could show about the end of a recording.
+#[derive(PartialEq)]
+pub enum Wholeness {
+    Certain,
+    /// Format 1 does not say when a process that never used the GPU ended, so more may have followed.
+    Likely,
+}
+
+pub struct Reader {
+    pub header: Header,
+    lines: Lines,
+}
+
+struct Lines {
+    path: PathBuf,
+    file: BufReader<File>,
+    number: usize,
+    /// The current line, with its line ending if it has one.
+    line: Vec<u8>,
+    /// Of the lines before the current one.
+    checksum: crc32fast::Hasher,
+}
+
+impl Lines {
+    fn text(&self) -> &[u8] {
+        let text = self.line.trim_ascii();
+        text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text)
+    }
+
+    /// False at the end of the file. Empty lines are passed over.
+    fn advance(&mut self) -> Result<bool, Cause> {
+        let mut checksum = self.checksum.clone();
+        checksum.update(self.text());
+        self.checksum = checksum;
+        loop {
+            self.line.clear();
+            if self.file.read_until(b'\n', &mut self.line)? == 0 {
+                return Ok(false);
+            }
+            self.number += 1;
+            if !self.text().is_empty() {
+                return Ok(true);
+            }
+        }
+    }
+
+    fn parse<'a, T: Deserialize<'a>>(&'a self) -> Result<T, Cause> {
+        serde_json::from_slice(self.text()).map_err(|error| {
+            if error.is_eof() && !self.line.ends_with(b"\n") {
+                Cause::CutOff("it ends in the middle of a line")
+            } else {
+                let line = String::from_utf8_lossy(self.text());
+                Cause::Damaged(format!("`{}` cannot be read", clipped(&line, 60)))
+            }
+        })
+    }
+
+    fn header(&mut self) -> Result<Header, Cause> {
+        /// What every format's header has.
+        #[derive(Deserialize)]
+        struct Version {
+            format: u32,
+        }
+        if !self.advance()? {
+            return Err(Cause::CutOff("it is empty"));
+        }
+        let header: Header = match self.parse() {
+            Ok(Version { format: 1..=FORMAT }) => self.parse()?,
+            Ok(Version {
+                format: format @ 1..,
+            }) => return Err(Cause::Newer(format)),
+            Err(cut_off @ Cause::CutOff(_)) => return Err(cut_off),
+            _ => return Err(Cause::NotARecording),
+        };
+        let has_devices = (1..=MAX_DEVICES).contains(&header.rig.devices);
+        if !has_devices || header.origin.is_some() != (header.format > 1) {
+            return Err(Cause::Damaged(
+                "its first line is not a whole header".into(),
+            ));
+        }
+        Ok(header)
+    }
+
+    fn refuse(&self, cause: Cause) -> Refusal {
+        Refusal {
+            path: self.path.clone(),
+            line: self.number,
+            cause,
+        }
+    }
+}
+
+impl Reader {
+    pub fn open(path: &Path) -> Result<Self, Refusal> {
+        let file = File::open(path).map_err(|error| Refusal {
+            path: path.to_owned(),
+            line: 0,
+            cause: error.into(),
+        })?;
+        let mut lines = Lines {
+            path: path.to_owned(),
+            file: BufReader::new(file),
+            number: 0,
+            line: Vec::new(),
+            checksum: crc32fast::Hasher::new(),
+        };
+        let header = lines.header().map_err(|cause| lines.refuse(cause))?;
+        Ok(Self { header, lines })
+    }
+
+    /// Passes each event on, once it is known to refer only to what exists. A fault may come to
+    /// light after some have been passed on.
+    pub fn read(
+        mut self,
+        scenario: Option<&Scenario>,
+        output: &mut dyn FnMut(Event),
+    ) -> Result<Wholeness, Refusal> {
+        let validator = Validator::new(self.header.rig.layout(), scenario);
+        validator
+            .and_then(|validator| self.read_events(validator, output))
+            .map_err(|cause| self.lines.refuse(cause))
+    }
+
+    fn read_events(
+        &mut self,
+        mut validator: Validator,
+        output: &mut dyn FnMut(Event),
+    ) -> Result<Wholeness, Cause> {
+        let lines = &mut self.lines;
+        while lines.advance()? {
+            let event = match lines.parse() {
+                Ok(event) => event,
+                Err(cause) => {
+                    let Closing::End { checksum } = lines.parse().map_err(|_| cause)?;
+                    if checksum != lines.checksum.clone().finalize() {
+                        return Err(Cause::Damaged(
+                            "its checksum shows that a line was changed or lost".into(),
+                        ));
+                    }
+                    if lines.advance()? {
+                        return Err(Cause::Damaged("it goes on after its closing line".into()));
+                    }
+                    return Ok(Wholeness::Certain);
+                }
+            };
+            validator.check(&event)?;
+            output(event);
+        }
+        match self.header.format {
+            1 => validator.infer_wholeness(),
+            _ => Err(Cause::CutOff("its closing line is missing")),
+        }
+    }
+}
