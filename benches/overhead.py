@@ -1,4 +1,4 @@
-"""What vramgate adds to driver programs that do next to nothing else, on one idle GPU."""
+"""What vramgate adds to programs that do little but call the driver, on one idle GPU."""
 
 import argparse
 import os
@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 
 from common import REPOSITORY, nvidia_smi, print_table, run_parts
-from turns import ratio, residents, rotated, take_turns
+from turns import Resident, ratio, residents, rotated, take_turns
 
 WATCH = "vramgate watch --rig real --devices 1 --".split()
 FOLD = "vramgate watch --rig folded --devices 2 --".split()
@@ -72,6 +72,11 @@ def start(options: argparse.Namespace) -> None:
     print(f"\nthe whole GPU holds {totals[0]} MiB alone, and {totals[1]} MiB watched", flush=True)
 
 
+def highest_mib(runner: Resident) -> float:
+    status = Path(f"/proc/{runner.process.pid}/status").read_text()
+    return int(status.split("VmHWM:")[1].split()[0]) / 1024
+
+
 def pool(options: argparse.Namespace) -> None:
     # Cores differ in speed by more than observing costs.
     core = ["taskset", "-c", str(max(os.sched_getaffinity(0)))]
@@ -80,15 +85,32 @@ def pool(options: argparse.Namespace) -> None:
     for _ in range(options.rounds):
         with residents([program, WATCH + program, FOLD + program]) as started:
             take_turns(started, TURNS, seconds)
-            status = Path(f"/proc/{started[1].process.pid}/status").read_text()
+            most = highest_mib(started[1])
     alone, real, folded = seconds
     print_table(
         ["a million pooled allocations alone", "`real` against it", "`folded` against it"],
         [[f"{statistics.median(alone):.2f} s", ratio(real, alone), ratio(folded, alone)]],
     )
-    most = int(status.split("VmHWM:")[1].split()[0]) // 1024
-    print(f"\nthe runner held at most {most} MiB", flush=True)
+    print(f"\nthe runner held at most {most:.0f} MiB", flush=True)
+
+
+def training(options: argparse.Namespace) -> None:
+    program = [sys.executable, str(REPOSITORY / "benches/programs/train_loop.py")]
+    # Processes differ in speed by a percent or two, so there are several of each kind.
+    commands = [prefix + program for _ in range(options.rounds) for prefix in ([], WATCH, FOLD)]
+    seconds: list[list[float]] = [[] for _ in commands]
+    held = []
+    with residents(commands) as started:
+        for turns in (1, 4 * TURNS):
+            take_turns(started, turns, seconds)
+            held.append(f"{highest_mib(started[1]):.1f} MiB after {len(seconds[1])} turns")
+    alone, real, folded = ([s for own in seconds[kind::3] for s in own] for kind in range(3))
+    print_table(
+        ["100 training steps alone", "`real` against it", "`folded` against it"],
+        [[f"{statistics.median(alone):.2f} s", ratio(real, alone), ratio(folded, alone)]],
+    )
+    print(f"\nthe runner held at most {' and '.join(held)}", flush=True)
 
 
 if __name__ == "__main__":
-    run_parts(argparse.ArgumentParser(description=__doc__), [steps, start, pool])
+    run_parts(argparse.ArgumentParser(description=__doc__), [steps, start, pool, training])

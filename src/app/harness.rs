@@ -21,7 +21,7 @@ use crate::{
     },
     capture::{self, interrupt},
     judge::{Outcome, Verdict},
-    model::Problem,
+    model::{NotRun, Problem},
     report::terminal,
     scenario::{self, Scenario},
     snapshot,
@@ -128,9 +128,14 @@ impl Session {
         let name = scenario.name.clone();
         match plan {
             // nextest would show a skip that is decided while running as a pass.
-            Plan::Settled(outcome) if outcome.verdict() == Verdict::Skipped => {
-                let reason = outcome.skipped.clone().unwrap_or_default();
-                self.keep(*outcome);
+            Plan::NotRun(rig, NotRun::Skipped { reason }) => {
+                self.keep(Outcome::not_run(
+                    &scenario,
+                    rig,
+                    &NotRun::Skipped {
+                        reason: reason.clone(),
+                    },
+                ));
                 Trial::test(name, move || Err(crate::model::text::inert(&reason).into()))
                     .with_ignored_flag(true)
             }

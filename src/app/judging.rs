@@ -76,11 +76,5 @@ pub fn conclude(
         }
         Purpose::Gate | Purpose::Probe => {}
     }
-    Outcome {
-        findings: judgement.findings,
-        notes: judgement.notes,
-        recorded: judgement.recorded,
-        measurement: Some(measurement),
-        ..Outcome::new(scenario, Some(rig.clone()))
-    }
+    Outcome::judged(scenario, Some(rig.clone()), measurement, judgement)
 }

@@ -12,6 +12,7 @@ use crate::{
     capture::rig::Choice,
     judge::Outcome,
     model::{Problem, text},
+    recording::Reader,
     report::{Format, ReportFiles, annotations::Annotator},
     scenario::CASES,
     snapshot::Policy,
@@ -67,6 +68,9 @@ pub struct MeasureFlags {
     /// Save each run as DIR/NAME.jsonl, for `vramgate replay`
     #[arg(long, value_name = "DIR", env = "VRAMGATE_RECORD")]
     record: Option<PathBuf>,
+    /// Run N times, and say which figures vary and what tolerance would hold
+    #[arg(long, value_name = "N", env = "VRAMGATE_REPEAT", default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..=100))]
+    repeat: u32,
     #[command(flatten)]
     judge: JudgeFlags,
 }
@@ -105,6 +109,7 @@ pub struct Options {
     /// Under GitHub Actions.
     pub annotator: Option<Annotator>,
     pub record: Option<PathBuf>,
+    pub repeat: u32,
     pub skip: Vec<String>,
     pub policy: Policy,
 }
@@ -191,6 +196,19 @@ impl ReportFlags {
             (Format::Markdown, self.markdown),
             (Format::Html, self.html),
         ] {
+            // `replay --json saved/*` would otherwise overwrite the first recording.
+            if let Some(path) = flag.as_ref().filter(|path| {
+                path.is_file() && !path.starts_with("/dev") && Reader::open(path).is_ok()
+            }) {
+                return Err(Problem::new(
+                    format!(
+                        "`--{}` would overwrite the recording {}",
+                        format.name(),
+                        path.display()
+                    ),
+                    "give the report a file of its own",
+                ));
+            }
             flag.map(|path| reports.add(format, path)).transpose()?;
         }
         Ok(reports)
@@ -233,6 +251,7 @@ impl JudgeFlags {
             strict,
             reports,
             record: None,
+            repeat: 1,
             skip: Vec::new(),
             policy: policy(update)?,
         })
@@ -245,6 +264,7 @@ impl MeasureFlags {
         Ok(Options {
             rig: rig.unwrap_or(Choice::Auto),
             record: self.record,
+            repeat: self.repeat,
             ..self.judge.resolve(update)?
         })
     }
@@ -257,7 +277,15 @@ impl RunFlags {
         let flags = matches.and_then(|matches| Self::from_arg_matches(&matches));
         flags
             .map_err(|error| {
-                Problem::new(error.kind().to_string(), "check the VRAMGATE_ variables")
+                Problem::new(
+                    error
+                        .to_string()
+                        .trim_start_matches("error: ")
+                        .lines()
+                        .next()
+                        .unwrap_or_default(),
+                    "correct that flag's VRAMGATE_ variable",
+                )
             })?
             .resolve()
     }

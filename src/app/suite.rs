@@ -2,7 +2,6 @@
 
 use std::{
     collections::HashMap,
-    fs,
     path::PathBuf,
     sync::{Mutex, OnceLock, PoisonError},
     thread,
@@ -10,7 +9,7 @@ use std::{
 };
 
 use super::{
-    judging::{self, Purpose},
+    judging::{self, Purpose, Snapshots},
     options::Options,
 };
 use crate::{
@@ -19,11 +18,12 @@ use crate::{
         interrupt::{self, Interrupted},
         rig::{Choice, GpuLock, Host, Refusal, Rig, Selection, Unavailable},
     },
-    judge::{Cause, Finding, Outcome},
+    judge::{Outcome, Variation, Verdict},
     ledger::{Ledger, Measurement},
-    model::{CheckKind, Event, RigInfo, RigKind, text},
+    model::{Event, NotRun, RigInfo, RigKind, text},
     recording::{self, Header, Origin, Recorder, Writer},
     scenario::Scenario,
+    snapshot::Policy,
 };
 
 const REQUIREMENT_TIMEOUT: Duration = Duration::from_secs(120);
@@ -39,15 +39,32 @@ pub struct Suite {
 
 pub enum Plan {
     Run(Selection, RigInfo),
-    /// The outcome is known without running.
-    Settled(Box<Outcome>),
+    /// It is known ahead of the run that it cannot happen.
+    NotRun(Option<RigInfo>, NotRun),
 }
 
 impl Plan {
     pub fn rig(&self) -> Option<&RigInfo> {
         match self {
             Self::Run(_, rig) => Some(rig),
-            Self::Settled(outcome) => outcome.rig.as_ref(),
+            Self::NotRun(rig, _) => rig.as_ref(),
+        }
+    }
+}
+
+/// Why a scenario has no measurement.
+enum Halt {
+    Interrupted(Interrupted),
+    NotRun(NotRun),
+}
+
+impl<T: Into<Stopped>> From<T> for Halt {
+    fn from(stopped: T) -> Self {
+        match stopped.into() {
+            Stopped::Interrupted(interrupted) => Self::Interrupted(interrupted),
+            Stopped::Unavailable(Unavailable { message, help }) => {
+                Self::NotRun(NotRun::Unavailable { message, help })
+            }
         }
     }
 }
@@ -106,31 +123,31 @@ impl Suite {
 
     /// Decides ahead of the run whether it can happen, because nextest must know skips by then.
     pub fn plan(&self, scenario: &Scenario) -> Result<Plan, Interrupted> {
-        let mut outcome = Outcome::new(scenario, None);
-        match self.select(&mut outcome) {
-            Ok(Some(plan)) => return Ok(plan),
-            Ok(None) => {}
-            Err(stopped) => give_up(stopped, &mut outcome)?,
+        let mut rig = None;
+        match self.select(scenario, &mut rig) {
+            Ok(plan) => Ok(plan),
+            Err(Halt::NotRun(why)) => Ok(Plan::NotRun(rig, why)),
+            Err(Halt::Interrupted(interrupted)) => Err(interrupted),
         }
-        Ok(Plan::Settled(Box::new(outcome)))
     }
 
-    fn select(&self, outcome: &mut Outcome) -> Result<Option<Plan>, Stopped> {
-        let devices = outcome.scenario.devices;
-        let selection =
-            match Selection::choose(self.options.rig, devices, self.options.strict, || {
-                self.host()
-            }) {
-                Ok(selection) => selection,
-                Err(Refusal::Unavailable(unavailable)) => return Err(unavailable.into()),
-                Err(Refusal::TooFew(reason)) => {
-                    self.skip(outcome, format!("{reason}; `--rig folded` needs only one"));
-                    return Ok(None);
-                }
-            };
-        let rig = Rig::open(&selection, devices)?;
-        outcome.rig = Some(rig.info.clone());
-        let requires = &outcome.scenario.requires;
+    /// `chosen` is set as soon as there is a rig.
+    fn select(&self, scenario: &Scenario, chosen: &mut Option<RigInfo>) -> Result<Plan, Halt> {
+        let selection = Selection::choose(
+            self.options.rig,
+            scenario.devices,
+            self.options.strict,
+            || self.host(),
+        );
+        let selection = selection.map_err(|refusal| match refusal {
+            Refusal::Unavailable(unavailable) => unavailable.into(),
+            Refusal::TooFew(reason) => {
+                self.skip(format!("{reason}; `--rig folded` needs only one"))
+            }
+        })?;
+        let rig = Rig::open(&selection, scenario.devices)?;
+        *chosen = Some(rig.info.clone());
+        let requires = &scenario.requires;
         let lacking = match requires.free {
             _ if requires.gpu && rig.info.kind == RigKind::Sim => {
                 Some("needs a real GPU".to_owned())
@@ -138,25 +155,22 @@ impl Suite {
             Some(free) => rig.lacks(free, true)?,
             None => None,
         };
-        if let Some(reason) = lacking {
+        match (lacking, self.options.rig) {
             // With an explicit `--rig sim` such a skip is expected, even in a strict run.
-            match self.options.rig {
-                Choice::Sim => outcome.skipped = Some(reason),
-                _ => self.skip(outcome, reason),
-            }
-        } else if let Some(command) = &requires.command
+            (Some(reason), Choice::Sim) => return Err(Halt::NotRun(NotRun::Skipped { reason })),
+            (Some(reason), _) => return Err(self.skip(reason)),
+            (None, _) => {}
+        }
+        if let Some(command) = &requires.command
             && let Some(failure) = self.try_command(command)?
         {
-            let reason = format!(
-                "needs `{}` to succeed, but it {}",
-                text::clipped(&command.join(" "), 80),
+            let command = text::clipped(&command.join(" "), 80);
+            return Err(self.skip(format!(
+                "needs `{command}` to succeed, but it {}",
                 failure.status
-            );
-            self.skip(outcome, reason);
-        } else {
-            return Ok(Some(Plan::Run(selection, rig.info.clone())));
+            )));
         }
-        Ok(None)
+        Ok(Plan::Run(selection, rig.info.clone()))
     }
 
     fn try_command(&self, command: &[String]) -> Result<Option<HelperFailure>, Interrupted> {
@@ -170,15 +184,11 @@ impl Suite {
         Ok(known[command].clone())
     }
 
-    fn skip(&self, outcome: &mut Outcome, reason: String) {
-        if self.options.strict {
-            let help = "under CI or `--strict` a skip fails: provide what it needs, or leave it out with `--skip` or VRAMGATE_SKIP";
-            outcome
-                .findings
-                .push(Finding::violation(CheckKind::Requires, reason, help));
-        } else {
-            outcome.skipped = Some(reason);
-        }
+    fn skip(&self, reason: String) -> Halt {
+        Halt::NotRun(match self.options.strict {
+            true => NotRun::RequirementFailed { reason },
+            false => NotRun::Skipped { reason },
+        })
     }
 
     pub fn execute(
@@ -187,46 +197,142 @@ impl Suite {
         plan: Plan,
         progress: &dyn Fn(Activity),
     ) -> Result<Outcome, Interrupted> {
-        interrupt::check()?;
-        // If this run ends before it records, an earlier run's file must not be taken for its own.
-        if let Some(stale) = self.recording_path(scenario).filter(|path| path.is_file()) {
-            let _ = fs::remove_file(stale);
-        }
-        let (selection, rig) = match plan {
-            Plan::Run(selection, rig) => (selection, rig),
-            Plan::Settled(outcome) => return Ok(*outcome),
-        };
-        let mut outcome = Outcome::new(scenario, Some(rig));
-        if let Err(stopped) = self.measure(scenario, &selection, &mut outcome, progress) {
-            give_up(stopped, &mut outcome)?;
-        }
-        Ok(outcome)
+        Ok(self.execute_repeatedly(scenario, plan, progress)?.0)
     }
 
+    /// Runs the scenario as often as `--repeat` says. The outcome is that of the first run that
+    /// does not pass, or else of the first run.
+    pub fn execute_repeatedly(
+        &self,
+        scenario: &Scenario,
+        plan: Plan,
+        progress: &dyn Fn(Activity),
+    ) -> Result<(Outcome, Variation), Interrupted> {
+        let mut variation = Variation::new(scenario);
+        let mut run = |number, policy| {
+            let outcome = self.run_once(scenario, &plan, number, policy, progress)?;
+            outcome
+                .measurement
+                .iter()
+                .for_each(|measurement| variation.add(scenario, measurement));
+            Ok(outcome)
+        };
+        let mut reported: Outcome = run(1, self.options.policy)?;
+        let repeats = if reported.measurement.is_some() {
+            self.options.repeat
+        } else {
+            1
+        };
+        for number in 2..=repeats {
+            // Later runs are held to the first one's snapshot, and never replace it.
+            let has_passed = reported.verdict() == Verdict::Passed;
+            let may_propose = has_passed && self.options.policy == Policy::Pending;
+            let mut outcome = run(
+                number,
+                if may_propose {
+                    Policy::Pending
+                } else {
+                    Policy::Never
+                },
+            )?;
+            if has_passed && outcome.verdict() != Verdict::Passed {
+                outcome.notes.push(format!(
+                    "this was run {number} of {repeats}; those before it passed"
+                ));
+                reported = outcome;
+            }
+        }
+        if repeats > 1 {
+            reported.notes.extend(variation.notes());
+        }
+        Ok((reported, variation))
+    }
+
+    fn run_once(
+        &self,
+        scenario: &Scenario,
+        plan: &Plan,
+        number: u32,
+        policy: Policy,
+        progress: &dyn Fn(Activity),
+    ) -> Result<Outcome, Interrupted> {
+        interrupt::check()?;
+        let saving = self.saving(scenario, plan.rig(), number);
+        let why = match plan {
+            Plan::NotRun(_, why) => why.clone(),
+            Plan::Run(selection, rig) => {
+                match self.measure(scenario, selection, saving.as_ref(), progress) {
+                    Ok(measurement) => {
+                        let snapshots = Snapshots {
+                            policy,
+                            ..self.options.snapshots()
+                        };
+                        return Ok(judging::conclude(
+                            scenario,
+                            rig,
+                            measurement,
+                            self.purpose,
+                            &snapshots,
+                        ));
+                    }
+                    Err(Halt::NotRun(why)) => why,
+                    Err(Halt::Interrupted(interrupted)) => return Err(interrupted),
+                }
+            }
+        };
+        // Without this file, a replay of the whole folder would pass. If it cannot be written, the
+        // verdict here is no pass either.
+        if let Some((path, mut header)) = saving {
+            header.not_run = Some(why.clone());
+            let _ = Writer::create(&path, &header).close();
+        }
+        Ok(Outcome::not_run(scenario, plan.rig().cloned(), &why))
+    }
+
+    /// Under `--record`, the file for a run and its first line.
+    fn saving(
+        &self,
+        scenario: &Scenario,
+        rig: Option<&RigInfo>,
+        number: u32,
+    ) -> Option<(PathBuf, Header)> {
+        let repeat = if number > 1 {
+            format!("@{number}")
+        } else {
+            String::new()
+        };
+        let path = self.options.record.as_ref()?.join(format!(
+            "{}{repeat}.{}",
+            scenario.name,
+            recording::EXTENSION
+        ));
+        let origin = Origin {
+            file: scenario.file.clone(),
+            text: scenario.text.to_string(),
+            watched: self.purpose == Purpose::Watch,
+            strict: self.options.strict,
+            testbed: self.options.testbed.clone(),
+        };
+        Some((path, Header::new(&scenario.name, rig, origin)))
+    }
+
+    /// The run's events go to the ledger and, under `--record`, to a file.
     fn measure(
         &self,
         scenario: &Scenario,
         selection: &Selection,
-        outcome: &mut Outcome,
+        saving: Option<&(PathBuf, Header)>,
         progress: &dyn Fn(Activity),
-    ) -> Result<(), Stopped> {
+    ) -> Result<Measurement, Halt> {
         let root = &self.options.root;
+        // It is begun first, so that an interrupted `setup` leaves no earlier run's file in its place.
+        let mut writer = saving.map(|(path, header)| Writer::create(path, header));
         if let Some(setup) = &scenario.setup {
             progress(Activity::SettingUp);
             if let Some(HelperFailure { status, output }) =
                 capture::run_helper(&setup.command, root, None)?
             {
-                let finding = Finding::violation(
-                    CheckKind::Exit,
-                    format!("`setup` {status}"),
-                    "make it succeed when run from the root",
-                );
-                outcome.findings.push(
-                    finding
-                        .with_output(&output)
-                        .caused_by(vec![Cause::line(&setup.location, "setup")]),
-                );
-                return Ok(());
+                return Err(Halt::NotRun(NotRun::SetupFailed { status, output }));
             }
         }
         let rig = Rig::open(selection, scenario.devices)?;
@@ -242,47 +348,9 @@ impl Suite {
             .transpose()?
             .flatten()
         {
-            self.skip(outcome, reason);
-            return Ok(());
+            return Err(self.skip(reason));
         }
         progress(Activity::Running { contexts: 0 });
-        let measurement = self.capture(scenario, &rig, progress)?;
-        *outcome = judging::conclude(
-            scenario,
-            &rig.info,
-            measurement,
-            self.purpose,
-            &self.options.snapshots(),
-        );
-        Ok(())
-    }
-
-    /// Runs the scenario. Its events go to the ledger and, under `--record`, to a file.
-    fn capture(
-        &self,
-        scenario: &Scenario,
-        rig: &Rig,
-        progress: &dyn Fn(Activity),
-    ) -> Result<Measurement, Stopped> {
-        let Options {
-            root,
-            strict,
-            testbed,
-            ..
-        } = &self.options;
-        let watched = self.purpose == Purpose::Watch;
-        let origin = Origin {
-            file: scenario.file.clone(),
-            text: scenario.text.to_string(),
-            watched,
-            strict: *strict,
-            testbed: testbed.clone(),
-        };
-        let (path, header) = (
-            self.recording_path(scenario),
-            Header::new(&scenario.name, &rig.info, origin),
-        );
-        let mut writer = path.as_ref().map(|path| Writer::create(path, &header));
         let mut ledger = Ledger::new(rig.info.layout());
         let mut output = |event: Event| {
             writer.iter_mut().for_each(|writer| writer.write(&event));
@@ -291,14 +359,14 @@ impl Suite {
         let mut recorder = Recorder::new(root, &mut output);
         let job = Job {
             scenario,
-            rig,
+            rig: &rig,
             root,
-            attached: watched,
+            attached: self.purpose == Purpose::Watch,
             progress: &|contexts| progress(Activity::Running { contexts }),
         };
         capture::run(&job, &mut recorder)?;
         recorder.finish();
-        if let Some((path, writer)) = path.zip(writer) {
+        if let Some(((path, _), writer)) = saving.zip(writer) {
             writer.close().map_err(|error| {
                 Unavailable::new(
                     format!("cannot write {}: {error}", path.display()),
@@ -307,11 +375,6 @@ impl Suite {
             })?;
         }
         Ok(ledger.finish())
-    }
-
-    fn recording_path(&self, scenario: &Scenario) -> Option<PathBuf> {
-        let file = format!("{}.{}", scenario.name, recording::EXTENSION);
-        self.options.record.as_ref().map(|folder| folder.join(file))
     }
 }
 
@@ -331,16 +394,4 @@ fn wait_for(
         lock = rig.try_lock();
     }
     Ok(lock)
-}
-
-fn give_up(stopped: Stopped, outcome: &mut Outcome) -> Result<(), Interrupted> {
-    match stopped {
-        Stopped::Interrupted(interrupted) => Err(interrupted),
-        Stopped::Unavailable(Unavailable { message, help }) => {
-            outcome
-                .findings
-                .push(Finding::unmeasured(CheckKind::Measurement, message, help));
-            Ok(())
-        }
-    }
 }

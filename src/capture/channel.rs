@@ -3,7 +3,8 @@
 use std::{
     collections::BTreeMap,
     fs,
-    io::{self, ErrorKind, Read, Write},
+    io::{self, ErrorKind, IoSlice, Read, Write},
+    mem::MaybeUninit,
     os::{
         fd::{AsFd, BorrowedFd},
         unix::{
@@ -15,8 +16,10 @@ use std::{
 };
 
 use rustix::{
+    cmsg_space,
     event::{PollFd, PollFlags, Timespec, poll},
     io::Errno,
+    net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg},
     process::geteuid,
 };
 
@@ -43,8 +46,10 @@ pub enum Content {
     Message(Message),
     /// A line on the socket for programs' marks.
     Mark(String),
-    /// More came on that socket than anyone who waits for answers sends.
+    /// That socket got more than a sender who waits for each answer can send.
     Flood,
+    /// A line from the shim that is no message.
+    Garbled,
     Closed,
 }
 
@@ -187,7 +192,10 @@ impl Channel {
             match (*for_marks, Message::parse(line)) {
                 (true, _) => push(Content::Mark(line.trim().to_owned())),
                 (false, Some(message)) => push(Content::Message(message)),
-                (false, None) => open = false,
+                (false, None) => {
+                    push(Content::Garbled);
+                    open = false;
+                }
             }
         }
         received.drain(..complete);
@@ -200,6 +208,24 @@ impl Channel {
     pub fn answer(&mut self, id: ConnectionId, line: &str) {
         if let Some(connection) = self.connections.get_mut(&id) {
             let _ = connection.stream.write_all(line.as_bytes());
+        }
+    }
+
+    /// Answers, and hands the process a descriptor.
+    pub fn answer_with(&mut self, id: ConnectionId, line: &str, descriptor: BorrowedFd) {
+        let (mut space, descriptors) = (
+            [MaybeUninit::uninit(); cmsg_space!(ScmRights(1))],
+            [descriptor],
+        );
+        let mut attachment = SendAncillaryBuffer::new(&mut space);
+        attachment.push(SendAncillaryMessage::ScmRights(&descriptors));
+        if let Some(connection) = self.connections.get(&id) {
+            let _ = sendmsg(
+                &connection.stream,
+                &[IoSlice::new(line.as_bytes())],
+                &mut attachment,
+                SendFlags::NOSIGNAL,
+            );
         }
     }
 

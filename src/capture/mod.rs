@@ -3,6 +3,7 @@
 
 mod channel;
 pub mod interrupt;
+mod journal;
 mod observer;
 mod peer;
 mod process;
@@ -17,7 +18,8 @@ pub use process::helper::{HelperFailure, run_helper};
 use rig::{Rig, Unavailable};
 
 use crate::{
-    model::{Event, Site, SiteId},
+    model::{Event, ProcessId, Site, SiteId},
+    native::wire::journal::Entry,
     scenario::Scenario,
 };
 
@@ -41,6 +43,12 @@ pub trait Sink {
 
     /// The number by which events refer to this site. `None` if no more sites can be kept.
     fn site(&mut self, site: Site) -> Option<SiteId>;
+
+    /// An entry of a process's journal. `site` is that of a block which was taken.
+    fn journal_entry(&mut self, process: ProcessId, entry: Entry, site: Option<SiteId>);
+
+    /// Called every few milliseconds while programs run, after the journals have been read.
+    fn tick(&mut self);
 }
 
 /// Why a run has no result at all.

@@ -5,171 +5,231 @@ use std::{
     collections::{BTreeMap, HashMap},
 };
 
-use super::Cause;
+use super::{Amount, Cause};
 use crate::{
-    ledger::{Held, Holdings, Measurement, Usage},
-    model::{
-        Figure, Site, SiteId,
-        text::{self, MIB},
-    },
+    ledger::{Held, Holding, Holdings, Measurement, Usage},
+    model::{Figure, Figures, Site, SiteId, text},
 };
 
-const ALLOCATION_SITES: usize = 3;
-const CONTEXT_SITES: usize = 2;
-
-/// What a device's usage is compared with.
-#[derive(Clone, Copy)]
-pub enum Against<'a> {
-    Nothing,
-    /// Another device or an earlier mark: only what exceeds it is to blame.
-    Usage(&'a Usage),
-    /// A rise of this many bytes: a site of just that size is probably new.
-    Rise(u64),
-}
-
-impl<'a> Against<'a> {
-    pub fn usage(self) -> Option<&'a Usage> {
-        match self {
-            Self::Usage(usage) => Some(usage),
-            _ => None,
-        }
-    }
-
-    fn is_rise_of(self, bytes: u64) -> bool {
-        matches!(self, Self::Rise(rise) if rise.abs_diff(bytes) <= 2 * MIB)
-    }
-
-    /// Whether a site of this size can be new. One that is far larger than a rise was there before.
-    pub fn admits(self, bytes: u64) -> bool {
-        !matches!(self, Self::Rise(rise) if bytes / 2 > rise)
-    }
-}
-
-/// Chooses one kind of holdings, such as the contexts.
-type Pick = fn(&Usage) -> &Holdings;
-
 /// What the stacks with one call path hold, beyond what they hold in the usage compared with.
+#[derive(Clone, Copy)]
 pub struct Surplus {
+    pub kind: Holding,
     /// The stack that adds most.
     pub site: Option<SiteId>,
     pub held: Held,
-    /// True if they hold nothing in the usage compared with.
-    is_all: bool,
+    /// What they hold in the usage compared with.
+    pub before: u64,
 }
 
-/// In the order in which the sites first appeared.
+/// What a device has too much of.
+pub struct Blame {
+    /// How much each of [`Figure::PARTS`] adds.
+    pub parts: [u64; 4],
+    /// Largest first.
+    pub sites: Vec<Surplus>,
+}
+
+/// Which of [`Figure::PARTS`] a figure consists of.
+pub fn parts_of(figure: Figure) -> &'static [Figure] {
+    match figure {
+        Figure::ContextCount | Figure::ContextBytes => &[Figure::ContextBytes],
+        Figure::Used => &Figure::PARTS,
+        Figure::Allocated => &[Figure::Live, Figure::Cache],
+        Figure::Live | Figure::Tensors => &[Figure::Live],
+        Figure::Cache => &[Figure::Cache],
+        Figure::Other => &[Figure::Other],
+    }
+}
+
+fn held_by(holdings: &Holdings, sites: &[Option<SiteId>]) -> Held {
+    Held::together(sites.iter().filter_map(|site| holdings.get(site).copied()))
+}
+
+/// A line is weighed as a whole first. A tensor that each step replaces is then no surplus, even
+/// if the last step was called from somewhere else than the first.
 pub fn surplus(
     measurement: &Measurement,
+    kind: Holding,
     usage: &Usage,
-    against: Against,
-    pick: Pick,
+    against: Option<&Usage>,
 ) -> Vec<Surplus> {
     let nothing = Holdings::new();
-    let (ours, theirs) = (pick(usage), against.usage().map_or(&nothing, pick));
-    let held_in = |holdings: &Holdings, site| holdings.get(site).copied().unwrap_or_default();
-    let mut paths = HashMap::<_, Vec<_>>::new();
-    for site in ours
+    let (ours, theirs) = (
+        usage.holdings(kind),
+        against.map_or(&nothing, |usage| usage.holdings(kind)),
+    );
+    let mut lines = BTreeMap::<_, HashMap<_, Vec<_>>>::new();
+    for &site in ours
         .keys()
         .chain(theirs.keys().filter(|site| !ours.contains_key(site)))
     {
-        let path = measurement
-            .site(*site)
-            .map(|site| (site.key(), site.call_path()));
-        paths.entry(path).or_default().push(site);
+        let path = measurement.site(site).map(Site::call_path);
+        lines
+            .entry(measurement.line_of(site))
+            .or_default()
+            .entry(path)
+            .or_default()
+            .push(site);
     }
-    let mut found = BTreeMap::new();
-    for sites in paths.into_values() {
-        let total = |holdings| Held::together(sites.iter().map(|site| held_in(holdings, *site)));
-        let (here, there) = (total(ours), total(theirs));
-        let added = |site| {
-            held_in(ours, site)
-                .bytes
-                .saturating_sub(held_in(theirs, site).bytes)
-        };
-        let site = sites
-            .iter()
-            .min_by_key(|site| (Reverse(added(site)), **site));
-        if let Some(&&site) = site.filter(|_| here.bytes > there.bytes) {
+    let added = |sites: &[_]| {
+        held_by(ours, sites)
+            .bytes
+            .saturating_sub(held_by(theirs, sites).bytes)
+    };
+    let mut found = Vec::new();
+    for paths in lines.into_values() {
+        let mut paths = Vec::from_iter(paths.into_values());
+        paths.sort_by_key(|sites| (Reverse(added(sites)), sites[0]));
+        let mut left = added(&paths.concat());
+        for sites in paths {
+            let (here, there) = (held_by(ours, &sites), held_by(theirs, &sites));
+            let bytes = added(&sites).min(left);
+            left -= bytes;
+            let site = sites
+                .iter()
+                .copied()
+                .min_by_key(|&site| (Reverse(added(&[site])), site));
             let held = Held {
                 count: here.count.saturating_sub(there.count),
-                bytes: here.bytes - there.bytes,
+                bytes,
                 ..here
             };
-            found.insert(
+            found.extend(site.filter(|_| bytes > 0).map(|site| Surplus {
+                kind,
                 site,
-                Surplus {
-                    site,
-                    held,
-                    is_all: there.count == 0,
-                },
-            );
+                held,
+                before: there.bytes,
+            }));
         }
     }
-    found.into_values().collect()
+    found
 }
 
-/// Whether raised stack limits are part of a figure. At the peak they may have been gone by the
-/// time that `used` was highest.
-pub fn has_stacks(usage: &Usage, figure: Figure) -> bool {
-    let [used, context, allocated] = [Figure::Used, Figure::ContextBytes, Figure::Allocated]
-        .map(|figure| usage.figures.or_zero(figure));
-    let stacks: u64 = usage.stacks.values().map(|held| held.bytes).sum();
-    figure == Figure::Other
-        || figure == Figure::Used && used.saturating_sub(context + allocated) >= stacks / 2
+/// A recording of format 1 does not split `allocated`. All of it is then weighed as if it were live.
+pub fn part(figures: &Figures, part: Figure) -> u64 {
+    match part {
+        Figure::Live => figures
+            .get(part)
+            .unwrap_or(figures.or_zero(Figure::Allocated)),
+        _ => figures.or_zero(part),
+    }
 }
 
-pub fn causes(
-    measurement: &Measurement,
-    usage: &Usage,
-    figure: Figure,
-    against: Against,
-) -> Vec<Cause> {
-    let largest = |pick: Pick, noun: &str, most: usize| {
-        let mut sites = Vec::new();
-        for Surplus { site, held, is_all } in surplus(measurement, usage, against, pick) {
-            let size = text::size(held.bytes);
-            let note = match held.count {
-                0 => format!("{size} more"),
-                count if is_all => format!("{size} in {}", text::count(count, noun)),
-                count => format!("{size} in {}", text::count(count, &format!("more {noun}"))),
-            };
-            sites.push((
-                (against.is_rise_of(held.bytes), held.bytes),
-                Cause::at(measurement.site(site), note),
-            ));
-        }
-        sites.sort_by_key(|(weight, _)| Reverse(*weight));
-        sites.truncate(most);
-        sites
-    };
-    let stacks = || {
-        largest(
-            |usage| &usage.stacks,
-            "raised stack limit",
-            has_stacks(usage, figure).into(),
-        )
-    };
-    let allocations = || largest(|usage| &usage.allocations, "allocation", ALLOCATION_SITES);
-    let contexts = |most| largest(|usage| &usage.contexts, "context", most);
-    let mut sites = match figure {
-        Figure::ContextCount | Figure::ContextBytes => contexts(CONTEXT_SITES),
-        Figure::Allocated => allocations(),
-        Figure::Used => [allocations(), contexts(1), stacks()].concat(),
-        Figure::Other => stacks(),
-    };
-    sites.sort_by_key(|(weight, _)| Reverse(*weight));
-    // A step of just the right size is the answer. A stack of that size may be a coincidence.
-    if matches!(
-        sites.first(),
-        Some((
-            (true, _),
-            Cause {
-                site: Some(Site::Step(_)),
-                ..
+impl Blame {
+    /// `against` is another device or an earlier mark: only what exceeds it is to blame.
+    pub fn of(
+        measurement: &Measurement,
+        usage: &Usage,
+        figure: Figure,
+        against: Option<&Usage>,
+    ) -> Self {
+        let parts = Figure::PARTS.map(|each| {
+            let theirs = against.map_or(0, |usage| part(&usage.figures, each));
+            part(&usage.figures, each).saturating_sub(theirs)
+                * u64::from(parts_of(figure).contains(&each))
+        });
+        let [context, live, cache, other] = parts;
+        // At the peak, a raised stack limit may have been lowered by the time that `used` was highest.
+        let beside_allocated = usage.figures.or_zero(Figure::Used).saturating_sub(
+            usage.figures.or_zero(Figure::ContextBytes) + usage.figures.or_zero(Figure::Allocated),
+        );
+        let counts = |kind| match kind {
+            Holding::Contexts => context > 0,
+            Holding::Live => live > 0,
+            // An allocator's blocks are mostly full of live tensors, which have better sites.
+            Holding::Reserves => cache > live || live > 0 && !measurement.knows(Figure::Live),
+            Holding::Stacks | Holding::Loads => {
+                other > 0 && (figure == Figure::Other || beside_allocated >= other / 2)
             }
-        ))
-    ) {
-        sites.retain(|((is_the_rise, _), _)| *is_the_rise);
+        };
+        let kinds = Holding::ALL.into_iter().filter(|&kind| counts(kind));
+        let mut sites =
+            Vec::from_iter(kinds.flat_map(|kind| surplus(measurement, kind, usage, against)));
+        sites.sort_by_key(|surplus| Reverse(surplus.held.bytes));
+        Self { parts, sites }
     }
-    sites.into_iter().map(|(_, cause)| cause).collect()
+
+    /// The largest few of each kind. One that is tiny beside the largest explains nothing.
+    pub fn causes(&self, measurement: &Measurement) -> Vec<Cause> {
+        let mut shown = HashMap::<_, usize>::new();
+        let only_contexts = self
+            .sites
+            .iter()
+            .all(|surplus| surplus.kind == Holding::Contexts);
+        let largest = self.sites.first().map_or(0, |surplus| surplus.held.bytes);
+        let is_shown = |surplus: &&Surplus| {
+            let (most, smallest) = match surplus.kind {
+                Holding::Live => (3, largest / 1000),
+                Holding::Contexts => (1 + usize::from(only_contexts), 0),
+                Holding::Reserves | Holding::Stacks | Holding::Loads => (1, largest / 10),
+            };
+            let count = shown.entry(surplus.kind).or_default();
+            *count += 1;
+            *count <= most && surplus.held.bytes >= smallest
+        };
+        self.sites
+            .iter()
+            .filter(is_shown)
+            .map(|surplus| surplus.cause(measurement))
+            .collect()
+    }
+}
+
+impl Surplus {
+    fn cause(&self, measurement: &Measurement) -> Cause {
+        let noun = match self.kind {
+            Holding::Contexts => "context",
+            Holding::Live => "allocation",
+            Holding::Reserves => "block",
+            Holding::Stacks => "raised stack limit",
+            Holding::Loads => "load",
+        };
+        let size = text::fine_size(self.held.bytes);
+        let amount = match self.held.count {
+            0 => format!("{size} more"),
+            count if self.before == 0 => format!("{size} in {}", text::count(count, noun)),
+            count => format!("{size} in {}", text::count(count, &format!("more {noun}"))),
+        };
+        let note = match self.kind {
+            Holding::Reserves => format!("made the allocator take {amount}"),
+            Holding::Loads => format!("{size} of `other`, for kernels and the like"),
+            _ => amount,
+        };
+        Cause {
+            amount: Some(Amount {
+                was: Some(self.before),
+                now: self.before + self.held.bytes,
+            }),
+            ..Cause::at(
+                measurement.site(self.site),
+                with_phase(measurement, self.site, note),
+            )
+        }
+    }
+}
+
+/// Puts the phase before a note, if the site's line has memory in several phases.
+pub fn with_phase(measurement: &Measurement, site: Option<SiteId>, note: String) -> String {
+    let Some(key) = measurement
+        .site(site)
+        .map(Site::key)
+        .filter(|key| !key.phase.is_empty())
+    else {
+        return note;
+    };
+    let lines = measurement
+        .peak()
+        .iter()
+        .flat_map(|usage| usage.highs(Holding::Live).lines.keys());
+    let is_shared = lines
+        .filter_map(|&line| measurement.site(line).map(Site::key))
+        .any(|other| {
+            (&other.file, &other.text) == (&key.file, &key.text) && other.phase != key.phase
+        });
+    if is_shared {
+        format!("{}: {note}", key.phase)
+    } else {
+        note
+    }
 }

@@ -1,6 +1,6 @@
 //! What the judge has to say about a run.
 
-use crate::model::{CheckKind, Location, Site, StepSource};
+use crate::model::{CheckKind, Frame, Location, Site, StepSource};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Kind {
@@ -27,10 +27,21 @@ pub struct Finding {
 }
 
 /// A place that is to blame, and for what.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub struct Cause {
     pub site: Option<Site>,
     pub note: String,
+    /// Set where the place is blamed for holding bytes. Reports then quote its source text.
+    pub amount: Option<Amount>,
+    /// For a line that is reached from several places: each caller, and the most that it held.
+    pub callers: Vec<(Frame, u64)>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Amount {
+    /// In what it is compared with. `None` if that is not known.
+    pub was: Option<u64>,
+    pub now: u64,
 }
 
 impl Cause {
@@ -39,6 +50,7 @@ impl Cause {
         Self {
             site: site.map(Site::excerpt),
             note: note.into(),
+            ..Self::default()
         }
     }
 
@@ -50,7 +62,7 @@ impl Cause {
         };
         Self {
             site: Some(Site::Step(source)),
-            note: String::new(),
+            ..Self::default()
         }
     }
 }

@@ -54,6 +54,10 @@ pub fn explain(gap: &Gap, scenario: &Scenario, measurement: &Measurement) -> Fin
             "a process made driver calls while it could not reach vramgate",
             "see whether it runs out of file descriptors (`ulimit -n`)",
         ),
+        Gap::UnreportedTensors => finding(
+            "PyTorch's allocator took memory without reporting the tensors in it, so `live` is not known",
+            "leave its cache on, or turn it off from the start with PYTORCH_NO_CUDA_MEMORY_CACHING=1",
+        ),
         Gap::ForeignDevice => finding(
             "a process used a GPU that is none of the scenario's devices",
             "raise `devices`, and select GPUs with CUDA_VISIBLE_DEVICES before CUDA starts",

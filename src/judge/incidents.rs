@@ -1,6 +1,6 @@
 //! The `exit` check, and what else happened in a run.
 
-use super::{Cause, Finding, Judgement, Kind, gaps};
+use super::{Cause, Finding, Judgement, Kind, checks, gaps};
 use crate::{
     ledger::{Measurement, OutOfMemory},
     model::{CheckKind, Figure, Gap, Incident, ProcessId, SiteId, text},
@@ -70,6 +70,9 @@ pub fn judge(scenario: &Scenario, measurement: &Measurement) -> Judgement {
             Incident::Overlap => judgement.notes.push(
                 "kernels or library state may have arrived on two folded devices at once. NVML cannot tell them apart, so `other` and `used` may be split wrongly; their sum is exact".to_owned(),
             ),
+            Incident::TooManyStacks => judgement.notes.push(
+                "memory was taken from too many different places to keep them all, so some of it has no line".to_owned(),
+            ),
             Incident::BadMark { name, problem } => {
                 judgement.findings.push(Finding::unmeasured(CheckKind::Measurement, format!("mark `{name}` was refused"), problem));
             }
@@ -102,10 +105,17 @@ fn describe_shortage(
     }: &OutOfMemory,
 ) -> Vec<String> {
     let wanted = request.map_or("a context".to_owned(), text::size);
-    let held = figures.iter().enumerate().filter(|(_, figures)| figures.or_zero(Figure::Used) > 0).map(|(device, figures)| {
-        let [used, context, allocated, other] = [Figure::Used, Figure::ContextBytes, Figure::Allocated, Figure::Other].map(|figure| text::size(figures.or_zero(figure)));
-        format!("device {device} then held {used}: {context} in contexts, {allocated} allocated, {other} other")
-    });
+    let held = figures
+        .iter()
+        .enumerate()
+        .filter(|(_, figures)| figures.or_zero(Figure::Used) > 0)
+        .map(|(device, figures)| {
+            format!(
+                "device {device} then held {}: {}",
+                text::size(figures.or_zero(Figure::Used)),
+                checks::parts(figures)
+            )
+        });
     [format!("device {device} had no room for {wanted}")]
         .into_iter()
         .chain(held)

@@ -8,14 +8,18 @@ mod finding;
 mod gaps;
 mod home;
 mod incidents;
+mod opaque;
 mod outcome;
 mod released;
 mod remarks;
+mod variation;
 
-pub use finding::{Cause, Finding, Kind};
+pub use blame::part;
+pub use finding::{Amount, Cause, Finding, Kind};
 pub use home::stay_home;
 pub use outcome::{Outcome, Verdict};
 pub use remarks::remarks;
+pub use variation::Variation;
 
 use crate::{
     ledger::Measurement,
@@ -30,7 +34,7 @@ pub struct Judgement {
     /// The run reached its end and everything was measured, so snapshots may be taken from it.
     pub complete: bool,
     /// What the snapshots held.
-    pub recorded: Vec<baseline::Bound>,
+    pub recorded: baseline::Recorded,
 }
 
 pub fn judge(scenario: &Scenario, measurement: &Measurement) -> Judgement {
@@ -76,6 +80,7 @@ pub fn judge(scenario: &Scenario, measurement: &Measurement) -> Judgement {
             }
         }
     }
+    judgement.notes.extend(opaque::notes(measurement));
     let is_flaw = |finding: &Finding| {
         finding.kind == Kind::Unmeasured
             || finding.check == CheckKind::Released && finding.kind != Kind::Known

@@ -5,9 +5,9 @@ use std::time::Duration;
 use serde::Serialize;
 
 use crate::{
-    judge::{Finding, Kind, baseline::Bound},
+    judge::{Cause, Finding, Judgement, Kind, baseline::Recorded},
     ledger::Measurement,
-    model::RigInfo,
+    model::{CheckKind, NotRun, RigInfo},
     scenario::Scenario,
 };
 
@@ -45,11 +45,11 @@ pub struct Outcome {
     pub notes: Vec<String>,
     pub measurement: Option<Measurement>,
     /// What the snapshots held before this run.
-    pub recorded: Vec<Bound>,
+    pub recorded: Recorded,
 }
 
 impl Outcome {
-    pub fn new(scenario: &Scenario, rig: Option<RigInfo>) -> Self {
+    fn new(scenario: &Scenario, rig: Option<RigInfo>) -> Self {
         let (skipped, findings, notes, measurement, recorded) = Default::default();
         Self {
             scenario: scenario.clone(),
@@ -60,6 +60,60 @@ impl Outcome {
             measurement,
             recorded,
         }
+    }
+
+    pub fn judged(
+        scenario: &Scenario,
+        rig: Option<RigInfo>,
+        measurement: Measurement,
+        judgement: Judgement,
+    ) -> Self {
+        let Judgement {
+            findings,
+            notes,
+            recorded,
+            ..
+        } = judgement;
+        Self {
+            findings,
+            notes,
+            recorded,
+            measurement: Some(measurement),
+            ..Self::new(scenario, rig)
+        }
+    }
+
+    pub fn not_run(scenario: &Scenario, rig: Option<RigInfo>, why: &NotRun) -> Self {
+        let mut outcome = Self::new(scenario, rig);
+        match why {
+            NotRun::Skipped { reason } => outcome.skipped = Some(reason.clone()),
+            NotRun::RequirementFailed { reason } => {
+                let help = "under CI or `--strict` a skip fails: provide what it needs, or leave it out with `--skip` or VRAMGATE_SKIP";
+                outcome
+                    .findings
+                    .push(Finding::violation(CheckKind::Requires, reason, help));
+            }
+            NotRun::SetupFailed { status, output } => {
+                let finding = Finding::violation(
+                    CheckKind::Exit,
+                    format!("`setup` {status}"),
+                    "make it succeed when run from the root",
+                );
+                let line = scenario
+                    .setup
+                    .iter()
+                    .map(|setup| Cause::line(&setup.location, "setup"));
+                outcome
+                    .findings
+                    .push(finding.with_output(output).caused_by(line.collect()));
+            }
+            NotRun::Unavailable { message, help } => {
+                outcome
+                    .findings
+                    .push(Finding::unmeasured(CheckKind::Measurement, message, help))
+            }
+        }
+        outcome
     }
 
     pub fn elapsed(&self) -> Duration {

@@ -1,11 +1,6 @@
 //! What is worth saying about a program that has no checks.
 
-use super::{
-    Finding, Kind,
-    advice::Evidence,
-    blame::{self, Against},
-    checks, home,
-};
+use super::{Finding, Kind, advice::Evidence, blame::Blame, checks, home};
 use crate::{
     ledger::{Holder, Measurement, Opening},
     model::{CheckKind, Figure, Window, text},
@@ -106,25 +101,19 @@ fn idle_contexts(scenario: &Scenario, measurement: &Measurement) -> Option<Findi
 
 fn composition(measurement: &Measurement, device: usize) -> Finding {
     let usage = &measurement.peak()[device];
-    let [used, context, allocated, other] = [
-        Figure::Used,
-        Figure::ContextBytes,
-        Figure::Allocated,
-        Figure::Other,
-    ]
-    .map(|figure| text::size(usage.figures.or_zero(figure)));
+    let used = usage.figures.or_zero(Figure::Used);
     let message = format!(
-        "device {device} reached {used}, with up to {context} in contexts, {allocated} allocated and {other} other"
+        "device {device} reached {}, with up to {}",
+        text::size(used),
+        checks::parts(&usage.figures)
     );
-    let mut causes = blame::causes(measurement, usage, Figure::Allocated, Against::Nothing);
+    let mut causes = Blame::of(measurement, usage, Figure::Allocated, None).causes(measurement);
     if causes.is_empty() {
         causes = home::openers(measurement, |_, opening| opening.device == device);
     }
-    let evidence = Evidence::new(CheckKind::Peak, measurement).excess(
-        (device, usage),
-        Figure::Used,
-        Against::Nothing,
-        usage.figures.or_zero(Figure::Used),
-    );
-    evidence.finding(message).caused_by(causes)
+    let blame = Blame::of(measurement, usage, Figure::Used, None);
+    Evidence::new(CheckKind::Peak, measurement)
+        .excess((device, usage), &blame, used)
+        .finding(message)
+        .caused_by(causes)
 }

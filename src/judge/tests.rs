@@ -164,7 +164,8 @@ fn the_wider_tolerance_applies_and_a_spread_takes_the_fullest_devices() {
             &facts([700, 0, 700]),
             Tolerance {
                 absolute: 0,
-                relative: 0.01
+                relative: 0.01,
+                ..Tolerance::default()
             }
         )[0],
         693..=707

@@ -4,27 +4,86 @@ use std::collections::BTreeMap;
 
 use super::{
     Timeline,
-    tally::{self, Holdings},
+    tally::{self, Highs, Holdings},
 };
-use crate::model::{Figure, Figures, Gap, Incident, ProcessId, Site, SiteId, Window};
+use crate::{
+    model::{Figure, Figures, Gap, Incident, ProcessId, Site, SiteId, Window},
+    native::wire::Allocator,
+};
+
+/// The kinds of memory that have sites.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Holding {
+    Contexts,
+    /// In the bytes that were asked for, before the driver's rounding.
+    Live,
+    /// What allocators and pools took from the driver, by the site that made them take it.
+    Reserves,
+    /// The part of `other` that raised stack limits took.
+    Stacks,
+    /// The part of `other` that launches and loads took.
+    Loads,
+}
+
+impl Holding {
+    pub const ALL: [Self; 5] = [
+        Self::Contexts,
+        Self::Live,
+        Self::Reserves,
+        Self::Stacks,
+        Self::Loads,
+    ];
+
+    /// At a peak, the sites are those from when this figure was highest.
+    pub(super) fn figure(self) -> Figure {
+        match self {
+            Self::Contexts => Figure::ContextCount,
+            Self::Live => Figure::Live,
+            Self::Reserves => Figure::Allocated,
+            Self::Stacks | Self::Loads => Figure::Other,
+        }
+    }
+}
 
 /// One device in one window: its figures, and the sites behind them.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Usage {
     pub figures: Figures,
-    pub contexts: Holdings,
-    /// In the bytes that were asked for, before the driver's rounding.
-    pub allocations: Holdings,
-    /// The part of `other` that raised stack limits took.
-    pub stacks: Holdings,
+    /// At a mark, the part of `live` that a loop replaces in each round, such as gradients.
+    pub short_lived: u64,
+    pub(super) holdings: [Holdings; Holding::ALL.len()],
+    /// Empty at a mark.
+    pub(super) highs: [Highs; Holding::ALL.len()],
 }
 
 impl Usage {
+    pub fn holdings(&self, kind: Holding) -> &Holdings {
+        &self.holdings[kind as usize]
+    }
+
+    pub fn highs(&self, kind: Holding) -> &Highs {
+        &self.highs[kind as usize]
+    }
+
+    /// Adds another process that is alive at the same time.
     pub(super) fn add(&mut self, other: &Self) {
         self.figures.combine(other.figures, u64::saturating_add);
-        tally::merge(&mut self.contexts, &other.contexts);
-        tally::merge(&mut self.allocations, &other.allocations);
-        tally::merge(&mut self.stacks, &other.stacks);
+        self.short_lived += other.short_lived;
+        for kind in Holding::ALL {
+            tally::merge(&mut self.holdings[kind as usize], other.holdings(kind));
+            self.highs[kind as usize].combine(other.highs(kind), u64::saturating_add);
+        }
+    }
+
+    /// Takes the higher of each figure, with its sites.
+    pub(super) fn raise_to(&mut self, mut other: Self) {
+        for kind in Holding::ALL {
+            if other.figures.get(kind.figure()) > self.figures.get(kind.figure()) {
+                self.holdings[kind as usize] = std::mem::take(&mut other.holdings[kind as usize]);
+            }
+            self.highs[kind as usize].combine(other.highs(kind), u64::max);
+        }
+        self.figures.raise_to(other.figures);
     }
 }
 
@@ -52,6 +111,15 @@ pub struct Holder {
     pub openings: Vec<Opening>,
 }
 
+/// How an allocator took memory at one site.
+#[derive(Debug, Clone, Copy)]
+pub struct Reserve {
+    pub allocator: Allocator,
+    /// True while every block that it took there had the size of the first.
+    pub has_one_size: bool,
+    pub(super) first_size: u64,
+}
+
 /// The last time that the driver had no room.
 #[derive(Debug, Clone)]
 pub struct OutOfMemory {
@@ -72,6 +140,10 @@ pub struct Measurement {
     /// The group and rank of each process that the runner started, by id.
     pub started: Vec<(usize, Option<u32>)>,
     pub sites: Vec<Site>,
+    /// The first site of each site's line.
+    pub(super) lines: Vec<Option<SiteId>>,
+    /// The sites at which allocators took memory from the driver.
+    pub reserves: BTreeMap<Option<SiteId>, Reserve>,
     pub incidents: Vec<Incident>,
     pub gaps: Vec<Gap>,
     pub cut_short: bool,
@@ -112,7 +184,7 @@ impl Measurement {
     }
 
     /// Removes a figure wherever it stands.
-    pub(super) fn forget(&mut self, figure: Figure) {
+    pub fn forget(&mut self, figure: Figure) {
         let of_holders = self.holders.iter_mut().map(|holder| &mut holder.peak);
         for usage in self.windows.values_mut().chain(of_holders).flatten() {
             usage.figures.forget(figure);
@@ -128,6 +200,10 @@ impl Measurement {
         self.holders
             .iter()
             .any(|holder| !holder.openings.is_empty())
+    }
+
+    pub fn line_of(&self, site: Option<SiteId>) -> Option<SiteId> {
+        *self.lines.get(site?)?
     }
 
     pub fn site(&self, id: Option<SiteId>) -> Option<&Site> {

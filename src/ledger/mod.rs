@@ -9,12 +9,15 @@ mod timeline;
 use std::collections::BTreeMap;
 
 use account::Account;
-pub use measurement::{Holder, Measurement, Opening, OutOfMemory, Usage};
+pub use measurement::{Holder, Holding, Measurement, Opening, OutOfMemory, Reserve, Usage};
+use tally::Place;
 pub use tally::{Held, Holdings};
 pub use timeline::Timeline;
 
 use crate::{
-    model::{Event, Figure, Figures, Gap, Incident, Layout, ProcessId, Site, Window},
+    model::{
+        Event, Figure, Figures, Gap, Incident, Layout, Lines, ProcessId, Site, SiteId, Window,
+    },
     native::wire::Call,
 };
 
@@ -65,6 +68,9 @@ pub struct Ledger {
     processes: Vec<Process>,
     marks: BTreeMap<String, Mark>,
     sites: Vec<Site>,
+    lines: Lines,
+    reserves: BTreeMap<Option<SiteId>, Reserve>,
+    has_seen_tensors: bool,
     incidents: Vec<Incident>,
     gaps: Vec<Gap>,
     cut_short: bool,
@@ -81,6 +87,9 @@ impl Ledger {
             processes,
             marks,
             sites,
+            lines: Lines::default(),
+            reserves: BTreeMap::new(),
+            has_seen_tensors: false,
             incidents,
             gaps,
             cut_short: false,
@@ -94,12 +103,27 @@ impl Ledger {
         | Event::Read { process, .. }
         | Event::Sampled { process, .. }
         | Event::Called { process, .. }
+        | Event::Blocks { process, .. }
         | Event::Gone { process }) = event
         else {
             return self.enter(event);
         };
+        if let Event::Blocks {
+            device, highest, ..
+        } = event
+        {
+            // The totals pass through their highest, so that the peak and the chart have it.
+            self.track(process, |ledger| {
+                ledger.account(process).set_blocks(device, highest)
+            });
+        }
+        self.track(process, |ledger| ledger.enter(event));
+    }
+
+    /// Makes a change to a process, and enters it in the timeline.
+    fn track(&mut self, process: ProcessId, change: impl FnOnce(&mut Self)) {
         let before = self.holds(process);
-        self.enter(event);
+        change(self);
         for (device, (before, after)) in before.into_iter().zip(self.holds(process)).enumerate() {
             self.timeline.change(device, before, after);
         }
@@ -121,7 +145,34 @@ impl Ledger {
         self.clock += 1;
         match event {
             Event::Time(time) => self.timeline.advance(time),
-            Event::Site(site) => self.sites.push(site),
+            Event::Site(site) => {
+                self.lines.add(&site);
+                self.sites.push(site);
+            }
+            Event::Blocks {
+                process,
+                device,
+                now,
+                highest,
+            } => {
+                self.has_seen_tensors |= highest.tensors > 0;
+                self.account(process).set_blocks(device, now);
+            }
+            Event::BlockSites {
+                process,
+                device,
+                changes,
+            } => {
+                let account = self.processes[process].account.as_mut();
+                account
+                    .into_iter()
+                    .for_each(|account| account.change_block_sites(device, &changes, &self.lines));
+            }
+            Event::ShortLived {
+                process,
+                device,
+                bytes,
+            } => self.account(process).set_short_lived(device, bytes),
             Event::Began {
                 pid,
                 group,
@@ -169,7 +220,23 @@ impl Ledger {
                 {
                     self.processes[process].ranks.opening = rank;
                 }
-                if let Err(gap) = self.account(process).called(call, site, &reading) {
+                if let Call::Alloc {
+                    allocator: Some(allocator),
+                    bytes,
+                    ..
+                } = call
+                {
+                    let first = Reserve {
+                        allocator,
+                        has_one_size: true,
+                        first_size: bytes,
+                    };
+                    let reserve = self.reserves.entry(site).or_insert(first);
+                    reserve.has_one_size &= reserve.first_size == bytes;
+                    reserve.allocator = allocator;
+                }
+                let place = Place::new(site, &self.lines);
+                if let Err(gap) = self.account(process).called(call, place, &reading) {
                     self.gap(gap);
                 }
             }
@@ -252,6 +319,15 @@ impl Ledger {
     }
 
     pub fn finish(mut self) -> Measurement {
+        if !self.has_seen_tensors
+            && !self.cut_short
+            && self
+                .reserves
+                .values()
+                .any(|reserve| reserve.allocator.is_visible())
+        {
+            self.gap(Gap::UnreportedTensors);
+        }
         let mut holders = Vec::new();
         for id in 0..self.processes.len() {
             let Some(account) = &mut self.processes[id].account else {
@@ -301,7 +377,11 @@ impl Ledger {
             started: started
                 .map(|process| (process.group, process.ranks.start))
                 .collect(),
+            lines: (0..self.sites.len())
+                .map(|site| self.lines.of(Some(site)))
+                .collect(),
             sites: self.sites,
+            reserves: self.reserves,
             incidents: self.incidents,
             gaps: self.gaps,
             cut_short: self.cut_short,
@@ -309,7 +389,8 @@ impl Ledger {
             timeline: self.timeline,
         };
         for figure in Figure::ALL {
-            if measurement.gaps.iter().any(|gap| gap.hides(figure)) {
+            let does_not_apply = figure == Figure::Tensors && !self.has_seen_tensors;
+            if does_not_apply || measurement.gaps.iter().any(|gap| gap.hides(figure)) {
                 measurement.forget(figure);
             }
         }
@@ -342,19 +423,9 @@ impl Ledger {
                 (process.began..process.gone).contains(&moment)
             };
             let together = self.sum(holders.iter().filter(alive).map(|holder| &holder.peak));
-            for (peak, together) in peak.iter_mut().zip(together) {
-                let exceeds = |figure| together.figures.get(figure) > peak.figures.get(figure);
-                if exceeds(Figure::ContextCount) {
-                    peak.contexts = together.contexts;
-                }
-                if exceeds(Figure::Allocated) {
-                    peak.allocations = together.allocations;
-                }
-                if exceeds(Figure::Other) {
-                    peak.stacks = together.stacks;
-                }
-                peak.figures.raise_to(together.figures);
-            }
+            peak.iter_mut()
+                .zip(together)
+                .for_each(|(peak, together)| peak.raise_to(together));
         }
         peak
     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::model::SiteId;
+use crate::model::{Lines, Shift, SiteChange, SiteChanges, SiteId};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub struct Held {
@@ -34,15 +34,60 @@ pub fn merge(into: &mut Holdings, from: &Holdings) {
     }
 }
 
-/// Holdings now, and when their total was highest. They are copied only when the total first falls
-/// from a new high, not at each step of a long climb.
+/// The most that each site, and each line, has held at any time of its own.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Highs {
+    pub sites: BTreeMap<Option<SiteId>, u64>,
+    /// A line is given by its first site.
+    pub lines: BTreeMap<Option<SiteId>, u64>,
+}
+
+impl Highs {
+    pub(super) fn combine(&mut self, other: &Self, combine: fn(u64, u64) -> u64) {
+        for (ours, theirs) in [
+            (&mut self.sites, &other.sites),
+            (&mut self.lines, &other.lines),
+        ] {
+            for (site, bytes) in theirs {
+                let entry = ours.entry(*site).or_default();
+                *entry = combine(*entry, *bytes);
+            }
+        }
+    }
+}
+
+fn raise(highs: &mut BTreeMap<Option<SiteId>, u64>, site: Option<SiteId>, bytes: u64) {
+    let high = highs.entry(site).or_default();
+    *high = bytes.max(*high);
+}
+
+/// A site, and the line that it belongs to.
+#[derive(Clone, Copy, Default)]
+pub struct Place {
+    pub site: Option<SiteId>,
+    line: Option<SiteId>,
+}
+
+impl Place {
+    pub fn new(site: Option<SiteId>, lines: &Lines) -> Self {
+        Self {
+            site,
+            line: lines.of(site),
+        }
+    }
+}
+
+/// Holdings now, and when their total was highest. They are copied only when they first change
+/// after a new high, not at each step of a long climb.
 #[derive(Default)]
 pub struct Tally {
     now: Holdings,
+    by_line: BTreeMap<Option<SiteId>, u64>,
     total: u64,
     highest: u64,
     /// `None` while now is the highest.
     at_peak: Option<Holdings>,
+    pub highs: Highs,
 }
 
 impl Tally {
@@ -54,31 +99,87 @@ impl Tally {
         self.at_peak.as_ref().unwrap_or(&self.now)
     }
 
-    pub fn add(&mut self, site: Option<SiteId>, bytes: u64) {
+    fn shift(&mut self, Place { site, line }: Place, Shift(count, bytes): Shift) {
         let held = self.now.entry(site).or_default();
-        held.processes = 1;
-        held.count += 1;
-        held.bytes += bytes;
-        self.total += bytes;
+        *held = Held {
+            count: held.count.saturating_add_signed(count),
+            bytes: held.bytes.saturating_add_signed(bytes),
+            processes: 1,
+        };
+        if held.count == 0 {
+            self.now.remove(&site);
+        }
+        let on_line = self.by_line.entry(line).or_default();
+        *on_line = on_line.saturating_add_signed(bytes);
+        self.total = self.total.saturating_add_signed(bytes);
+    }
+
+    fn note_peak(&mut self) {
         if self.total > self.highest {
             (self.highest, self.at_peak) = (self.total, None);
         }
     }
 
-    pub fn empty(&mut self) {
-        let now = std::mem::take(&mut self.now);
-        self.at_peak.get_or_insert(now);
-        self.total = 0;
+    fn keep_peak(&mut self) {
+        self.at_peak.get_or_insert_with(|| self.now.clone());
     }
 
-    pub fn remove(&mut self, site: Option<SiteId>, bytes: u64) {
-        self.at_peak.get_or_insert_with(|| self.now.clone());
-        self.total = self.total.saturating_sub(bytes);
-        let held = self.now.entry(site).or_default();
-        held.count = held.count.saturating_sub(1);
-        held.bytes = held.bytes.saturating_sub(bytes);
-        if held.count == 0 {
-            self.now.remove(&site);
+    fn note_site_high(&mut self, site: Option<SiteId>, rise: u64) {
+        raise(
+            &mut self.highs.sites,
+            site,
+            self.now.get(&site).map_or(0, |held| held.bytes) + rise,
+        );
+    }
+
+    fn note_line_high(&mut self, line: Option<SiteId>, rise: u64) {
+        raise(
+            &mut self.highs.lines,
+            line,
+            self.by_line.get(&line).unwrap_or(&0) + rise,
+        );
+    }
+
+    pub fn add(&mut self, place: Place, bytes: u64) {
+        self.shift(place, Shift(1, bytes as i64));
+        self.note_site_high(place.site, 0);
+        self.note_line_high(place.line, 0);
+        self.note_peak();
+    }
+
+    pub fn remove(&mut self, place: Place, bytes: u64) {
+        self.keep_peak();
+        self.shift(place, Shift(-1, -(bytes as i64)));
+    }
+
+    /// Enters a summary of many allocations and frees: first up to their peak, then on to their end.
+    pub fn apply(&mut self, changes: &SiteChanges, lines: &Lines) {
+        changes
+            .sites
+            .iter()
+            .for_each(|change| self.note_site_high(change.site, change.rise));
+        changes
+            .line_rises
+            .iter()
+            .for_each(|&(site, rise)| self.note_line_high(lines.of(site), rise));
+        let to_peak = |change: &SiteChange| change.at_peak;
+        let to_end =
+            |SiteChange {
+                 at_peak, at_end, ..
+             }: &SiteChange| Shift(at_end.0 - at_peak.0, at_end.1 - at_peak.1);
+        for step in [to_peak, to_end] {
+            self.keep_peak();
+            changes
+                .sites
+                .iter()
+                .for_each(|change| self.shift(Place::new(change.site, lines), step(change)));
+            self.note_peak();
         }
+    }
+
+    /// Keeps only the peak and the highs.
+    pub fn empty(&mut self) {
+        self.keep_peak();
+        (self.now, self.by_line, self.total) = Default::default();
     }
 }

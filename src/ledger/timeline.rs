@@ -34,7 +34,8 @@ impl Slot {
 }
 
 fn is_fuller(one: Figures, other: Figures) -> bool {
-    one.get(Figure::Used) > other.get(Figure::Used)
+    let height = |figures: Figures| (figures.get(Figure::Used), figures.get(Figure::Live));
+    height(one) > height(other)
 }
 
 fn enter(slots: &mut BTreeMap<u64, Slot>, number: u64, slot: Slot) {

@@ -50,6 +50,27 @@ pub enum Event {
         site: Option<SiteId>,
         reading: Reading,
     },
+    /// The totals of a process's journal: its tensors and pooled blocks on one device.
+    Blocks {
+        process: ProcessId,
+        device: usize,
+        now: BlockTotals,
+        /// Since the last such event.
+        highest: BlockTotals,
+    },
+    /// How those blocks' sites have changed since the last such event.
+    BlockSites {
+        process: ProcessId,
+        device: usize,
+        changes: SiteChanges,
+    },
+    /// Comes before a mark. Of the journal's live blocks, this many bytes are *short-lived*: no
+    /// older than a block that the same site has already freed.
+    ShortLived {
+        process: ProcessId,
+        device: usize,
+        bytes: u64,
+    },
     /// A variable that changes how much memory the process takes.
     Variable {
         process: ProcessId,
@@ -72,6 +93,71 @@ pub enum Event {
     Gap(Gap),
     /// The runner stopped the scenario before its end.
     CutShort,
+}
+
+impl Event {
+    /// The group of processes that it names, if any.
+    pub fn group(&self) -> Option<usize> {
+        match self {
+            Self::Began { group, .. }
+            | Self::Incident(Incident::NotStarted { group, .. })
+            | Self::Gap(Gap::NoHandshake { group }) => Some(*group),
+            _ => None,
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct BlockTotals {
+    pub bytes: u64,
+    /// The part of `bytes` that is PyTorch's.
+    pub tensors: u64,
+}
+
+/// A change in the number of blocks, and in their bytes.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct Shift(pub i64, pub i64);
+
+/// All that a window needs to know of any number of allocations and frees. Every amount is
+/// counted from the start of the stretch of time that it covers.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct SiteChanges {
+    pub sites: Vec<SiteChange>,
+    /// How far each line rose at its own highest. A line is given by one of its sites.
+    pub line_rises: Vec<(Option<SiteId>, u64)>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct SiteChange {
+    pub site: Option<SiteId>,
+    /// At the moment when all the sites together held most.
+    pub at_peak: Shift,
+    pub at_end: Shift,
+    /// How far this site rose at its own highest.
+    pub rise: u64,
+}
+
+/// Why a scenario's processes were never started.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum NotRun {
+    /// A requirement was unmet.
+    Skipped {
+        reason: String,
+    },
+    /// The same, in a run that may not skip.
+    RequirementFailed {
+        reason: String,
+    },
+    SetupFailed {
+        status: String,
+        output: String,
+    },
+    /// The machine cannot measure it.
+    Unavailable {
+        message: String,
+        help: String,
+    },
 }
 
 /// Something that the scenario's processes did, other than use memory.
@@ -109,6 +195,8 @@ pub enum Incident {
     },
     /// `other` may be split wrongly between folded devices.
     Overlap,
+    /// There were so many different stacks that some memory has no site.
+    TooManyStacks,
     BadMark {
         name: String,
         problem: String,
@@ -146,8 +234,10 @@ pub enum Gap {
     },
     /// The driver refused a context, as it does under an exclusive compute mode.
     DeviceBusy,
-    /// A process could not reach the runner for a while.
+    /// A process could not tell the runner something.
     LostCall,
+    /// PyTorch's allocator took memory in which it reported no tensors.
+    UnreportedTensors,
     /// A program used the CUDA runtime on the simulator.
     Runtime,
     Unfoldable {
@@ -172,6 +262,12 @@ impl Gap {
 
     /// Contexts are counted by the shim, so they are known even where bytes are not.
     pub fn hides(&self, figure: Figure) -> bool {
-        figure != Figure::ContextCount || !matches!(self, Self::NoReading | Self::Nvml { .. })
+        match self {
+            Self::NoReading | Self::Nvml { .. } => figure != Figure::ContextCount,
+            Self::UnreportedTensors => {
+                matches!(figure, Figure::Live | Figure::Cache | Figure::Tensors)
+            }
+            _ => true,
+        }
     }
 }

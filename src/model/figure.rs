@@ -10,16 +10,25 @@ pub enum Figure {
     ContextBytes,
     /// What allocations took from the driver.
     Allocated,
+    /// The part of `Allocated` that the program holds.
+    Live,
+    /// The rest of `Allocated`: what allocators keep for reuse, and the driver's rounding.
+    Cache,
+    /// The part of `Live` in PyTorch's allocator.
+    Tensors,
     /// The rest of `Used`: kernels, their stacks and library state.
     Other,
 }
 
 impl Figure {
-    pub const ALL: [Self; 5] = [
+    pub const ALL: [Self; 8] = [
         Self::ContextCount,
         Self::Used,
         Self::ContextBytes,
         Self::Allocated,
+        Self::Live,
+        Self::Cache,
+        Self::Tensors,
         Self::Other,
     ];
 
@@ -30,9 +39,15 @@ impl Figure {
             Self::Used => "used",
             Self::ContextBytes => "context",
             Self::Allocated => "allocated",
+            Self::Live => "live",
+            Self::Cache => "cache",
+            Self::Tensors => "tensors",
             Self::Other => "other",
         }
     }
+
+    /// The parts that `used` adds up from, in the order in which charts stack them.
+    pub const PARTS: [Self; 4] = [Self::ContextBytes, Self::Live, Self::Cache, Self::Other];
 
     pub fn named(name: &str) -> Option<Self> {
         Self::ALL.into_iter().find(|figure| figure.name() == name)
@@ -52,7 +67,14 @@ impl Default for Figures {
 impl Figures {
     /// `None` if the figure was not measured.
     pub fn get(&self, figure: Figure) -> Option<u64> {
-        self.0[figure as usize]
+        match figure {
+            // Derived, so that at a peak it is the highest `allocated` less the highest `live`.
+            Figure::Cache => Some(
+                self.get(Figure::Allocated)?
+                    .saturating_sub(self.get(Figure::Live)?),
+            ),
+            _ => self.0[figure as usize],
+        }
     }
 
     /// For ranking and drawing. A verdict or a printed number must use [`Self::get`].

@@ -3,6 +3,7 @@
 mod check_kind;
 mod event;
 mod figure;
+mod phase;
 mod problem;
 mod rig;
 mod site;
@@ -11,11 +12,14 @@ pub mod text;
 mod window;
 
 pub use check_kind::CheckKind;
-pub use event::{Event, Gap, Incident, ProcessId, Reading, SiteId};
+pub use event::{
+    BlockTotals, Event, Gap, Incident, NotRun, ProcessId, Reading, Shift, SiteChange, SiteChanges,
+    SiteId,
+};
 pub use figure::{Figure, Figures};
 pub use problem::Problem;
 pub use rig::{Layout, RigInfo, RigKind};
-pub use site::{Location, Site, StepSource};
+pub use site::{Lines, Location, Site, SiteKey, StepSource};
 pub use stack::{Frame, Landmark, Stack};
 pub use window::Window;
 

@@ -1,10 +1,10 @@
 //! Sites: the places where memory is asked for.
 
-use std::{fmt, path::Path};
+use std::{collections::HashMap, fmt, path::Path};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Frame, Stack};
+use super::{Frame, SiteId, Stack};
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -21,6 +21,30 @@ pub struct SiteKey {
     pub function: String,
     /// The line's source text. Empty where the source could not be read.
     pub text: String,
+    /// What a library was doing for the line, such as `backward`. Often empty.
+    pub phase: String,
+}
+
+/// A *line* is all the sites that have one key. This numbers each line by its first site.
+#[derive(Default)]
+pub struct Lines {
+    first_with_key: HashMap<SiteKey, SiteId>,
+    of_site: Vec<SiteId>,
+}
+
+impl Lines {
+    /// Sites must be added in the order of their numbers.
+    pub fn add(&mut self, site: &Site) {
+        let first = *self
+            .first_with_key
+            .entry(site.key())
+            .or_insert(self.of_site.len());
+        self.of_site.push(first);
+    }
+
+    pub fn of(&self, site: Option<SiteId>) -> Option<SiteId> {
+        self.of_site.get(site?).copied()
+    }
 }
 
 impl Site {
@@ -46,12 +70,23 @@ impl Site {
         match self {
             Self::Step(step) => SiteKey {
                 file: step.location.file.clone(),
-                function: String::new(),
                 text: step.label.clone(),
+                ..SiteKey::default()
             },
-            Self::Stack(stack) => stack.blamed_frame().map(key_of).unwrap_or_default(),
+            Self::Stack(stack) => SiteKey {
+                phase: stack.phase(),
+                ..stack.blamed_frame().map(key_of).unwrap_or_default()
+            },
         }
     }
+}
+
+/// `torch.compile` calls the rest of `f` after a graph break `torch_dynamo_resume_in_f_at_12`.
+fn without_line_number(function: &str) -> &str {
+    let resumed = function
+        .strip_prefix("torch_dynamo_resume_in_")
+        .and_then(|rest| rest.rsplit_once("_at_"));
+    resumed.map_or(function, |(function, _)| function)
 }
 
 fn key_of(frame: &Frame) -> SiteKey {
@@ -63,8 +98,9 @@ fn key_of(frame: &Frame) -> SiteKey {
     };
     SiteKey {
         file,
-        function: frame.function().to_owned(),
+        function: without_line_number(frame.function()).to_owned(),
         text: frame.text().unwrap_or_default().to_owned(),
+        phase: String::new(),
     }
 }
 

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::phase;
 use crate::native::wire::{self, NATIVE_THREAD};
 
 /// How many of the user's frames a report shows.
@@ -9,7 +10,10 @@ const OWN_FRAMES: usize = 3;
 /// How many frames it shows where none is the user's.
 const LIBRARY_FRAMES: usize = 4;
 
-const SYSTEM_FOLDERS: [&str; 10] = [
+/// The file of code that the user gave to `python -c`, or on standard input.
+const COMMAND_LINE: &str = "<command line>";
+
+const SYSTEM_FOLDERS: [&str; 8] = [
     "/lib/",
     "/lib64/",
     "/usr/lib",
@@ -18,12 +22,9 @@ const SYSTEM_FOLDERS: [&str; 10] = [
     "/usr/local/cuda",
     "/usr/local/nvidia/",
     "/rustc/",
-    "<frozen ",
-    NATIVE_THREAD,
 ];
-const PACKAGE_FOLDERS: [&str; 7] = [
+const PACKAGE_FOLDERS: [&str; 6] = [
     "/site-packages/",
-    "/torchinductor_",
     "/dist-packages/",
     "/lib/python3",
     "/registry/src/",
@@ -31,7 +32,10 @@ const PACKAGE_FOLDERS: [&str; 7] = [
     "/sysdeps/",
 ];
 /// Libraries that are linked into the user's binary can be told only by their functions' names.
-const LIBRARY_FUNCTIONS: [&str; 9] = [
+const LIBRARY_FUNCTIONS: [&str; 12] = [
+    "at::",
+    "c10::",
+    "torch::",
     "cudarc::",
     "cudart::",
     "libcudart",
@@ -103,15 +107,35 @@ impl Frame {
         self.file() == NATIVE_THREAD
     }
 
+    /// True for code that is in no file of the user's: what `exec`, `torch.fx` or `torch.compile` made.
+    pub fn is_generated(&self) -> bool {
+        let file = self.file();
+        // Inductor names its files `c` and a hash of 51 characters, wherever its cache is.
+        let is_hash = |stem: &str| {
+            stem.len() == 52
+                && stem.starts_with('c')
+                && stem
+                    .bytes()
+                    .all(|byte| matches!(byte, b'a'..=b'z' | b'2'..=b'7'))
+        };
+        file.starts_with('<') && file != COMMAND_LINE
+            || file.contains("/torchinductor_")
+            || file
+                .rsplit('/')
+                .next()
+                .and_then(|name| name.strip_suffix(".py"))
+                .is_some_and(is_hash)
+    }
+
     /// Whether this is the user's code, as far as the names of its file and function can tell.
     pub fn is_own(&self) -> bool {
         let Self::Source { file, function, .. } = self else {
             return false;
         };
-        let is_python = file.ends_with(".py") || file.starts_with('<');
+        let is_python = file.ends_with(".py") || file == COMMAND_LINE;
         let is_installed = SYSTEM_FOLDERS.iter().any(|folder| file.starts_with(folder))
             || PACKAGE_FOLDERS.iter().any(|folder| file.contains(folder));
-        !is_installed && (is_python || !is_library_function(function))
+        !is_installed && !self.is_generated() && (is_python || !is_library_function(function))
     }
 }
 
@@ -148,6 +172,54 @@ impl Landmark {
 pub struct Stack(pub Vec<Frame>);
 
 impl Stack {
+    /// Python calls code from `python -c` `<string>`, as it does generated code. If the stack begins
+    /// there and has no other code of the user's, it is the user's program.
+    pub fn claim_command_line(&mut self) {
+        let is_typed = |frame: &&Frame| ["<string>", "<stdin>"].contains(&frame.file());
+        let Some(name) = self
+            .0
+            .last()
+            .filter(is_typed)
+            .map(|frame| frame.file().to_owned())
+        else {
+            return;
+        };
+        if !self.0.iter().any(Frame::is_own) {
+            for frame in self
+                .0
+                .iter_mut()
+                .rev()
+                .take_while(|frame| frame.file() == name)
+            {
+                if let Frame::Source { file, .. } = frame {
+                    *file = COMMAND_LINE.to_owned();
+                }
+            }
+        }
+    }
+
+    /// Whether the user's own code calls this function. A library may call it for reasons of its
+    /// own, and a remedy must not tell the user to change such a call. Decorators do not count.
+    pub fn has_own_call_of(&self, landmark: Landmark) -> bool {
+        let is_decorator = |frame: &&Frame| {
+            !frame.is_own() && ["wrapper", "decorate_context", "inner"].contains(&frame.function())
+        };
+        let caller = |index: usize| {
+            self.0[index + 1..]
+                .iter()
+                .find(|frame| !is_decorator(frame))
+        };
+        (0..self.0.len()).any(|index| {
+            landmark.matches(&self.0[index]) && caller(index).is_some_and(Frame::is_own)
+        })
+    }
+
+    /// See [`phase::of`].
+    pub fn phase(&self) -> String {
+        let own = self.0.iter().position(Frame::is_own);
+        phase::of(&self.0[..own.unwrap_or(self.0.len())])
+    }
+
     pub fn passes_through(&self, landmark: Landmark) -> bool {
         self.0.iter().any(|frame| landmark.matches(frame))
     }
@@ -165,7 +237,10 @@ impl Stack {
     /// The frames that a report shows: the user's innermost few, and the library frame that made
     /// the call.
     pub fn excerpt(&self) -> Self {
-        let is_named = |frame: &&Frame| matches!(frame, Frame::Source { file, .. } if !file.starts_with("<frozen "));
+        let is_named = |frame: &&Frame| {
+            matches!(frame, Frame::Source { .. })
+                && (frame.is_thread_marker() || !frame.is_generated())
+        };
         let mut named = self.0.iter().filter(is_named).peekable();
         let kept: Vec<&Frame> = if self.0.iter().any(Frame::is_own) {
             let library = named.next_if(|frame| !frame.is_own());
@@ -202,6 +277,14 @@ mod tests {
                 "_lazy_init",
                 false,
             ),
+            ("<string>", "<module>", false),
+            ("<eval_with_key>.3", "forward", false),
+            (
+                "/cache/ab/cabcdefghijklmnopqrstuvwxyz234567abcdefghijklmnopqrs.py",
+                "call",
+                false,
+            ),
+            ("/app/main", "at::native::empty_cuda()", false),
             ("/app/main", "cuda_app::main", true),
             ("/app/main", "cudaMalloc", false),
             ("/app/main", "<cudarc::driver::CudaStream>::alloc", false),

@@ -28,6 +28,25 @@ pub fn size(bytes: u64) -> String {
     }
 }
 
+/// As [`size`], with two decimals below 10 MiB where they matter. A slow leak is that small.
+pub fn fine_size(bytes: u64) -> String {
+    const HUNDREDTH: u64 = MIB / 100;
+    if (HUNDREDTH..10 * MIB).contains(&bytes) && !bytes.is_multiple_of(MIB) {
+        format!("{:.2} MiB", bytes as f64 / MIB as f64)
+    } else {
+        size(bytes)
+    }
+}
+
+/// `+3 MiB` or `−3 MiB`.
+pub fn change(from: u64, to: u64) -> String {
+    format!(
+        "{}{}",
+        if to < from { '−' } else { '+' },
+        fine_size(from.abs_diff(to))
+    )
+}
+
 /// `1 context`, `2 contexts`, `2 processes`.
 pub fn count(number: u64, noun: &str) -> String {
     let ending = match number {

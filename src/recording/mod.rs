@@ -3,6 +3,7 @@
 //! A saved recording is JSON lines: a [`Header`], one event a line, and a closing line with a
 //! checksum. Format 1 has no closing line, no scenario text and no names for native frames.
 
+mod blocks;
 mod names;
 mod reader;
 mod recorder;
@@ -16,7 +17,7 @@ use serde::{Deserialize, Serialize};
 pub use writer::Writer;
 
 use crate::{
-    model::RigInfo,
+    model::{Layout, NotRun, RigInfo},
     scenario::{self, Scenario},
 };
 
@@ -28,7 +29,11 @@ pub struct Header {
     format: u32,
     /// The scenario's name.
     pub scenario: String,
-    pub rig: RigInfo,
+    /// `None` only if it did not run.
+    pub rig: Option<RigInfo>,
+    /// If this is set, there are no events.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub not_run: Option<NotRun>,
     /// `None` in format 1.
     pub origin: Option<Origin>,
 }
@@ -46,13 +51,28 @@ pub struct Origin {
 }
 
 impl Header {
-    pub fn new(scenario: &str, rig: &RigInfo, origin: Origin) -> Self {
+    pub fn new(scenario: &str, rig: Option<&RigInfo>, origin: Origin) -> Self {
         Self {
             format: FORMAT,
             scenario: scenario.to_owned(),
-            rig: rig.clone(),
+            rig: rig.cloned(),
+            not_run: None,
             origin: Some(origin),
         }
+    }
+
+    pub fn layout(&self) -> Layout {
+        self.rig.as_ref().map_or(
+            Layout {
+                devices: 1,
+                folded: false,
+            },
+            RigInfo::layout,
+        )
+    }
+
+    pub fn is_of_format_1(&self) -> bool {
+        self.format == 1
     }
 
     /// The scenario as it was when it ran.

@@ -53,7 +53,9 @@ impl<'a> Namer<'a> {
                 }
             }
         }
-        Stack(frames)
+        let mut stack = Stack(frames);
+        stack.claim_command_line();
+        stack
     }
 
     fn source_line(&mut self, file: &str, line: u32) -> Option<String> {

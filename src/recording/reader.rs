@@ -41,7 +41,7 @@ impl From<Refusal> for Problem {
     fn from(Refusal { path, line, cause }: Refusal) -> Self {
         let help = match cause {
             Cause::Unreadable(_) | Cause::NotARecording => {
-                "name a `.jsonl` file that `--record` wrote, or its folder"
+                "name a `.jsonl` file as `--record` wrote it, in UTF-8, or its folder"
             }
             Cause::Newer(_) => "upgrade vramgate",
             Cause::Damaged(_) => "fetch the file again, or run the scenario again with `--record`",
@@ -109,7 +109,10 @@ impl Lines {
 
     fn parse<'a, T: Deserialize<'a>>(&'a self) -> Result<T, Cause> {
         serde_json::from_slice(self.text()).map_err(|error| {
-            if error.is_eof() && !self.line.ends_with(b"\n") {
+            if self.line.starts_with(b"{")
+                && !self.line.ends_with(b"\n")
+                && (error.is_eof() || self.number > 1)
+            {
                 Cause::CutOff("it ends in the middle of a line")
             } else {
                 let line = String::from_utf8_lossy(self.text());
@@ -135,7 +138,9 @@ impl Lines {
             Err(cut_off @ Cause::CutOff(_)) => return Err(cut_off),
             _ => return Err(Cause::NotARecording),
         };
-        let has_devices = (1..=MAX_DEVICES).contains(&header.rig.devices);
+        let has_devices = header.rig.as_ref().map_or(header.not_run.is_some(), |rig| {
+            (1..=MAX_DEVICES).contains(&rig.devices)
+        });
         if !has_devices || header.origin.is_some() != (header.format > 1) {
             return Err(Cause::Damaged(
                 "its first line is not a whole header".into(),
@@ -178,7 +183,10 @@ impl Reader {
         scenario: Option<&Scenario>,
         output: &mut dyn FnMut(Event),
     ) -> Result<Wholeness, Refusal> {
-        let validator = Validator::new(self.header.rig.layout(), scenario);
+        let validator = Validator::new(
+            self.header.layout(),
+            scenario.filter(|_| self.header.not_run.is_none()),
+        );
         validator
             .and_then(|validator| self.read_events(validator, output))
             .map_err(|cause| self.lines.refuse(cause))

@@ -1,25 +1,49 @@
-//! Turns what capture reports into a recording: it adds the time, and numbers and names the sites.
+//! Turns what capture reports into a recording: it adds the time, numbers and names the sites, and
+//! sums up the journals.
 
-use std::{collections::HashMap, path::Path, time::Instant};
-
-use super::names::Namer;
-use crate::{
-    capture::Sink,
-    model::{Event, Site, SiteId},
+use std::{
+    collections::{BTreeMap, HashMap},
+    path::Path,
+    time::Instant,
 };
 
-/// Keeps a program with ever new stacks from filling our memory. Later ones have no site.
-const MAX_SITES: usize = 4096;
+use super::{blocks::Blocks, names::Namer};
+use crate::{
+    capture::Sink,
+    model::{Event, Incident, Lines, ProcessId, Site, SiteId, SiteKey},
+    native::wire::{Call, journal::Entry},
+};
+
+/// These limits keep a program with ever new stacks from filling our memory. Past the first, a
+/// stack that reads like an earlier one in a report is taken for it. Past the second it has no site.
+const WHOLE_STACKS: usize = 4096;
+const MOST_SITES: usize = 1 << 15;
 /// A `Time` event is added only when the clock has moved on by this much.
 const CLOCK_MICROSECONDS: u64 = 250;
+/// Totals are added often enough for a chart of this many columns.
+const CHART_COLUMNS: u64 = 256;
 
 pub struct Recorder<'a> {
     output: &'a mut dyn FnMut(Event),
     namer: Namer<'a>,
     /// By the site as it was captured, before it was named.
-    sites: HashMap<Site, SiteId>,
+    whole_sites: HashMap<Site, SiteId>,
+    /// By line and call path.
+    similar_sites: HashMap<(SiteKey, Site), SiteId>,
+    sites: usize,
+    lines: Lines,
+    has_dropped_a_site: bool,
+    journals: BTreeMap<ProcessId, Blocks>,
     start: Instant,
     last_time: u64,
+    last_totals: u64,
+}
+
+/// How much of a journal must be summed up before an event.
+#[derive(Clone, Copy, PartialEq)]
+enum Detail {
+    Totals,
+    TotalsAndSites,
 }
 
 impl<'a> Recorder<'a> {
@@ -27,9 +51,15 @@ impl<'a> Recorder<'a> {
         Self {
             output,
             namer: Namer::new(root),
-            sites: HashMap::new(),
+            whole_sites: HashMap::new(),
+            similar_sites: HashMap::new(),
+            sites: 0,
+            lines: Lines::default(),
+            has_dropped_a_site: false,
+            journals: BTreeMap::new(),
             start: Instant::now(),
             last_time: 0,
+            last_totals: 0,
         }
     }
 
@@ -37,14 +67,7 @@ impl<'a> Recorder<'a> {
         self.start.elapsed().as_micros() as u64
     }
 
-    pub fn finish(self) {
-        let end = Event::Time(self.now());
-        (self.output)(end);
-    }
-}
-
-impl Sink for Recorder<'_> {
-    fn event(&mut self, event: Event) {
+    fn emit(&mut self, event: Event) {
         let now = self.now();
         if now - self.last_time >= CLOCK_MICROSECONDS {
             self.last_time = now;
@@ -53,18 +76,115 @@ impl Sink for Recorder<'_> {
         (self.output)(event);
     }
 
+    fn sum_up(&mut self, process: ProcessId, detail: Detail) {
+        let Some(blocks) = self.journals.get_mut(&process) else {
+            return;
+        };
+        let mut events = Vec::from_iter(blocks.totals(process));
+        if detail == Detail::TotalsAndSites {
+            events.extend(blocks.sites(process));
+        }
+        events.into_iter().for_each(|event| self.emit(event));
+    }
+
+    fn sum_up_all(&mut self, detail: Detail) {
+        for process in Vec::from_iter(self.journals.keys().copied()) {
+            self.sum_up(process, detail);
+        }
+    }
+
+    /// The ledger adds plain blocks to the journal's. It can find their common peak only if the
+    /// plain ones stay as they are for the whole stretch that a summary covers.
+    fn before_call(&mut self, process: ProcessId, call: &Call) {
+        let detail = match call {
+            Call::Alloc { allocator, .. }
+                if !allocator.is_some_and(|allocator| allocator.is_visible()) =>
+            {
+                Detail::TotalsAndSites
+            }
+            Call::Free { .. } | Call::FreeLater { .. } | Call::Close { .. } => {
+                Detail::TotalsAndSites
+            }
+            _ => Detail::Totals,
+        };
+        // A pooled block may be freed with the call for plain ones.
+        if let (Call::Free { blocks: addresses }, Some(blocks)) =
+            (call, self.journals.get_mut(&process))
+        {
+            addresses.iter().for_each(|&address| blocks.free(address));
+        }
+        self.sum_up(process, detail);
+    }
+
+    pub fn finish(mut self) {
+        self.sum_up_all(Detail::TotalsAndSites);
+        let end = Event::Time(self.now());
+        (self.output)(end);
+    }
+}
+
+impl Sink for Recorder<'_> {
+    fn event(&mut self, event: Event) {
+        match &event {
+            Event::Called { process, call, .. } => self.before_call(*process, call),
+            Event::Loaded { process, .. } | Event::Gone { process } => {
+                self.sum_up(*process, Detail::TotalsAndSites);
+                self.journals.remove(process);
+            }
+            Event::Marked { .. } => {
+                self.sum_up_all(Detail::TotalsAndSites);
+                let journals = self.journals.iter_mut();
+                for event in Vec::from_iter(
+                    journals.flat_map(|(&process, blocks)| blocks.short_lived(process)),
+                ) {
+                    self.emit(event);
+                }
+            }
+            Event::OutOfMemory { .. } => self.sum_up_all(Detail::TotalsAndSites),
+            _ => {}
+        }
+        self.emit(event);
+    }
+
     fn site(&mut self, site: Site) -> Option<SiteId> {
-        if let Some(known) = self.sites.get(&site) {
+        if let Some(known) = self.whole_sites.get(&site) {
             return Some(*known);
         }
-        let id = self.sites.len();
         let named = match &site {
-            Site::Stack(_) if id >= MAX_SITES => return None,
             Site::Stack(stack) => Site::Stack(self.namer.name(stack)),
             Site::Step(_) => site.clone(),
         };
-        self.event(Event::Site(named));
-        self.sites.insert(site, id);
+        let (id, likeness) = (self.sites, (named.key(), named.call_path()));
+        if id < WHOLE_STACKS || matches!(site, Site::Step(_)) {
+            self.whole_sites.insert(site, id);
+        } else if let Some(similar) = self.similar_sites.get(&likeness) {
+            return Some(*similar);
+        } else if id >= MOST_SITES {
+            if !std::mem::replace(&mut self.has_dropped_a_site, true) {
+                self.emit(Event::Incident(Incident::TooManyStacks));
+            }
+            return None;
+        }
+        self.similar_sites.entry(likeness).or_insert(id);
+        self.sites += 1;
+        self.lines.add(&named);
+        self.emit(Event::Site(named));
         Some(id)
+    }
+
+    fn journal_entry(&mut self, process: ProcessId, entry: Entry, site: Option<SiteId>) {
+        let blocks = self.journals.entry(process).or_default();
+        match entry {
+            Entry::Taken(block) => blocks.take(block, (site, self.lines.of(site))),
+            Entry::Freed { address } => blocks.free(address),
+        }
+    }
+
+    fn tick(&mut self) {
+        let now = self.now();
+        if now - self.last_totals >= now / CHART_COLUMNS {
+            self.last_totals = now;
+            self.sum_up_all(Detail::Totals);
+        }
     }
 }

@@ -3,7 +3,7 @@
 
 use super::reader::{Cause, Wholeness};
 use crate::{
-    model::{Event, Gap, Incident, Layout, ProcessId, SiteId},
+    model::{Event, Gap, Incident, Layout, ProcessId, SiteChange, SiteId, text},
     native::wire::Call,
     scenario::{END, MAX_PROCESSES, Scenario, mark_name_problem},
 };
@@ -13,6 +13,7 @@ const MOST_BYTES: u64 = 1 << 42;
 
 #[derive(Default)]
 struct Process {
+    group: usize,
     is_launched: bool,
     has_called: bool,
     is_gone: bool,
@@ -27,6 +28,9 @@ pub struct Validator<'a> {
     sites: usize,
     /// The run said that it stopped with processes still alive.
     ended_early: bool,
+    is_cut_short: bool,
+    has_a_reason_to_stop: bool,
+    ends_with_time: bool,
 }
 
 fn require(holds: bool, fault: &str) -> Result<(), Cause> {
@@ -53,15 +57,20 @@ impl<'a> Validator<'a> {
             processes: Vec::new(),
             sites: 0,
             ended_early: false,
+            is_cut_short: false,
+            has_a_reason_to_stop: false,
+            ends_with_time: false,
         })
     }
 
     pub fn check(&mut self, event: &Event) -> Result<(), Cause> {
+        event.group().map(|group| self.group(group)).transpose()?;
+        self.ends_with_time = matches!(event, Event::Time(_));
+        self.has_a_reason_to_stop |= matches!(event, Event::Gap(_) | Event::Incident(_));
         match event {
             Event::Time(_) => {}
             Event::Site(_) => self.sites += 1,
             Event::Began { group, parent, .. } => {
-                self.group(*group)?;
                 match parent {
                     Some(parent) => self.process(*parent).map(drop)?,
                     None => require(
@@ -70,6 +79,7 @@ impl<'a> Validator<'a> {
                     )?,
                 }
                 self.processes.push(Process {
+                    group: *group,
                     is_launched: parent.is_none(),
                     ..Process::default()
                 });
@@ -92,6 +102,51 @@ impl<'a> Validator<'a> {
                 self.site(*site)?;
                 self.reading(reading)?;
             }
+            Event::Blocks {
+                process,
+                device,
+                now,
+                highest,
+            } => {
+                self.process(*process)?;
+                self.device(*device)?;
+                [now.bytes, now.tensors, highest.bytes, highest.tensors]
+                    .into_iter()
+                    .try_for_each(size)?;
+            }
+            Event::BlockSites {
+                process,
+                device,
+                changes,
+            } => {
+                self.process(*process)?;
+                self.device(*device)?;
+                for &SiteChange {
+                    site,
+                    at_peak,
+                    at_end,
+                    rise,
+                } in &changes.sites
+                {
+                    self.site(site).and(size(rise))?;
+                    [at_peak.0, at_peak.1, at_end.0, at_end.1]
+                        .into_iter()
+                        .map(i64::unsigned_abs)
+                        .try_for_each(size)?;
+                }
+                changes
+                    .line_rises
+                    .iter()
+                    .try_for_each(|&(line, rise)| self.site(line).and(size(rise)))?;
+            }
+            Event::ShortLived {
+                process,
+                device,
+                bytes,
+            } => {
+                self.process(*process)?;
+                self.device(*device).and(size(*bytes))?;
+            }
             Event::Marked { process, name } => {
                 require(
                     name == END || mark_name_problem(name).is_none(),
@@ -104,10 +159,9 @@ impl<'a> Validator<'a> {
             Event::Gone { process } => self.process(*process)?.is_gone = true,
             Event::OutOfMemory { device, .. } => self.device(*device)?,
             Event::Incident(incident) => self.incident(incident)?,
-            Event::Gap(Gap::NoHandshake { group }) => self.group(*group)?,
             Event::Gap(Gap::Unfoldable { site, .. }) => self.site(*site)?,
             Event::Gap(_) => {}
-            Event::CutShort => self.ended_early = true,
+            Event::CutShort => (self.ended_early, self.is_cut_short) = (true, true),
         }
         Ok(())
     }
@@ -125,13 +179,14 @@ impl<'a> Validator<'a> {
             | Call::Free { .. }
             | Call::FreeLater { .. }
             | Call::Stack { .. }
+            | Call::Loading { .. }
+            | Call::Loaded { .. }
             | Call::Nothing => Ok(()),
         }
     }
 
     fn incident(&mut self, incident: &Incident) -> Result<(), Cause> {
         match incident {
-            Incident::NotStarted { group, .. } => self.group(*group),
             Incident::Failed { process, site, .. } => {
                 self.launched(&[*process]).and(self.site(*site))
             }
@@ -146,7 +201,11 @@ impl<'a> Validator<'a> {
                 self.ended_early = true;
                 Ok(())
             }
-            Incident::Managed { .. } | Incident::Overlap | Incident::BadMark { .. } => Ok(()),
+            Incident::NotStarted { .. }
+            | Incident::Managed { .. }
+            | Incident::TooManyStacks
+            | Incident::Overlap
+            | Incident::BadMark { .. } => Ok(()),
         }
     }
 
@@ -201,24 +260,51 @@ impl<'a> Validator<'a> {
 
     /// Format 1 has no closing line, so its events must show that the run had ended.
     pub fn infer_wholeness(&self) -> Result<Wholeness, Cause> {
+        // After programs, the runner's last act was to note the time.
+        if !self.ends_with_time
+            && self.scenario.map_or(
+                !self.processes.iter().any(|process| process.reached_end),
+                Scenario::has_programs,
+            )
+        {
+            return Err(Cause::CutOff(
+                "it does not end with the time at which its run ended",
+            ));
+        }
+        require(
+            self.has_a_reason_to_stop || !self.is_cut_short,
+            "its run was stopped, and the line that says why is lost",
+        )?;
         if self.ended_early {
             return Ok(Wholeness::Certain);
         }
         let launched = || self.processes.iter().filter(|process| process.is_launched);
-        let (wanted, workers) = self.scenario.map_or((1, 0), |scenario| {
-            let with_steps = scenario.groups.iter().filter(|group| group.has_steps());
-            (
-                scenario.process_count(),
-                with_steps.map(|group| group.count.unwrap_or(1)).sum(),
-            )
-        });
+        let is_worker = |process: &Process| {
+            self.scenario.is_some_and(|scenario| {
+                process.is_launched && scenario.groups[process.group].has_steps()
+            })
+        };
         let is_running = |process: &Process| process.has_called && !process.is_gone;
-        if self.processes.iter().any(is_running)
-            || launched().filter(|process| process.reached_end).count() < workers as usize
+        if self
+            .processes
+            .iter()
+            .any(|process| is_running(process) || is_worker(process) && !process.reached_end)
         {
             Err(Cause::CutOff("it ends while processes are still running"))
-        } else if (launched().count() as u64) < wanted {
-            Err(Cause::CutOff("it ends before every process has started"))
+        } else if self.processes.is_empty()
+            || !self.processes.iter().any(|process| process.has_called) && !self.ends_with_time
+        {
+            Err(Cause::CutOff("it ends before any process has used the GPU"))
+        } else if let Some(scenario) = self
+            .scenario
+            .filter(|scenario| scenario.process_count() != launched().count() as u64)
+        {
+            Err(Cause::OtherScenario(format!(
+                "it started {}, and {} now starts {}",
+                text::count(launched().count() as u64, "process"),
+                scenario.file,
+                scenario.process_count()
+            )))
         } else if launched().all(|process| process.is_gone || process.reached_end) {
             Ok(Wholeness::Certain)
         } else {

@@ -1,9 +1,61 @@
 //! A site as the few lines that a reader needs.
 
-use crate::model::{Frame, Site, text::clipped};
+use crate::{
+    judge::Cause,
+    model::{
+        Frame, Site,
+        text::{clipped, fine_size},
+    },
+};
 
-/// The place to blame first: of a stack, the user's own innermost frame.
-pub fn places(site: &Site) -> Vec<String> {
+const QUOTED_CHARACTERS: usize = 60;
+
+/// The place to blame first, and then how it was reached.
+pub fn places(cause: &Cause) -> Vec<String> {
+    let callers = cause.callers.iter().map(|(frame, bytes)| {
+        format!(
+            "called from {}, for up to {}",
+            describe(frame),
+            fine_size(*bytes)
+        )
+    });
+    cause
+        .site
+        .iter()
+        .flat_map(places_of)
+        .chain(callers)
+        .collect()
+}
+
+/// The source text of the line to blame.
+pub fn source_text(cause: &Cause) -> Option<&str> {
+    match &cause.site {
+        Some(Site::Stack(stack)) => stack.blamed_frame()?.text(),
+        _ => None,
+    }
+}
+
+/// The first place, and the note as it follows that. A line that holds bytes is quoted.
+pub fn headline(cause: &Cause) -> (String, String) {
+    let quoted = cause
+        .site
+        .as_ref()
+        .and_then(own_line)
+        .zip(source_text(cause))
+        .filter(|_| cause.amount.is_some());
+    match (quoted, places(cause).into_iter().next()) {
+        (Some(((file, line), text)), _) => (
+            format!("{file}:{line}  {}", clipped(text, QUOTED_CHARACTERS)),
+            format!("   {}", cause.note),
+        ),
+        (None, Some(place)) if cause.note.is_empty() => (place, String::new()),
+        (None, Some(place)) => (place, format!("  ({})", cause.note)),
+        (None, None) => (String::new(), cause.note.clone()),
+    }
+}
+
+/// Of a stack, the user's own innermost frame comes first.
+fn places_of(site: &Site) -> Vec<String> {
     let stack = match site {
         Site::Step(step) => return vec![format!("{}  {}", step.location, step.label)],
         Site::Stack(stack) => stack,
@@ -40,10 +92,10 @@ pub fn own_line(site: &Site) -> Option<(&str, usize)> {
     }
 }
 
-fn describe(frame: &Frame) -> String {
+pub fn describe(frame: &Frame) -> String {
     match frame {
         _ if frame.is_thread_marker() => {
-            "a native thread, while the main thread was at this line".to_owned()
+            "a native thread, while Python waited at this line".to_owned()
         }
         Frame::Source {
             file,

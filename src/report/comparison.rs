@@ -19,8 +19,27 @@ pub struct Row {
     pub is_out_of_bounds: bool,
 }
 
-/// Each device's main figure at the peak, and every figure that left its bounds.
-pub fn rows(outcome: &Outcome) -> Vec<Row> {
+/// The figures that a report shows for each device, whether or not they have changed.
+pub fn main_figures(outcome: &Outcome) -> &'static [Figure] {
+    let has = |figure| {
+        outcome
+            .recorded
+            .bounds
+            .iter()
+            .any(|bound| bound.fact.key.figure == figure)
+    };
+    if has(Figure::Live) {
+        &[Figure::Used, Figure::Live, Figure::Cache]
+    } else if has(Figure::Allocated) && !has(Figure::Used) {
+        // A step scenario has `used` only where its testbed has a snapshot.
+        &[Figure::Allocated]
+    } else {
+        &[Figure::Used]
+    }
+}
+
+/// Each device's `main` figures at the peak, and every figure that left its bounds.
+pub fn rows(outcome: &Outcome, main: &[Figure]) -> Vec<Row> {
     let Some(measurement) = outcome
         .measurement
         .as_ref()
@@ -30,21 +49,16 @@ pub fn rows(outcome: &Outcome) -> Vec<Row> {
     };
     let recorded: HashMap<&Key, &Bound> = outcome
         .recorded
+        .bounds
         .iter()
         .map(|bound| (&bound.fact.key, bound))
         .collect();
-    // A step scenario has `used` only where its testbed has a snapshot.
-    let has = |figure| recorded.keys().any(|key| key.figure == figure);
-    let main = if has(Figure::Allocated) && !has(Figure::Used) {
-        Figure::Allocated
-    } else {
-        Figure::Used
-    };
     let (mut chosen, mut rows_shown) = (Vec::new(), Vec::new());
     for fact in baseline::facts(&outcome.scenario, measurement, &Figure::ALL) {
         let (key, bound) = (&fact.key, recorded.get(&fact.key).copied());
-        let is_main =
-            key.window == Window::Run && key.figure == main && key.subject != Subject::Spread;
+        let is_main = key.window == Window::Run
+            && main.contains(&key.figure)
+            && key.subject != Subject::Spread;
         let is_out = bound.is_some_and(|bound| !bound.range.contains(&fact.value));
         // A mark whose row would only repeat the peak's is left out.
         let row_key = (
@@ -56,7 +70,7 @@ pub fn rows(outcome: &Outcome) -> Vec<Row> {
         if is_main
             || is_out
                 && !rows_shown.contains(&row_key)
-                && rows_shown.len() < measurement.devices + MORE_ROWS
+                && rows_shown.len() < measurement.devices * main.len() + MORE_ROWS
         {
             rows_shown.push(row_key);
             chosen.push(row(&fact, bound, is_out));

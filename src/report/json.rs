@@ -51,6 +51,11 @@ struct CauseEntry<'a> {
     /// The place to blame first, then its context.
     places: Vec<String>,
     note: &'a str,
+    /// The source text of the line to blame.
+    text: Option<&'a str>,
+    /// What the place held in what it is compared with, and what it holds now.
+    was: Option<u64>,
+    now: Option<u64>,
 }
 
 type Figures = BTreeMap<&'static str, Option<u64>>;
@@ -93,7 +98,10 @@ fn figures(measurement: Option<&Measurement>, window: &Window, device: usize) ->
 
 fn finding(finding: &Finding) -> FindingEntry<'_> {
     let causes = finding.causes.iter().map(|cause| CauseEntry {
-        places: cause.site.iter().flat_map(cause::places).collect(),
+        places: cause::places(cause),
+        text: cause::source_text(cause),
+        was: cause.amount.and_then(|amount| amount.was),
+        now: cause.amount.map(|amount| amount.now),
         note: &cause.note,
     });
     FindingEntry {

@@ -81,7 +81,7 @@ fn section(outcome: &Outcome) -> String {
         .into_iter()
         .chain(wording::prose(outcome));
     page += &(text::join(lines.map(|line| code(&line)), "<br>") + "\n\n");
-    let rows = comparison::rows(outcome);
+    let rows = comparison::rows(outcome, comparison::main_figures(outcome));
     if !rows.is_empty() {
         page += &format!(
             "| {} |\n|---|---|--:|--:|--:|\n",

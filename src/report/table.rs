@@ -1,39 +1,44 @@
 //! The devices side by side, and the processes on them.
 
+use super::{comparison, wording};
 use crate::{
+    judge::Outcome,
     ledger::Measurement,
     model::{
         Figure, Figures,
-        text::{clipped, grouped, to_mib},
+        text::{clipped, grouped, join, to_mib},
     },
 };
 
-const BAR: u64 = 20;
+const BAR: usize = 20;
+
+const SHADES: [&str; 4] = ["█", "▓", "▒", "░"];
 
 /// Each device at its peak. Empty where not even the contexts are known.
 pub fn devices(measurement: &Measurement) -> Vec<String> {
     if !measurement.knows(Figure::ContextCount) {
         return Vec::new();
     }
-    let fullest = measurement.most_used();
-    let mut lines =
-        vec!["device  contexts   used MiB   █ context  ▒ allocated  ░ other".to_owned()];
+    let legend = SHADES
+        .iter()
+        .zip(Figure::PARTS)
+        .map(|(shade, part)| format!("{shade} {}", part.name()));
+    let mut lines = vec![format!(
+        "device  contexts   used MiB     live    cache   {}",
+        join(legend, "  ")
+    )];
     for (device, usage) in measurement.peak().iter().enumerate() {
         let figures = usage.figures;
-        let (used, bar) = match measurement.knows(Figure::Used) {
-            true => (
-                grouped(to_mib(figures.or_zero(Figure::Used))),
-                bar(figures, fullest),
-            ),
-            false => ("unknown".to_owned(), String::new()),
-        };
+        let [used, live, cache] = [Figure::Used, Figure::Live, Figure::Cache]
+            .map(|figure| wording::mib(figures.get(figure)));
+        let (contexts, bar) = (
+            figures.or_zero(Figure::ContextCount),
+            bar(figures, measurement.most_used()),
+        );
         lines.push(
-            format!(
-                "{device:>6}  {:>8}  {used:>9}   {bar}",
-                figures.or_zero(Figure::ContextCount)
-            )
-            .trim_end()
-            .to_owned(),
+            format!("{device:>6}  {contexts:>8}  {used:>9}  {live:>7}  {cache:>7}   {bar}")
+                .trim_end()
+                .to_owned(),
         );
     }
     lines
@@ -41,23 +46,31 @@ pub fn devices(measurement: &Measurement) -> Vec<String> {
 
 /// The parts may peak at different times, so they share out the bar of `used`.
 fn bar(figures: Figures, fullest: u64) -> String {
-    let scaled = |part: u64, whole: u64, cells: u64| {
+    let scaled = |part: u64, whole: u64, cells: usize| {
         (part as f64 / whole.max(1) as f64 * cells as f64).round() as usize
     };
-    let cells = scaled(figures.or_zero(Figure::Used), fullest, BAR)
-        .max(usize::from(figures.or_zero(Figure::Used) > 0));
-    let parts = figures.or_zero(Figure::ContextBytes)
-        + figures.or_zero(Figure::Allocated)
-        + figures.or_zero(Figure::Other);
-    let context = scaled(figures.or_zero(Figure::ContextBytes), parts, cells as u64);
-    let through_allocated = scaled(
-        figures.or_zero(Figure::ContextBytes) + figures.or_zero(Figure::Allocated),
-        parts,
-        cells as u64,
-    );
-    "█".repeat(context)
-        + &"▒".repeat(through_allocated - context)
-        + &"░".repeat(cells - through_allocated)
+    let (used, parts) = (figures.or_zero(Figure::Used), wording::drawn_parts(figures));
+    let cells = scaled(used, fullest, BAR).max(usize::from(used > 0));
+    let through = |count: usize| scaled(parts[..count].iter().sum(), parts.iter().sum(), cells);
+    (0..parts.len())
+        .map(|index| SHADES[index].repeat(through(index + 1) - through(index)))
+        .collect()
+}
+
+/// Every figure of the peak, before and now.
+pub fn comparison(outcome: &Outcome) -> Vec<String> {
+    let line = |[subject, figure, before, now, change]: [&str; 5]| {
+        format!("{subject:<9} {figure:<22} {before:>12} {now:>12} {change:>12}")
+    };
+    let rows = comparison::rows(outcome, &Figure::ALL);
+    let titles = (!rows.is_empty()).then(|| line(["", "figure", "old", "new", "change"]));
+    titles
+        .into_iter()
+        .chain(
+            rows.iter()
+                .map(|row| line(row.cells.each_ref().map(String::as_str))),
+        )
+        .collect()
 }
 
 const PROCESSES_SHOWN: usize = 24;

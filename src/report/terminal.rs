@@ -95,19 +95,15 @@ impl Page {
         }
     }
 
-    /// So that all fits a screen, a stack is shown once, and only for a finding's main cause or
-    /// where its first line has been seen with another.
-    fn cause(&mut self, Cause { site, note }: &Cause, is_main: bool) {
-        let places = site.as_ref().map(cause::places).unwrap_or_default();
+    /// So that a report fits a screen, each stack is shown once, and only for a finding's first
+    /// cause or for a line that has been shown with another stack.
+    fn cause(&mut self, cause: &Cause, is_main: bool) {
+        let (place, note) = cause::headline(cause);
+        self.styled(HINT, "  -->", &format!(" {place}{note}"));
+        let places = cause::places(cause);
         let Some((first, rest)) = places.split_first() else {
-            return self.styled(HINT, "  -->", &format!(" {note}"));
+            return;
         };
-        let note = if note.is_empty() {
-            String::new()
-        } else {
-            format!("  ({note})")
-        };
-        self.styled(HINT, "  -->", &format!(" {first}{note}"));
         let is_ambiguous = self.shown.iter().any(|shown| shown[0] == *first);
         if (is_main || is_ambiguous) && !self.shown.contains(&places) {
             rest.iter()
@@ -128,6 +124,14 @@ pub fn in_full(outcome: &Outcome) -> String {
     page.headline(outcome, "");
     wording::prose(outcome).for_each(|prose| page.line(&format!("  {prose}")));
     body(page, outcome, &[table::devices])
+}
+
+/// For `vramgate diff`.
+pub fn difference(outcome: &Outcome) -> String {
+    let mut page = Page::default();
+    page.headline(outcome, "");
+    page.block(&table::comparison(outcome));
+    body(page, outcome, &[])
 }
 
 /// For `vramgate watch`, which has no checks to pass.

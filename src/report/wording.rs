@@ -1,8 +1,8 @@
 //! Words that every format for people shares.
 
 use crate::{
-    judge::{Finding, Kind, Outcome, Verdict},
-    model::{RigKind, text},
+    judge::{self, Finding, Kind, Outcome, Verdict},
+    model::{Figure, Figures, RigKind, text},
 };
 
 pub fn rig(outcome: &Outcome) -> String {
@@ -127,4 +127,15 @@ pub fn failures_first(outcomes: &[Outcome]) -> Vec<&Outcome> {
             .position(|verdict| *verdict == outcome.verdict())
     });
     sorted
+}
+
+pub fn mib(bytes: Option<u64>) -> String {
+    bytes.map_or("unknown".to_owned(), |bytes| {
+        text::grouped(text::to_mib(bytes))
+    })
+}
+
+/// The heights of [`Figure::PARTS`] in a bar or a chart. Where `allocated` is not split, it is drawn as `live`.
+pub fn drawn_parts(figures: Figures) -> [u64; 4] {
+    Figure::PARTS.map(|part| judge::part(&figures, part))
 }

@@ -83,13 +83,22 @@ impl CheckReader<'_> {
     fn max(&self, node: &Node) -> Parsed<Check> {
         let fields = node.fields(&grammar::MAX)?;
         let mut limits = Vec::new();
-        for figure in [Figure::ContextCount, Figure::Used, Figure::Allocated] {
+        for figure in [
+            Figure::ContextCount,
+            Figure::Live,
+            Figure::Tensors,
+            Figure::Used,
+            Figure::Allocated,
+            Figure::Cache,
+        ] {
             limits.extend(
                 fields.optional(figure.name(), |node| Ok((figure, amount(node, figure)?)))?,
             );
         }
         if limits.is_empty() {
-            return Err(fields.missing("`used`, `allocated` or `contexts`"));
+            return Err(
+                fields.missing("`used`, `allocated`, `live`, `cache`, `tensors` or `contexts`")
+            );
         }
         Ok(Check::Max {
             limits,
@@ -100,7 +109,7 @@ impl CheckReader<'_> {
 
     fn balance(&self, node: &Node) -> Parsed<Check> {
         let fields = node.fields(&grammar::BALANCE)?;
-        let of = figure(&fields)?;
+        let of = figure(&fields)?.unwrap_or(Figure::Used);
         let ratio = fields.optional("ratio", units::ratio)?;
         let spread = fields.optional("spread", |node| amount(node, of))?;
         if ratio.is_none() && spread.is_none() {
@@ -147,7 +156,7 @@ impl CheckReader<'_> {
         }
         let of = figure(&fields)?;
         let max = fields
-            .optional("max", |node| amount(node, of))?
+            .optional("max", |node| amount(node, of.unwrap_or(Figure::Used)))?
             .unwrap_or(0);
         Ok(Check::Growth {
             from,
@@ -196,11 +205,11 @@ impl CheckReader<'_> {
     }
 }
 
-fn figure(fields: &Fields) -> Parsed<Figure> {
+fn figure(fields: &Fields) -> Parsed<Option<Figure>> {
     let index = fields.optional("of", |node| {
         node.choice("figure", &Figure::ALL.map(Figure::name))
     })?;
-    Ok(index.map_or(Figure::Used, |index| Figure::ALL[index]))
+    Ok(index.map(|index| Figure::ALL[index]))
 }
 
 fn amount(node: &Node, figure: Figure) -> Parsed<u64> {

@@ -12,6 +12,8 @@ pub struct Draft<'a> {
     pub devices: usize,
     pub needs_gpu: bool,
     pub timeout: Option<Duration>,
+    /// The value of `tolerance`, as YAML.
+    pub tolerance: Option<String>,
     pub stays_home: bool,
     pub most_contexts: Option<u64>,
 }
@@ -28,6 +30,11 @@ impl Draft<'_> {
         lines.extend(
             self.timeout
                 .map(|timeout| format!("timeout: {}m", timeout.as_secs().div_ceil(60))),
+        );
+        lines.extend(
+            self.tolerance
+                .iter()
+                .map(|tolerance| format!("tolerance: {tolerance}")),
         );
         lines.push(format!(
             "processes:\n  main:\n    run: [{}]",

@@ -12,6 +12,9 @@ pub enum Type {
     Number(u64, u64),
     Size,
     Share,
+    ShareOrSize,
+    /// One of these words.
+    Word(&'static [&'static str]),
     Ratio,
     Duration,
     /// A device's number, or one of these words.
@@ -63,6 +66,8 @@ const fn required(name: &'static str, of: Type, meaning: &'static str) -> Key {
     }
 }
 
+pub const UPPER: &str = "upper";
+pub const BOUNDS: [&str; 2] = ["both", UPPER];
 const POSITIVE: Type = Type::Number(1, u64::MAX);
 const TARGET: Type = Type::Device(&["home"]);
 const NAME: Key = optional("name", Type::Text, "What later steps call this buffer.");
@@ -103,6 +108,7 @@ records! {
         optional("requires", Type::Record(&REQUIRES), "If unmet, the scenario is skipped."),
         optional("timeout", Type::Duration, "Counted once the GPU is ours. Default: 5m."),
         optional("tolerance", Type::Record(&TOLERANCE), "The width of snapshot bounds. The wider applies."),
+        optional("bounds", Type::Word(&BOUNDS), "With `upper`, a figure that falls below its snapshot is only a note. Default: `both`."),
         optional("setup", Type::Command, "Runs first, unobserved and outside the timeout."),
         required("processes", Type::Named(&Type::Record(&GROUP)), "Groups of processes, by name."),
         optional("expect", Type::Checks, "Checks that must hold."),
@@ -116,6 +122,7 @@ records! {
     TOLERANCE "tolerance" {
         optional("absolute", Type::Size, "Default: 4 MiB."),
         optional("relative", Type::Share, "Default: 0.5%."),
+        optional("cache", Type::ShareOrSize, "How far `cache` may rise: a share of the recorded `allocated`, or a size. Default: 30%, and at least 64 MiB."),
     }
     GROUP "group" {
         optional("count", Type::Number(1, MAX_PROCESSES), "Copies, with ranks from 0. Default: 1."),
@@ -157,7 +164,10 @@ records! {
 
     MAX "max" {
         optional("used", Type::Size, "All that NVML charges."),
-        optional("allocated", Type::Size, "What allocations took."),
+        optional("allocated", Type::Size, "What allocations took from the driver: `live` and `cache`."),
+        optional("live", Type::Size, "What the program holds."),
+        optional("cache", Type::Size, "What allocators keep for reuse."),
+        optional("tensors", Type::Size, "The part of `live` in PyTorch's allocator."),
         optional("contexts", Type::Number(0, u64::MAX), "How many contexts. 0 means untouched."),
         DEVICES,
         AT,
@@ -178,7 +188,7 @@ records! {
         required("from", Type::Text, "The earlier mark."),
         required("to", Type::Text, "The later mark, or `peak`."),
         optional("max", Type::Size, "The growth that is allowed. Default: 0."),
-        OF,
+        optional("of", Type::Figure, "The figure to compare. Default: `used`, and `live` with 2 MiB more room."),
         DEVICES,
     }
 }

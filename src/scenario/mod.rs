@@ -14,7 +14,7 @@ mod steps;
 mod units;
 mod yaml;
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 pub use discover::{CASES, bare_name, file_named, load_all, name_problem};
 pub use draft::Draft;
@@ -70,8 +70,21 @@ impl Scenario {
     /// Whether both start the same processes in the same way, whatever they expect of them.
     pub fn runs_like(&self, other: &Self) -> bool {
         let work = |scenario: &Self| {
-            let groups = scenario.groups.iter();
-            Vec::from_iter(groups.map(|group| (group.env.clone(), group.work.clone())))
+            let of_group = |group: &Group| {
+                // Steps act on their home. A program is only judged by it.
+                let home = group.has_steps().then_some(group.home);
+                (
+                    BTreeMap::from_iter(group.env.clone()),
+                    group.work.clone(),
+                    home,
+                )
+            };
+            let setup = scenario.setup.as_ref().map(|setup| setup.command.clone());
+            (
+                Vec::from_iter(scenario.groups.iter().map(of_group)),
+                setup,
+                scenario.timeout,
+            )
         };
         work(self) == work(other)
     }
@@ -99,6 +112,26 @@ pub struct Requires {
 pub struct Tolerance {
     pub absolute: u64,
     pub relative: f64,
+    /// How far `cache` may rise.
+    pub cache: CacheTolerance,
+    /// From `bounds: upper`: a figure that falls does not fail.
+    pub allows_falls: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum CacheTolerance {
+    /// A share of the recorded `allocated`, and at least [`Self::FLOOR`].
+    Default,
+    /// A share of the recorded `allocated`.
+    Share(f64),
+    Size(u64),
+}
+
+impl CacheTolerance {
+    /// With batches of varying length, PyTorch's cache moves by a seventh of `allocated` or more.
+    pub const DEFAULT_SHARE: f64 = 0.3;
+    /// The driver's pools move by one or two chunks of 32 MiB.
+    pub const FLOOR: u64 = 64 * MIB;
 }
 
 impl Default for Tolerance {
@@ -106,6 +139,8 @@ impl Default for Tolerance {
         Self {
             absolute: 4 * MIB,
             relative: 0.005,
+            cache: CacheTolerance::Default,
+            allows_falls: false,
         }
     }
 }
@@ -237,7 +272,8 @@ pub enum Check {
         from: Window,
         to: Window,
         max: u64,
-        of: Figure,
+        /// `None` stands for `used`, and `live` too.
+        of: Option<Figure>,
         devices: Vec<usize>,
     },
     Released,

@@ -3,8 +3,8 @@
 use std::{collections::HashSet, sync::Arc};
 
 use super::{
-    DEFAULT_TIMEOUT, END, Group, Home, Invalid, MAX_DEVICES, MAX_PROCESSES, Requires, Scenario,
-    Setup, Tolerance, Work, checks,
+    CacheTolerance, DEFAULT_TIMEOUT, END, Group, Home, Invalid, MAX_DEVICES, MAX_PROCESSES,
+    Requires, Scenario, Setup, Tolerance, Work, checks,
     error::{Fault, Parsed, Source},
     grammar, matrix,
     node::{Fields, Node},
@@ -69,6 +69,11 @@ fn scenario(name: String, tree: &Node, source: &Source, text: &Arc<str>) -> Pars
         marks: Vec::new(),
         expectations: Vec::new(),
     };
+    let bounds = fields.optional("bounds", |node| {
+        node.choice("kind of bounds", &grammar::BOUNDS)
+    })?;
+    scenario.tolerance.allows_falls =
+        bounds.is_some_and(|index| grammar::BOUNDS[index] == grammar::UPPER);
     groups(fields.required("processes")?, &mut scenario, source)?;
     for (key, must_fail) in [("expect", false), ("expect_failure", true)] {
         let listed = fields.optional(key, |list| {
@@ -98,7 +103,18 @@ fn tolerance(node: &Node) -> Parsed<Tolerance> {
         relative: fields
             .optional("relative", units::share)?
             .unwrap_or(default.relative),
+        cache: fields
+            .optional("cache", cache_tolerance)?
+            .unwrap_or(default.cache),
+        ..default
     })
+}
+
+fn cache_tolerance(node: &Node) -> Parsed<CacheTolerance> {
+    match node.text()?.trim_end().ends_with('%') {
+        true => units::share(node).map(CacheTolerance::Share),
+        false => units::size(node).map(CacheTolerance::Size),
+    }
 }
 
 fn groups(processes: &Node, scenario: &mut Scenario, source: &Source) -> Parsed<()> {

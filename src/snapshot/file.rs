@@ -1,13 +1,18 @@
-//! The snapshot format: insta's header, then one fact a line.
+//! The snapshot format: insta's header, then one fact a line. Format 2 adds a line for each site.
 
 use std::{collections::HashSet, fs, ops::RangeInclusive, path::Path};
 
 use crate::{
-    judge::baseline::{Baseline, Fact, Key, Subject, Unreadable},
-    model::{Figure, Window, text::clipped},
+    judge::baseline::{
+        Baseline, FORMAT_1_FIGURES, Fact, Key, LISTED, ShortLived, SiteRecord, Subject, Unreadable,
+    },
+    model::{
+        Figure, SiteKey, Window,
+        text::{clipped, join},
+    },
 };
 
-const FORMAT: u32 = 1;
+const FORMAT: u32 = 2;
 const EXPRESSION: &str = "vramgate bounds format ";
 
 fn damaged(line: usize, message: impl ToString) -> Unreadable {
@@ -81,14 +86,15 @@ pub fn read(path: &Path) -> Result<Baseline, Unreadable> {
     };
     let snapshot = insta::Snapshot::from_file(path).map_err(|error| damaged(2, error))?;
     let metadata = snapshot.metadata();
-    match metadata
+    let format = match metadata
         .expression()
         .and_then(|text| text.strip_prefix(EXPRESSION)?.parse::<u32>().ok())
     {
-        Some(FORMAT) => {}
+        Some(format @ 1..=FORMAT) => format,
         Some(format) if format > FORMAT => {
-            let message =
-                format!("format {format} is newer than this vramgate, which reads format {FORMAT}");
+            let message = format!(
+                "format {format} is newer than this vramgate, which reads up to format {FORMAT}"
+            );
             return Err(Unreadable {
                 line: 2,
                 message,
@@ -97,11 +103,13 @@ pub fn read(path: &Path) -> Result<Baseline, Unreadable> {
             });
         }
         _ => return Err(damaged(2, "this is not a vramgate snapshot")),
-    }
+    };
     let mut recorded = Baseline {
         hardware: metadata.description().map(String::from),
         facts: Vec::new(),
         printed_bounds: Vec::new(),
+        short_lived: ShortLived::new(),
+        sites: Vec::new(),
     };
     let mut seen = HashSet::new();
     for (line, number) in text
@@ -110,7 +118,16 @@ pub fn read(path: &Path) -> Result<Baseline, Unreadable> {
         .skip(header_end)
         .filter(|(line, _)| !line.trim().is_empty())
     {
+        if let Some(site) = parse_site(line).filter(|_| format > 1) {
+            recorded.sites.push(site);
+            continue;
+        }
+        if let Some((key, mib)) = parse_short_lived(line).filter(|_| format > 1) {
+            recorded.short_lived.insert(key, mib);
+            continue;
+        }
         let (fact, bounds) = parse_line(line)
+            .filter(|(fact, _)| format > 1 || FORMAT_1_FIGURES.contains(&fact.key.figure))
             .ok_or_else(|| damaged(number, format!("`{}` is not a figure", clipped(line, 60))))?;
         if !seen.insert(fact.key.clone()) {
             return Err(damaged(number, "this figure is recorded twice"));
@@ -118,7 +135,62 @@ pub fn read(path: &Path) -> Result<Baseline, Unreadable> {
         recorded.facts.push(fact);
         recorded.printed_bounds.push(bounds);
     }
+    if format > 1 && !recorded.has_parts() {
+        return Err(damaged(header_end + 1, "the lines for `live` are missing"));
+    }
     Ok(recorded)
+}
+
+/// `site  live  160 0 MiB | file | function | phase | source text`, with a size for each device.
+fn parse_site(line: &str) -> Option<SiteRecord> {
+    let fields = Vec::from_iter(line.splitn(5, '|').map(str::trim));
+    let &[sizes, file, function, phase, text] = &fields[..] else {
+        return None;
+    };
+    let ["site", figure, sizes @ .., "MiB"] = &Vec::from_iter(sizes.split_whitespace())[..] else {
+        return None;
+    };
+    Some(SiteRecord {
+        figure: Figure::named(figure)
+            .filter(|figure| LISTED.iter().any(|(listed, _)| listed == figure))?,
+        key: SiteKey {
+            file: file.into(),
+            function: function.into(),
+            phase: phase.into(),
+            text: text.into(),
+        },
+        mib: sizes
+            .iter()
+            .map(|size| size.parse::<u32>().ok().map(u64::from))
+            .collect::<Option<_>>()?,
+    })
+}
+
+fn parse_short_lived(line: &str) -> Option<((Window, usize), u64)> {
+    let [mark, "device", device, "short-lived", mib, "MiB"] =
+        Vec::from_iter(line.split_whitespace())[..]
+    else {
+        return None;
+    };
+    Some((
+        (Window::named(mark), device.parse().ok()?),
+        mib.parse::<u32>().ok()?.into(),
+    ))
+}
+
+fn render_site(SiteRecord { figure, key, mib }: &SiteRecord) -> String {
+    let SiteKey {
+        file,
+        function,
+        phase,
+        text,
+    } = key;
+    let line = format!(
+        "site  {:<7}  {:>6} MiB | {file} | {function} | {phase} | {text}",
+        figure.name(),
+        join(mib, " ")
+    );
+    format!("{}\n", line.trim_end())
 }
 
 fn parse_line(line: &str) -> Option<(Fact, RangeInclusive<u64>)> {
@@ -176,7 +248,8 @@ pub fn render(source: &str, baseline: &Baseline) -> String {
             .as_deref()
             .map(|hardware| format!("description: {}\n", scalar(hardware))),
     );
-    text += &format!("expression: {EXPRESSION}{FORMAT}\n---\n");
+    let format = if baseline.has_parts() { FORMAT } else { 1 };
+    text += &format!("expression: {EXPRESSION}{format}\n---\n");
     for (Fact { key, value }, bounds) in baseline.facts.iter().zip(&baseline.printed_bounds) {
         text += &match key.figure {
             Figure::ContextCount => format!("{key}  {value}\n"),
@@ -187,5 +260,12 @@ pub fn render(source: &str, baseline: &Baseline) -> String {
             ),
         };
     }
+    for ((mark, device), mib) in &baseline.short_lived {
+        text += &format!(
+            "{mark:<4}  {:<8}  short-lived {mib} MiB\n",
+            Subject::Device(*device)
+        );
+    }
+    text.extend(baseline.sites.iter().map(render_site));
     text
 }

@@ -32,10 +32,13 @@ pub fn store(root: &Path, source: &str, review: &Review, policy: Policy) -> Writ
     let (path, pending) = (root.join(name), root.join(format!("{name}.new")));
     let write = |path| write_atomically(path, file::render(source, &review.proposal).as_bytes());
     let written = match (&review.status, policy) {
-        (_, Policy::Never) | (Status::Unreadable(Unreadable { is_newer: true, .. }), _) => {
+        (_, Policy::Never)
+        | (Status::Unreadable(Unreadable { is_newer: true, .. }) | Status::LacksFigures, _) => {
             Ok(Written::Nothing)
         }
-        (Status::Matches, _) => remove_stale(&pending).map(|()| Written::Nothing),
+        (Status::Matches, _) | (Status::OlderFormat, Policy::Pending) => {
+            remove_stale(&pending).map(|()| Written::Nothing)
+        }
         (_, Policy::Pending) => write(&pending).map(|()| Written::Pending),
         (_, Policy::InPlace) => write(&path)
             .and_then(|()| remove_stale(&pending))

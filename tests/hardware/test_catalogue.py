@@ -4,6 +4,7 @@ import pytest
 KINDS = {
     "checkpoint-load": ("stay_home", "torch.load(", "pass `map_location`"),
     "eager-kernels": ("max", "torch.ones(", "set it to LAZY"),
+    "fragmentation": ("max", "embedding(tokens)", "expandable_segments"),
     "gather": ("balance", "torch.cat(", "a loss per replica"),
     "helper-thread": ("stay_home", "synchronize()", "in that thread too"),
     "import": ("max", "TWO = ", "an import opens the context"),
@@ -12,6 +13,7 @@ KINDS = {
     "orphan": ("released", "torch.ones(", "end when its parent does"),
     "peer-test": ("stay_home", "scatter:", "test peer access once"),
     "preallocation": ("max", "jnp.exp(", "PREALLOCATE=false"),
+    "small-leak": ("growth", "loss = ", "move it to the host"),
     "stack": ("growth", "stack_limit:", "lower it again"),
 }
 

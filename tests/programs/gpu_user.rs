@@ -190,6 +190,22 @@ impl Program {
             "release" => cu!(cuDevicePrimaryCtxRelease_v2(number as i32)),
             "reset" => cu!(cuDevicePrimaryCtxReset_v2(number as i32)),
             "stack" => cu!(cuCtxSetLimit(sys::CUlimit::CU_LIMIT_STACK_SIZE, number)),
+            "launch" => {
+                let kernel = number as sys::CUfunction;
+                cu!(cuLaunchKernel(
+                    kernel,
+                    1,
+                    1,
+                    1,
+                    1,
+                    1,
+                    1,
+                    0,
+                    stream,
+                    null_mut(),
+                    null_mut()
+                ));
+            }
             "sync" => cu!(cuStreamSynchronize(stream)),
             "alloc" => address = allocate_plain(number),
             "written" => {

@@ -88,7 +88,7 @@ fn a_programs_own_shortage_fails_with_the_figures_of_that_moment() {
         .vramgate("run")
         .exits(1)
         .says("device 0 had no room for 4,000 MiB")
-        .says("device 0 then held 618 MiB: 518 MiB in contexts, 100 MiB allocated")
+        .says("device 0 then held 618 MiB: 518 MiB in contexts, 100 MiB live")
         .says("device 1 then held 538 MiB");
 }
 

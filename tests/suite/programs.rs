@@ -260,13 +260,13 @@ fn a_programs_figures_are_all_in_its_testbeds_snapshot() {
             .read("snapshots/a@t.snap")
             .matches("  device 0  ")
             .count(),
-        10
+        14
     );
     project
         .env("N", "164")
         .vramgate("run --testbed t")
         .exits(1)
-        .says("64 MiB more `allocated`")
+        .says("holds 64 MiB more")
         .says("allocate_plain");
 }
 

@@ -5,7 +5,7 @@ use std::{env, process::Command};
 use crate::support::{Project, example};
 
 const LIBRARY: &str = "
-import ctypes
+import ctypes, os, socket
 cuda = ctypes.CDLL('libcuda.so.1')
 def touch(device=0):
     context = ctypes.c_void_p()
@@ -14,6 +14,11 @@ def touch(device=0):
     assert cuda.cuCtxSetCurrent(context) == 0
 def take(mib):
     assert cuda.cuMemAlloc_v2(ctypes.byref(ctypes.c_void_p()), ctypes.c_size_t(mib << 20)) == 0
+def mark(name):
+    with socket.socket(socket.AF_UNIX) as runner:
+        runner.connect(os.environ['VRAMGATE_MARK'])
+        runner.sendall(name.encode() + b'\\n')
+        runner.recv(9)
 def touch_on_a_native_thread():
     cuda.cuInit(0)
     helper = ctypes.CDLL('liblinked.so')
@@ -29,7 +34,7 @@ pub fn python(main: &str, rest: &str) -> Project {
         .unwrap()
         .stdout;
     let case = format!(
-        "processes:\n  p:\n    run: ['{}', main.py]\n    env: {{PYTHONPATH: site-packages, PYTHONUTF8: 1}}\n{rest}",
+        "processes:\n  p:\n    run: ['{}', main.py]\n    env: {{PYTHONPATH: site-packages, PYTHONUTF8: 1, PYTHONDONTWRITEBYTECODE: 1}}\n{rest}",
         String::from_utf8(path).unwrap().trim()
     );
     let project = Project::with_case(&case);

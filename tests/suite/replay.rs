@@ -16,10 +16,9 @@ fn replay(project: &Project, arguments: &str) -> Ran {
     command.output().unwrap().into()
 }
 
-/// The scenarios that ran, by name.
+/// By name.
 fn measured(project: &Project) -> Vec<Value> {
     let mut scenarios = project.report().as_array().unwrap().clone();
-    scenarios.retain(|scenario| scenario["verdict"] != "skipped");
     scenarios.sort_by_key(|scenario| scenario["name"].to_string());
     scenarios
 }
@@ -36,7 +35,12 @@ fn every_case_that_runs_on_the_simulator_replays_as_it_ran() {
     );
     project.vramgate("run --rig sim --record saved").exits(1);
     let live = measured(&project);
-    assert!(live.len() >= 14);
+    assert!(
+        live.iter()
+            .filter(|scenario| scenario["verdict"] != "skipped")
+            .count()
+            >= 14
+    );
     replay(&project, "saved").exits(1).says("simulated");
     assert_eq!(measured(&project), live);
 }
@@ -149,12 +153,14 @@ fn a_watched_run_needs_no_case() {
 }
 
 #[test]
-fn a_run_that_never_starts_leaves_no_earlier_recording_behind() {
+fn a_run_that_never_started_replays_as_that() {
     let project = Project::with_program("open=0", "setup: ['true']");
     project.vramgate("run --record saved").exits(0);
     project.edit("cases/a.yaml", "true", "false");
     project.vramgate("run --record saved").exits(1);
-    replay(&project, "saved").exits(2).says("no recordings");
+    let live = project.report();
+    replay(&project, "saved").exits(1).says("`setup` exited");
+    assert_eq!(project.report(), live);
 }
 
 #[test]
@@ -230,4 +236,68 @@ fn a_format_1_recording_that_is_cut_before_its_process_has_ended_is_refused() {
         project.write("a.jsonl", &lines[..kept].concat());
         replay(&project, "a.jsonl").exits(2).says("cut off");
     }
+}
+
+#[test]
+fn a_format_1_recording_of_a_program_must_end_as_its_run_did() {
+    let project = Project::new();
+    project.copy("tests/released", "");
+    let whole = project.read("recordings/catalogue/leak/faulty.jsonl");
+    let (cut, _) = whole.trim_end().rsplit_once('\n').unwrap();
+    for (text, cause) in [
+        (format!("{cut}\n"), "cut off"),
+        (format!("{cut}\n\"cut_short\"\n{{\"time\":9}}\n"), "damaged"),
+    ] {
+        project.write("a.jsonl", &text);
+        replay(&project, "a.jsonl").exits(2).says(cause);
+    }
+    replay(&project, "recordings --update")
+        .exits(0)
+        .says("no snapshot is taken");
+    project.edit("cases/catalogue/leak/faulty.yaml", "max: 4 MiB", "of: live");
+    replay(&project, "recordings/catalogue/leak")
+        .exits(3)
+        .says("too old to have `live`");
+    project.edit(
+        "cases/batch/gather-on-first.yaml",
+        "    steps:",
+        "    count: 2\n    steps:",
+    );
+    replay(&project, "recordings/batch")
+        .exits(2)
+        .says("it started 1 process");
+}
+
+#[test]
+fn a_run_is_judged_by_the_home_and_the_timeout_that_it_had() {
+    let project = Project::with_case(
+        "devices: 2\nprocesses: {w: {home: 0, steps: [set_device: home]}}\nexpect: [stay_home: w]",
+    );
+    project.vramgate("run --update --record saved").exits(0);
+    project.edit("cases/a.yaml", "home: 0", "home: 1");
+    replay(&project, "saved").exits(0).says("has changed since");
+    let project = Project::with_program("hang", "timeout: 100ms");
+    project.vramgate("run --record saved").exits(1);
+    project.edit("cases/a.yaml", "100ms", "10m");
+    replay(&project, "saved")
+        .exits(1)
+        .says("timed out after 100ms");
+}
+
+#[test]
+fn a_watched_run_that_was_saved_is_judged_by_its_case() {
+    let project = Project::new();
+    project
+        .vramgate("watch --save a --record saved -- gpu-user open=0 alloc=8")
+        .exits(0);
+    project.write(
+        "cases/a.yaml",
+        &(project.read("cases/a.yaml") + "  - max: {allocated: 1 MiB}\n"),
+    );
+    project.write("saved/._a.jsonl", "not a recording");
+    replay(&project, "saved").exits(1).says("above the limit");
+    replay(&project, "--json saved/a.jsonl saved")
+        .exits(2)
+        .says("would overwrite the recording");
+    replay(&project, "saved").exits(1);
 }

@@ -18,11 +18,11 @@ fn a_failure_shows_devices_then_cause_then_remedy() {
         .says("FAIL workers/library-first  (4 devices simulated by `sim`)")
         .says(
             "
-  device  contexts   used MiB   █ context  ▒ allocated  ░ other
-       0        20     10,360   ████████████████████
-       1         4      2,072   ████
-       2         4      2,072   ████
-       3         4      2,072   ████
+  device  contexts   used MiB     live    cache   █ context  ▓ live  ▒ cache  ░ other
+       0        20     10,360        0        0   ████████████████████
+       1         4      2,072        0        0   ████
+       2         4      2,072        0        0   ████
+       3         4      2,072        0        0   ████
 
 stay_home: 12 of 16 `worker` processes opened a context on device 0, away from home: 6,216 MiB
   --> cases/workers/library-first.yaml:10:9  init_runtime
@@ -61,7 +61,7 @@ fn json_has_the_promised_fields() {
         ]),
         json!(["batch/gather-on-first", "sim", "passed", "balance", true])
     );
-    let figures = |mib: u64| json!({"contexts": 1, "used": (518 + mib) * MIB, "context": 518 * MIB, "allocated": mib * MIB, "other": 0});
+    let figures = |mib: u64| json!({"contexts": 1, "used": (518 + mib) * MIB, "context": 518 * MIB, "allocated": mib * MIB, "live": mib * MIB, "cache": 0, "tensors": null, "other": 0});
     let marks = json!({"scattered": figures(600), "end": figures(1800)});
     assert_eq!(
         scenario["devices"][0],

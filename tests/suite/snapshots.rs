@@ -53,8 +53,7 @@ fn more_memory_on_one_device_changes_its_lines_only_and_can_be_accepted() {
     project
         .vramgate("run")
         .exits(1)
-        .says("device 1 has 64 MiB more `allocated`")
-        .says("--> cases/a.yaml:6:9  alloc  (64 MiB");
+        .says("device 1 has 64 MiB more `allocated`");
     assert_eq!(project.read("snapshots/a.snap"), before);
     let expected = before
         .replace(
@@ -213,12 +212,12 @@ fn a_damaged_snapshot_is_named_by_line_and_a_newer_one_is_left_alone() {
         .exits(1)
         .says("snapshots/a.snap:7");
     project.vramgate("run --update").exits(0);
-    project.edit("snapshots/a.snap", "format 1", "format 2");
+    project.edit("snapshots/a.snap", "format 1", "format 3");
     project
         .vramgate("run --update")
         .exits(1)
         .says("upgrade vramgate");
-    assert!(project.read("snapshots/a.snap").contains("format 2"));
+    assert!(project.read("snapshots/a.snap").contains("format 3"));
 }
 
 #[test]

@@ -264,6 +264,14 @@ impl Project {
         serde_json::from_str::<Value>(&self.read("report.json")).unwrap()["scenarios"].take()
     }
 
+    /// The causes of the first scenario's first finding.
+    pub fn causes(&self) -> Vec<Value> {
+        self.report()[0]["findings"][0]["causes"]
+            .as_array()
+            .unwrap()
+            .clone()
+    }
+
     /// A figure of the first scenario on each device: a count, or MiB.
     pub fn figure(&self, point: &str, figure: &str) -> Vec<u64> {
         let unit = if figure == "contexts" { 1 } else { MIB };

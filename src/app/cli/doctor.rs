@@ -28,7 +28,7 @@ fn problem(topic: &str, text: &str, help: &str) {
 
 fn probe(rig: Choice, devices: usize) -> Result<Outcome, Abort> {
     let mut options = RunFlags::from_variables()?;
-    (options.rig, options.record) = (rig, None);
+    (options.rig, options.record, options.repeat) = (rig, None, 1);
     let text = format!(
         "{{devices: {devices}, timeout: 1m, processes: {{probe: {{steps: [scatter: {{batch: {devices}, per_sample: {ALLOCATED}}}]}}}}}}"
     );

@@ -2,12 +2,14 @@
 
 mod accept;
 mod check;
+mod diff;
 mod doctor;
 mod init;
 mod orphans;
 mod progress;
 mod replay;
 mod run;
+mod saved;
 mod watch;
 
 use std::{
@@ -61,6 +63,8 @@ enum Command {
     Watch(watch::Arguments),
     /// Judge saved runs again; needs no GPU
     Replay(replay::Arguments),
+    /// Compare two saved runs, by device, figure and line
+    Diff(diff::Arguments),
     /// From inside a program under test: have every device measured now
     Mark {
         /// What checks and snapshots call this point
@@ -142,6 +146,7 @@ pub fn main() -> ExitCode {
         } => run::run(&filters, verbose, flags),
         Command::Watch(arguments) => watch::watch(arguments),
         Command::Replay(arguments) => replay::replay(arguments),
+        Command::Diff(arguments) => diff::diff(arguments),
         Command::Mark { name } => Ok(mark::mark(&name)),
         Command::Check { root } => check::check(root),
         Command::Accept {

@@ -3,20 +3,19 @@
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-use walkdir::WalkDir;
+use walkdir::{DirEntry, WalkDir};
 
-use super::{Abort, Exit, load, run, say};
+use super::{Abort, Exit, load, run, saved::SavedRun, say, watch::UNSAVED};
 use crate::{
     app::{
         judging::{self, Purpose, Snapshots},
         options::{self, JudgeFlags, Options},
     },
-    judge::Outcome,
-    ledger::{Ledger, Measurement},
-    model::{Problem, text},
-    recording::{self, Header, Reader, Wholeness},
+    judge::{Finding, Outcome},
+    model::{CheckKind, Problem, text},
+    recording::{self, Reader},
     report::terminal,
-    scenario::Scenario,
+    scenario::{self, Scenario},
     snapshot::Policy,
 };
 
@@ -35,14 +34,6 @@ pub struct Arguments {
     flags: JudgeFlags,
 }
 
-/// A recording that has been read to its end.
-struct SavedRun {
-    header: Header,
-    scenario: Scenario,
-    measurement: Measurement,
-    wholeness: Wholeness,
-}
-
 pub(super) fn replay(arguments: Arguments) -> Result<Exit, Abort> {
     let strictness = arguments.flags.chosen_strictness()?;
     let options = arguments.flags.resolve(arguments.update)?;
@@ -52,12 +43,11 @@ pub(super) fn replay(arguments: Arguments) -> Result<Exit, Abort> {
     for path in files(&arguments.recordings)? {
         runs.push(read(&path, &options.root, &mut cases)?);
     }
-    let rigs = Vec::from_iter(runs.iter().map(|run| run.header.rig.clone()));
+    let rigs = Vec::from_iter(runs.iter().filter_map(|(run, _)| run.header.rig.clone()));
     say(terminal::banner(&rigs, None));
     let mut outcomes = Vec::new();
-    for run in runs {
-        let purpose = purpose(&run.header);
-        let outcome = judge(run, &options, strictness);
+    for (run, purpose) in runs {
+        let outcome = judge(run, purpose, &options, strictness);
         match purpose {
             Purpose::Watch => say(format!("\n{}", terminal::watched(&outcome))),
             _ => run::show(&outcome, arguments.verbose, outcomes.is_empty()),
@@ -75,7 +65,16 @@ fn files(named: &[PathBuf]) -> Result<Vec<PathBuf>, Problem> {
             continue;
         }
         let before = files.len();
-        for entry in WalkDir::new(path).follow_links(true).sort_by_file_name() {
+        // Archives from macOS have a hidden `._NAME` beside each file.
+        let is_visible = |entry: &DirEntry| {
+            entry.depth() == 0 || !entry.file_name().as_encoded_bytes().starts_with(b".")
+        };
+        let entries = WalkDir::new(path)
+            .follow_links(true)
+            .sort_by_file_name()
+            .into_iter()
+            .filter_entry(is_visible);
+        for entry in entries {
             let file = entry
                 .map_err(|error| Problem::new(error.to_string(), "make the folder readable"))?
                 .into_path();
@@ -97,23 +96,38 @@ fn files(named: &[PathBuf]) -> Result<Vec<PathBuf>, Problem> {
     Ok(files)
 }
 
-fn purpose(header: &Header) -> Purpose {
-    match &header.origin {
-        Some(origin) if origin.watched => Purpose::Watch,
-        _ => Purpose::Gate,
-    }
-}
-
-/// `cases` is loaded when first needed: a recording of `watch` needs none.
-fn read(path: &Path, root: &Path, cases: &mut Option<Vec<Scenario>>) -> Result<SavedRun, Abort> {
+/// `cases` is loaded when first needed. A run of `watch` needs none, unless it was saved as a case.
+fn read(
+    path: &Path,
+    root: &Path,
+    cases: &mut Option<Vec<Scenario>>,
+) -> Result<(SavedRun, Purpose), Abort> {
     let reader = Reader::open(path).map_err(Problem::from)?;
-    let header = reader.header.clone();
+    let (header, recorded) = (&reader.header, reader.header.recorded_scenario());
     let refuse =
         |message: String, help: &str| Problem::new(format!("{}: {message}", path.display()), help);
-    let recorded = header.recorded_scenario();
-    let scenario = match &recorded {
-        Some(recorded) if purpose(&header) == Purpose::Watch => recorded.clone(),
-        _ => case_for(&header, root, cases)?.ok_or_else(|| {
+    let testbed = header
+        .origin
+        .as_ref()
+        .and_then(|origin| origin.testbed.as_deref());
+    testbed.map(options::check_testbed).transpose()?;
+    let was_watched = header
+        .origin
+        .as_ref()
+        .map_or(header.scenario == UNSAVED, |origin| origin.watched);
+    let is_unsaved = header.origin.is_some() && header.scenario == UNSAVED
+        || scenario::file_named(&header.scenario, root).is_none();
+    if was_watched && is_unsaved {
+        return Ok((SavedRun::read(reader, recorded)?, Purpose::Watch));
+    }
+    let cases = match cases {
+        Some(cases) => cases,
+        None => cases.insert(load(root)?),
+    };
+    let case = cases
+        .iter()
+        .find(|case| case.name == header.scenario)
+        .ok_or_else(|| {
             let message = format!(
                 "there is no scenario `{}` in {}",
                 text::clipped(&header.scenario, 100),
@@ -123,8 +137,7 @@ fn read(path: &Path, root: &Path, cases: &mut Option<Vec<Scenario>>) -> Result<S
                 message,
                 "give `--root` the checkout that it was recorded from",
             )
-        })?,
-    };
+        })?;
     let groups = |scenario: &Scenario| {
         Vec::from_iter(
             scenario
@@ -133,10 +146,10 @@ fn read(path: &Path, root: &Path, cases: &mut Option<Vec<Scenario>>) -> Result<S
                 .map(|group| (group.name.clone(), group.count, group.has_steps())),
         )
     };
-    if recorded.is_some_and(|recorded| groups(&recorded) != groups(&scenario)) {
+    if recorded.is_some_and(|recorded| groups(&recorded) != groups(case)) {
         let message = format!(
             "{} now has other processes than those that were recorded",
-            scenario.file
+            case.file
         );
         return Err(refuse(
             message,
@@ -144,50 +157,44 @@ fn read(path: &Path, root: &Path, cases: &mut Option<Vec<Scenario>>) -> Result<S
         )
         .into());
     }
-    let mut ledger = Ledger::new(header.rig.layout());
-    let wholeness = reader
-        .read(Some(&scenario), &mut |event| ledger.apply(event))
-        .map_err(Problem::from)?;
-    let testbed = header
-        .origin
-        .as_ref()
-        .and_then(|origin| origin.testbed.as_deref());
-    testbed.map(options::check_testbed).transpose()?;
-    Ok(SavedRun {
-        header,
-        scenario,
-        measurement: ledger.finish(),
-        wholeness,
-    })
-}
-
-fn case_for(
-    header: &Header,
-    root: &Path,
-    cases: &mut Option<Vec<Scenario>>,
-) -> Result<Option<Scenario>, Abort> {
-    let cases = match cases {
-        Some(cases) => cases,
-        None => cases.insert(load(root)?),
-    };
-    Ok(cases
-        .iter()
-        .find(|case| case.name == header.scenario)
-        .cloned())
+    Ok((SavedRun::read(reader, Some(case.clone()))?, Purpose::Gate))
 }
 
 /// Where the user has not chosen, the run's own testbed and strictness apply.
-fn judge(run: SavedRun, options: &Options, strictness: Option<bool>) -> Outcome {
+fn judge(run: SavedRun, purpose: Purpose, options: &Options, strictness: Option<bool>) -> Outcome {
+    let mut notes = Vec::from_iter(run.doubt());
     let SavedRun {
         header,
-        scenario,
+        mut scenario,
         measurement,
-        wholeness,
+        ..
     } = run;
+    let (Some(rig), None) = (&header.rig, &header.not_run) else {
+        return Outcome::not_run(
+            &scenario,
+            header.rig,
+            &header.not_run.expect("the reader has checked that"),
+        );
+    };
     let (origin, ours) = (header.origin.as_ref(), options.snapshots());
-    let is_outdated = header
+    let was_watched = origin.is_some_and(|origin| origin.watched);
+    let earlier = header
         .recorded_scenario()
-        .is_some_and(|recorded| !recorded.runs_like(&scenario));
+        .filter(|recorded| !was_watched && !recorded.runs_like(&scenario));
+    let is_doubtful = earlier.is_some() || header.is_of_format_1();
+    if let Some(earlier) = earlier {
+        notes.push(format!("what {} runs has changed since this was recorded, so these are the earlier version's figures", scenario.file));
+        // The run is judged by what it was told to do.
+        scenario.timeout = earlier.timeout;
+        for (group, earlier) in scenario
+            .groups
+            .iter_mut()
+            .zip(earlier.groups)
+            .filter(|(group, _)| group.has_steps())
+        {
+            group.home = earlier.home;
+        }
+    }
     let snapshots = Snapshots {
         testbed: ours
             .testbed
@@ -195,28 +202,20 @@ fn judge(run: SavedRun, options: &Options, strictness: Option<bool>) -> Outcome 
         strict: strictness
             .or(origin.map(|origin| origin.strict))
             .unwrap_or(ours.strict),
-        policy: if is_outdated {
+        policy: if is_doubtful {
             Policy::Never
         } else {
             ours.policy
         },
         ..ours
     };
-    let mut outcome = judging::conclude(
-        &scenario,
-        &header.rig,
-        measurement,
-        purpose(&header),
-        &snapshots,
-    );
-    if is_outdated {
-        outcome.notes.push(format!(
-            "what {} runs has changed since this was recorded: these are the earlier version's figures, and no snapshot is taken from them",
-            scenario.file
-        ));
+    let mut outcome = judging::conclude(&scenario, rig, measurement, purpose, &snapshots);
+    let is_about_snapshots = |finding: &Finding| finding.check == CheckKind::Snapshot;
+    if is_doubtful
+        && (ours.policy == Policy::InPlace || outcome.findings.iter().any(is_about_snapshots))
+    {
+        notes.push("no snapshot is taken from a recording that may not be of the present case; use `vramgate run`".to_owned());
     }
-    if wholeness == Wholeness::Likely {
-        outcome.notes.push("a format 1 recording has no closing line, so a cut between two of its processes would go unnoticed".to_owned());
-    }
+    outcome.notes.extend(notes);
     outcome
 }

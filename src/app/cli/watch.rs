@@ -19,6 +19,8 @@ use crate::{
     snapshot::Policy,
 };
 
+/// The name of a run that is not saved.
+pub(super) const UNSAVED: &str = "watch";
 /// A saved scenario may take this many times as long as the watched run did.
 const TIMEOUT_MARGIN: u32 = 3;
 
@@ -52,7 +54,7 @@ pub(super) fn watch(
         .transpose()?;
     suite.options.reports.clear()?;
     let draft = Draft {
-        name: case.unwrap_or("watch"),
+        name: case.unwrap_or(UNSAVED),
         command: &command,
         devices: devices.map_or_else(|| suite.natural_devices(), usize::from),
         ..Draft::default()
@@ -67,10 +69,17 @@ pub(super) fn watch(
             suite.reason_for_simulating(),
         ));
     }
-    let mut outcome = suite.execute(&scenario, plan, &|_| {})?;
+    let (mut outcome, variation) = suite.execute_repeatedly(&scenario, plan, &|_| {})?;
     let mut saved = Ok(());
     if case.is_some() && outcome.verdict() == Verdict::Passed && interrupt::check().is_ok() {
-        saved = save_as_gate(draft, &suite, &mut outcome);
+        saved = save_as_gate(
+            Draft {
+                tolerance: variation.needed_tolerance(),
+                ..draft
+            },
+            &suite,
+            &mut outcome,
+        );
     } else if case.is_some() {
         outcome
             .notes
@@ -137,8 +146,12 @@ fn save_as_gate(draft: Draft, suite: &Suite, outcome: &mut Outcome) -> Result<()
     created
         .and_then(|mut file| file.write_all(draft.text().as_bytes()))
         .map_err(|error| unwritable(&draft.file(), &error))?;
+    let with = draft
+        .tolerance
+        .as_ref()
+        .map_or("", |_| ", with that tolerance");
     let mut judgement = Judgement {
-        notes: vec![format!("saved {}", draft.file())],
+        notes: vec![format!("saved {}{with}", draft.file())],
         ..Judgement::default()
     };
     let snapshots = Snapshots {

@@ -1,17 +1,24 @@
 //! Turns the processes' messages and NVML's readings into events.
 
 mod crowding;
+mod journals;
 mod notices;
 mod nvml_ids;
 mod sampling;
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::{
+    collections::{BTreeMap, HashMap, HashSet},
+    io,
+    os::fd::OwnedFd,
+};
 
+use journals::Inbox;
 use nvml_ids::NvmlIds;
 
 use super::{
     Job, Sink, Stopped,
     channel::ConnectionId,
+    journal::SharedJournal,
     process::{
         family::{Identity, command_line},
         guardian::Guardian,
@@ -25,13 +32,15 @@ use crate::{
     scenario::END,
 };
 
-/// A living process that has shaken hands.
+/// A living process that the runner started, or that has made the handshake.
 struct Known {
     id: ProcessId,
     identity: Identity,
     origin: usize,
     has_called: bool,
     last: Option<Reading>,
+    /// `None` until its handshake.
+    inbox: Option<Inbox>,
 }
 
 /// A process that the runner started, with all its descendants.
@@ -67,6 +76,7 @@ pub struct Observer<'a> {
     most_held: u64,
     managed: u64,
     overlapped: bool,
+    has_lost_calls: bool,
     /// Nothing that follows could be measured.
     pub must_stop: bool,
 }
@@ -96,6 +106,7 @@ impl<'a> Observer<'a> {
             most_held: 0,
             managed: 0,
             overlapped: false,
+            has_lost_calls: false,
             must_stop: false,
         })
     }
@@ -133,12 +144,19 @@ impl<'a> Observer<'a> {
                     origin,
                     has_called: false,
                     last: None,
+                    inbox: None,
                 },
             );
         }
     }
 
-    fn hello(&mut self, pid: u32, origin: usize, rank: Option<u32>) {
+    /// Returns the descriptor of the process's journal, unless it is none of the scenario's.
+    pub fn hello(
+        &mut self,
+        pid: u32,
+        origin: usize,
+        rank: Option<u32>,
+    ) -> io::Result<Option<OwnedFd>> {
         // Whoever has ended by now was never alive together with this process.
         if self
             .known
@@ -147,6 +165,7 @@ impl<'a> Observer<'a> {
         {
             self.notice_departures(|_| true);
         }
+        self.read_journal(pid);
         if let Some(known) = self.known.get_mut(&pid) {
             known.last = None;
             let process = known.id;
@@ -167,17 +186,25 @@ impl<'a> Observer<'a> {
                 rank,
             );
         }
+        let Some(known) = self.known.get_mut(&pid) else {
+            return Ok(None);
+        };
+        let (journal, descriptor) = SharedJournal::create()?;
+        known.inbox = Some(Inbox::new(journal));
+        Ok(Some(descriptor))
     }
 
     fn notice_departures(&mut self, among: fn(&Known) -> bool) {
-        for (pid, known) in self
+        let departed = self
             .known
-            .extract_if(.., |_, known| among(known) && !known.identity.is_alive())
-        {
-            self.sink.event(Event::Gone { process: known.id });
+            .iter()
+            .filter(|(_, known)| among(known) && !known.identity.is_alive());
+        for pid in Vec::from_iter(departed.map(|(pid, _)| *pid)) {
+            self.read_journal(pid);
             self.nvml_ids.forget(pid);
-            if known.has_called {
-                self.departed.insert(pid);
+            if let Some(known) = self.known.remove(&pid) {
+                self.sink.event(Event::Gone { process: known.id });
+                self.departed.extend(known.has_called.then_some(pid));
             }
         }
     }
@@ -228,9 +255,7 @@ impl<'a> Observer<'a> {
         message: Message,
         listing: &mut Option<Listing>,
     ) {
-        if let Message::Hello { origin, rank } = message {
-            return self.hello(pid, origin, rank);
-        }
+        self.read_journal(pid);
         if let Message::Unfoldable { obstacle, stack } = message {
             return self.give_up(obstacle, stack);
         }
@@ -291,6 +316,15 @@ impl<'a> Observer<'a> {
                 let reading = read(self);
                 self.sink.event(Event::Read { process, reading });
             }
+            Message::Stack { fingerprint, stack } => {
+                let site = self.stack_site(stack);
+                self.inbox_of(pid)
+                    .map(|inbox| inbox.sites.insert(fingerprint, site));
+            }
+            Message::ForgetStacks => self
+                .inbox_of(pid)
+                .into_iter()
+                .for_each(|inbox| inbox.sites.clear()),
             Message::Step(step) => self.origins[origin].step = Some(step),
             Message::Variable { name, value } => self.sink.event(Event::Variable {
                 process,
@@ -299,11 +333,16 @@ impl<'a> Observer<'a> {
             }),
             Message::Notice(notice) => self.notice(notice, origin),
             Message::Hello { .. }
+            | Message::JournalFull
             | Message::Locate
             | Message::Leaving
             | Message::Mark(_)
             | Message::Unfoldable { .. } => {}
         }
+    }
+
+    fn inbox_of(&mut self, pid: u32) -> Option<&mut Inbox> {
+        self.known.get_mut(&pid)?.inbox.as_mut()
     }
 
     pub fn origin_of(&self, pid: u32) -> Option<usize> {
@@ -357,6 +396,7 @@ impl<'a> Observer<'a> {
     }
 
     pub fn finish(mut self) {
+        self.read_journals();
         if self.managed > 0 {
             self.incident(Incident::Managed {
                 bytes: self.managed,

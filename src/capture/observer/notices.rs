@@ -13,7 +13,7 @@ impl Observer<'_> {
         match notice {
             Notice::Managed { bytes } => self.managed = self.managed.saturating_add(bytes),
             Notice::Overlap => self.overlapped = true,
-            Notice::LostCall => self.gap(Gap::LostCall),
+            Notice::UnreportedTensor => self.gap(Gap::UnreportedTensors),
             Notice::ForeignDevice => self.gap(Gap::ForeignDevice),
             Notice::Runtime if simulated => {
                 self.gap(Gap::Runtime);

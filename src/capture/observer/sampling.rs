@@ -15,6 +15,8 @@ impl Observer<'_> {
     /// Reads every process, to catch what no hook sees: kernels, stacks, and unobserved children.
     pub fn sample(&mut self, family: &Family) -> Listing {
         self.notice_departures(|known| known.has_called);
+        self.read_journals();
+        self.sink.tick();
         let listing = self.listing();
         let elsewhere = self.meter.elsewhere();
         let listed: HashSet<u32> = listing.pids().chain(elsewhere.iter().copied()).collect();

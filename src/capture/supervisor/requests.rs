@@ -11,7 +11,7 @@ use crate::{
         Stopped,
         channel::{ConnectionId, Content},
     },
-    model::{Incident, text},
+    model::{Gap, Incident, text},
     native::wire::{ANSWER, Message},
     scenario::{END, MAX_MARKS, mark_name_problem},
 };
@@ -51,6 +51,16 @@ impl Supervisor<'_> {
                         self.channel.answer(connection, ANSWER)
                     }
                 }
+                Content::Message(Message::Hello { origin, rank }) => {
+                    match self.observer.hello(pid, origin, rank)? {
+                        Some(journal) => {
+                            self.channel
+                                .answer_with(connection, ANSWER, journal.as_fd())
+                        }
+                        None => self.channel.answer(connection, ANSWER),
+                    }
+                }
+                Content::Garbled => self.observer.gap(Gap::LostCall),
                 Content::Message(Message::Locate) => {
                     match self.observer.locate(pid, &mut listing) {
                         Some(pages) => self.channel.answer(connection, &format!("{pages:02}\n")),

@@ -6,12 +6,14 @@ use rules::RULES;
 
 use super::{
     Finding,
-    blame::{self, Against, Surplus},
+    blame::{Blame, Surplus},
     home,
+    opaque::{self, Preallocation},
 };
 use crate::{
-    ledger::{Holder, Measurement, Opening, Usage},
-    model::{CheckKind, Figure, Landmark, Site, SiteId},
+    ledger::{Holder, Holding, Measurement, Opening, Reserve, Usage},
+    model::{CheckKind, Landmark, Site, SiteId},
+    native::wire::Allocator,
     scenario::{Choice, Scenario, StepKind},
 };
 
@@ -29,10 +31,20 @@ pub enum Clue {
     Unused,
     /// The process belongs to a `background` group, which was told to stop.
     Background,
+    /// All of the growth is in blocks that each round replaces.
+    ShortLived,
     /// Allocations are at least half of the excess.
     Allocated,
     /// Contexts and `other` are at least half of the excess.
     FixedCost,
+    /// `cache` is at least half of the excess, and more of it than `live` is.
+    Cached,
+    /// As `Cached`, and half of the excess was taken during the capture of graphs.
+    GraphPools,
+    /// As `Cached`, and PyTorch took half of the excess in ever more segments of one size.
+    EqualSegments,
+    /// As `Cached`, and PyTorch took half of the excess in segments of many sizes.
+    UnequalSegments,
 
     /// True if the suspect is a context, and not a site that holds bytes.
     Context,
@@ -50,15 +62,15 @@ pub enum Clue {
     Allocation,
     /// The site holds three or more blocks in each process.
     Repeated,
-    /// The site holds one block in each process, which is nine tenths of all that is allocated.
-    MostInOneBlock,
-    /// The sites that came before this one hold from nine tenths to twice as much as it does.
-    AfterAsMuch,
+    /// The site holds a quarter or more of what is live, and so do the sites that came before it.
+    BesideEarlier,
     /// True if the suspect is a raised stack limit that took at least half of the excess.
     RaisedStack,
 
     /// The suspect's stack passes through this function.
     Through(Landmark),
+    /// The user's own code calls this function in the suspect's stack.
+    Calls(Landmark),
     /// The suspect is a step of this kind.
     Step(StepKind),
     AnyStep,
@@ -88,6 +100,8 @@ pub struct Evidence<'a> {
     emptiest: usize,
     clues: Vec<Clue>,
     suspects: Vec<Suspect>,
+    /// If it explains the excess, its remedy is the one.
+    preallocation: Option<Preallocation>,
 }
 
 impl<'a> Evidence<'a> {
@@ -99,6 +113,7 @@ impl<'a> Evidence<'a> {
             emptiest: 0,
             clues: Vec::new(),
             suspects: vec![Suspect::default()],
+            preallocation: None,
         }
     }
 
@@ -154,71 +169,92 @@ impl<'a> Evidence<'a> {
     }
 
     /// Adds the sites that can explain the excess as suspects.
-    pub fn excess(
-        mut self,
-        (device, usage): (usize, &Usage),
-        figure: Figure,
-        against: Against,
-        excess: u64,
-    ) -> Self {
+    pub fn excess(mut self, (device, usage): (usize, &Usage), blame: &Blame, excess: u64) -> Self {
         self.device = device;
-        let measurement = self.measurement;
-        let counts = |part| figure == part || figure == Figure::Used;
         let explains = |bytes: u64| bytes > 0 && bytes >= excess / 2;
-        let surplus = |part| {
-            let usual = against
-                .usage()
-                .map_or(0, |other| other.figures.or_zero(part));
-            usage.figures.or_zero(part).saturating_sub(usual) * u64::from(counts(part))
-        };
-        self.clues.extend(those_that_hold([
-            (Clue::Allocated, explains(surplus(Figure::Allocated))),
+        let [context, live, cache, other] = blame.parts;
+        let is_cached = explains(cache) && cache > live;
+        let unused = |wanted| is_cached && explains(self.unused_reserves(blame, wanted));
+        let clues = those_that_hold([
+            (Clue::Allocated, explains(live + cache)),
+            (Clue::FixedCost, explains(context + other)),
+            (Clue::Cached, is_cached),
             (
-                Clue::FixedCost,
-                explains(surplus(Figure::ContextBytes) + surplus(Figure::Other)),
+                Clue::GraphPools,
+                unused(|reserve, _| reserve.allocator == Allocator::TorchGraph),
             ),
-        ]));
-        let all: u64 = usage.allocations.values().map(|held| held.bytes).sum();
-        for Surplus { site, held, .. } in
-            blame::surplus(measurement, usage, against, |usage| &usage.allocations)
+            (
+                Clue::EqualSegments,
+                unused(|reserve, count| {
+                    reserve.allocator == Allocator::TorchSegment
+                        && reserve.has_one_size
+                        && count > 2
+                }),
+            ),
+            (
+                Clue::UnequalSegments,
+                unused(|reserve, count| {
+                    reserve.allocator == Allocator::TorchSegment
+                        && !reserve.has_one_size
+                        && count > 2
+                }),
+            ),
+        ]);
+        self.clues.extend(clues);
+        self.preallocation =
+            opaque::preallocation(self.measurement, device).filter(|_| explains(live));
+        let holdings = usage.holdings(Holding::Live);
+        let all: u64 = holdings.values().map(|held| held.bytes).sum();
+        for &Surplus {
+            kind, site, held, ..
+        } in blame
+            .sites
+            .iter()
+            .filter(|surplus| explains(surplus.held.bytes))
         {
             // Sites are numbered as they appear.
-            let earlier: u64 = usage
-                .allocations
-                .range(..site)
-                .map(|(_, held)| held.bytes)
-                .sum();
-            let is_suspect =
-                counts(Figure::Allocated) && explains(held.bytes) && against.admits(held.bytes);
-            let clues = those_that_hold([
-                (Clue::Allocation, true),
-                (Clue::Repeated, held.count > 2 * held.processes),
-                (
-                    Clue::MostInOneBlock,
-                    held.count == held.processes && held.bytes >= all / 10 * 9,
-                ),
-                (
-                    Clue::AfterAsMuch,
-                    (held.bytes / 10 * 9..=held.bytes * 2).contains(&earlier),
-                ),
-            ]);
-            self.suspects
-                .extend(is_suspect.then_some(Suspect { site, clues }));
-        }
-        for Surplus { site, held, .. } in
-            blame::surplus(measurement, usage, against, |usage| &usage.stacks)
-        {
-            if blame::has_stacks(usage, figure)
-                && explains(held.bytes)
-                && against.admits(held.bytes)
-            {
-                self.suspects.push(Suspect {
-                    site,
-                    clues: vec![Clue::RaisedStack],
-                });
-            }
+            let earlier: u64 = holdings.range(..site).map(|(_, held)| held.bytes).sum();
+            let clues = match kind {
+                Holding::Live => those_that_hold([
+                    (Clue::Allocation, true),
+                    (Clue::Repeated, held.count > 2 * held.processes),
+                    (Clue::BesideEarlier, held.bytes.min(earlier) >= all / 4),
+                ]),
+                Holding::Stacks => vec![Clue::RaisedStack],
+                Holding::Contexts | Holding::Reserves | Holding::Loads => continue,
+            };
+            self.suspects.push(Suspect { site, clues });
         }
         self
+    }
+
+    /// What allocators took at the wanted sites, beyond the most that those lines ever held.
+    /// `wanted` is also given the number of blocks.
+    fn unused_reserves(&self, blame: &Blame, wanted: fn(&Reserve, u64) -> bool) -> u64 {
+        let highs = &self.measurement.peak()[self.device]
+            .highs(Holding::Live)
+            .lines;
+        let unused = |surplus: &Surplus| {
+            let reserve = self.measurement.reserves.get(&surplus.site)?;
+            let needed = highs
+                .get(&self.measurement.line_of(surplus.site))
+                .copied()
+                .unwrap_or(0);
+            // A graph's pool is of no use to the rest of the program, however full it once was.
+            let needed = if reserve.allocator == Allocator::TorchGraph {
+                0
+            } else {
+                needed
+            };
+            wanted(reserve, surplus.held.count / surplus.held.processes.max(1))
+                .then(|| surplus.held.bytes.saturating_sub(needed))
+        };
+        blame
+            .sites
+            .iter()
+            .filter(|surplus| surplus.kind == Holding::Reserves)
+            .filter_map(unused)
+            .sum()
     }
 
     pub fn finding(&self, message: String) -> Finding {
@@ -227,6 +263,9 @@ impl<'a> Evidence<'a> {
 
     /// Empty where no rule applies.
     pub fn help(&self) -> String {
+        if let Some(preallocation) = &self.preallocation {
+            return preallocation.remedy().to_owned();
+        }
         let applies = |clues: &[Clue]| {
             self.suspects
                 .iter()
@@ -250,6 +289,9 @@ impl<'a> Evidence<'a> {
             Clue::AnyStep => matches!(self.measurement.site(suspect.site), Some(Site::Step(_))),
             Clue::Through(landmark) => {
                 matches!(self.measurement.site(suspect.site), Some(Site::Stack(stack)) if stack.passes_through(landmark))
+            }
+            Clue::Calls(landmark) => {
+                matches!(self.measurement.site(suspect.site), Some(Site::Stack(stack)) if stack.has_own_call_of(landmark))
             }
             Clue::Variable(name, values) => (self.measurement.holders.iter())
                 .filter(|holder| holder.peak[self.device].figures.has_a_context())

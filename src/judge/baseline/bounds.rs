@@ -3,12 +3,13 @@
 use std::{collections::HashMap, fmt, ops::RangeInclusive};
 
 use crate::{
+    judge::blame::parts_of,
     ledger::Measurement,
     model::{
         Figure, Window,
         text::{MIB, grouped, to_mib},
     },
-    scenario::{END, Scenario, Tolerance},
+    scenario::{CacheTolerance, END, Scenario, Tolerance},
 };
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -125,27 +126,91 @@ pub fn facts(scenario: &Scenario, measurement: &Measurement, figures: &[Figure])
     facts
 }
 
+/// How far a figure may fall and rise, in MiB.
+type Slack = (u64, u64);
+
+/// A snapshot's facts, for working out the bounds that follow from several of them.
+struct Table<'a> {
+    values: HashMap<(&'a Window, Subject, Figure), u64>,
+    tolerance: Tolerance,
+}
+
+impl<'a> Table<'a> {
+    fn new(facts: &'a [Fact], tolerance: Tolerance) -> Self {
+        let values = facts
+            .iter()
+            .map(|Fact { key, value }| ((&key.window, key.subject, key.figure), *value));
+        Self {
+            values: values.collect(),
+            tolerance,
+        }
+    }
+
+    fn get(&self, window: &Window, subject: Subject, figure: Figure) -> Option<u64> {
+        self.values.get(&(window, subject, figure)).copied()
+    }
+
+    fn share(base: u64, share: f64) -> u64 {
+        // In floating point 1% of 700 is a little over 7, which must not round up to 8.
+        (base as f64 * share - 1e-9).ceil() as u64
+    }
+
+    fn usual(&self, base: u64) -> u64 {
+        Self::share(base, self.tolerance.relative).max(self.tolerance.absolute.div_ceil(MIB))
+    }
+
+    fn cache(&self, allocated: u64) -> u64 {
+        let slack = match self.tolerance.cache {
+            CacheTolerance::Default => Self::share(allocated, CacheTolerance::DEFAULT_SHARE)
+                .max(CacheTolerance::FLOOR / MIB),
+            CacheTolerance::Share(share) => Self::share(allocated, share),
+            CacheTolerance::Size(bytes) => bytes.div_ceil(MIB),
+        };
+        slack.max(self.tolerance.absolute.div_ceil(MIB))
+    }
+
+    fn slack(&self, window: &Window, subject: Subject, figure: Figure) -> Slack {
+        let value = |figure| self.get(window, subject, figure).unwrap_or(0);
+        let has_parts = self.get(window, Subject::Device(0), Figure::Live).is_some();
+        let devices = || {
+            (0..)
+                .map(Subject::Device)
+                .take_while(|&device| self.get(window, device, figure).is_some())
+        };
+        match (subject, figure) {
+            (_, Figure::ContextCount) => (0, 0),
+            // One device may rise as far as it can, while another falls as far as it can.
+            (Subject::Spread, _) if has_parts => {
+                let slacks = || devices().map(|device| self.slack(window, device, figure));
+                let both = slacks().map(|(fall, _)| fall).max().unwrap_or(0)
+                    + slacks().map(|(_, rise)| rise).max().unwrap_or(0);
+                (both, both)
+            }
+            (Subject::Spread, _) => {
+                let fullest = devices()
+                    .filter_map(|device| self.get(window, device, figure))
+                    .max();
+                let slack = self.usual(fullest.unwrap_or(0).max(value(figure)));
+                (slack, slack)
+            }
+            (_, Figure::Cache) => (value(figure), self.cache(value(Figure::Allocated))),
+            (_, Figure::Used | Figure::Allocated) if has_parts => {
+                let parts = parts_of(figure)
+                    .iter()
+                    .map(|&part| self.slack(window, subject, part));
+                parts.fold((0, 0), |(fall, rise), part| (fall + part.0, rise + part.1))
+            }
+            _ => (self.usual(value(figure)), self.usual(value(figure))),
+        }
+    }
+}
+
 /// The bounds of each fact, in order. Counts are exact.
 pub fn bounds(facts: &[Fact], tolerance: Tolerance) -> Vec<RangeInclusive<u64>> {
-    let mut fullest = HashMap::new();
-    for Fact { key, value } in facts {
-        let most = fullest.entry((&key.window, key.figure)).or_insert(0);
-        *most = (*value).max(*most);
-    }
+    let table = Table::new(facts, tolerance);
     let bounds = |Fact { key, value }: &Fact| {
-        let base = if key.subject == Subject::Spread {
-            fullest[&(&key.window, key.figure)]
-        } else {
-            *value
-        };
-        // In floating point 1% of 700 is a little over 7, which must not round up to 8.
-        let relative = (base as f64 * tolerance.relative - 1e-9).ceil() as u64;
-        let slack = if key.figure == Figure::ContextCount {
-            0
-        } else {
-            relative.max(tolerance.absolute.div_ceil(MIB))
-        };
-        value.saturating_sub(slack)..=value.saturating_add(slack)
+        let (fall, rise) = table.slack(&key.window, key.subject, key.figure);
+        value.saturating_sub(fall)..=value.saturating_add(rise)
     };
     facts.iter().map(bounds).collect()
 }
@@ -174,6 +239,25 @@ pub struct Change {
     pub measured: Option<u64>,
 }
 
+impl Change {
+    /// In contexts or bytes. `None` unless there was a figure both times.
+    pub fn difference(&self) -> Option<i64> {
+        let unit = if self.key.figure == Figure::ContextCount {
+            1
+        } else {
+            MIB as i64
+        };
+        Some((self.measured? as i64 - self.recorded.as_ref()?.0 as i64).saturating_mul(unit))
+    }
+
+    /// True for a device's figure that fell. A spread counts too: if it changes while no device
+    /// rises, a fall is the cause.
+    pub fn is_a_fall(&self) -> bool {
+        self.difference()
+            .is_some_and(|difference| difference < 0 || self.key.subject == Subject::Spread)
+    }
+}
+
 #[derive(Debug)]
 pub struct Comparison {
     pub changes: Vec<Change>,
@@ -182,6 +266,25 @@ pub struct Comparison {
 }
 
 pub fn compare(recorded: &[Fact], measured: &[Fact], tolerance: Tolerance) -> Comparison {
+    let (then, now) = (
+        Table::new(recorded, tolerance),
+        Table::new(measured, tolerance),
+    );
+    // What the program no longer holds stays with its allocator, and is no rise of the cache.
+    let fall_of_live = |Key {
+                            window,
+                            subject,
+                            figure,
+                        }: &Key| {
+        let live = |table: &Table| {
+            table
+                .get(window, *subject, Figure::Live)
+                .filter(|_| *figure == Figure::Cache)
+        };
+        live(&then)
+            .zip(live(&now))
+            .map_or(0, |(then, now)| then.saturating_sub(now))
+    };
     let entries = recorded.iter().zip(bounds(recorded, tolerance));
     let mut unseen: HashMap<&Key, _> = entries
         .map(|(fact, bounds)| (&fact.key, (fact.value, bounds)))
@@ -189,10 +292,15 @@ pub fn compare(recorded: &[Fact], measured: &[Fact], tolerance: Tolerance) -> Co
     let (mut changes, mut merged) = (Vec::new(), Vec::new());
     for fact in measured {
         match unseen.remove(&fact.key) {
-            Some((value, bounds)) if bounds.contains(&fact.value) => merged.push(Fact {
-                value,
-                ..fact.clone()
-            }),
+            Some((value, bounds))
+                if (*bounds.start()..=bounds.end().saturating_add(fall_of_live(&fact.key)))
+                    .contains(&fact.value) =>
+            {
+                merged.push(Fact {
+                    value,
+                    ..fact.clone()
+                });
+            }
             recorded => {
                 changes.push(Change {
                     key: fact.key.clone(),
@@ -210,9 +318,25 @@ pub fn compare(recorded: &[Fact], measured: &[Fact], tolerance: Tolerance) -> Co
             measured: None,
         }));
     }
+    // `tensors` is absent without PyTorch. If it comes or goes, `live` shows whether that matters.
+    changes.retain(|change| change.key.figure != Figure::Tensors || change.difference().is_some());
+    // Old sums beside a new part would narrow their wide bounds with each accepted change.
+    let has_parts = measured.iter().any(|fact| fact.key.figure == Figure::Live);
+    for (merged, measured) in merged
+        .iter_mut()
+        .zip(measured)
+        .filter(|_| has_parts && !changes.is_empty())
+    {
+        if matches!(
+            merged.key.figure,
+            Figure::Used | Figure::Allocated | Figure::Cache
+        ) {
+            merged.value = measured.value;
+        }
+    }
     // A spread's bounds narrow when the fullest device shrinks, and must still hold this run.
     for (index, bounds) in bounds(&merged, tolerance).into_iter().enumerate() {
-        if !bounds.contains(&measured[index].value) {
+        if !bounds.contains(&measured[index].value) && !changes.is_empty() {
             merged[index].value = measured[index].value;
         }
     }

@@ -1,17 +1,20 @@
 //! Says what the comparison with a scenario's snapshots means.
 
+use std::cmp::Reverse;
+
 use super::{
     Review, Status, Written,
     bounds::{self, Change, Subject},
+    sites::{self, SiteChange},
 };
 use crate::{
     judge::{
-        Finding, Judgement,
+        Finding, Judgement, Kind,
         advice::Evidence,
-        blame::{self, Against},
+        blame::{self, Blame, Surplus},
         checks::amount,
     },
-    ledger::Measurement,
+    ledger::{Held, Holding, Measurement, Usage},
     model::{
         CheckKind, Figure, Window,
         text::{self, MIB},
@@ -20,9 +23,29 @@ use crate::{
 };
 
 const LINES_SHOWN: usize = 6;
+const SITES_SHOWN: usize = 5;
+
+type Stored = (Review, Written);
+
+fn remember(
+    review: &Review,
+    scenario: &Scenario,
+    measurement: &Measurement,
+    judgement: &mut Judgement,
+) {
+    if let Some(recorded) = &review.recorded {
+        judgement
+            .recorded
+            .bounds
+            .extend(bounds::with_bounds(&recorded.facts, scenario.tolerance));
+        if recorded.has_parts() {
+            judgement.recorded.sites = sites::changes(&recorded.sites, measurement);
+        }
+    }
+}
 
 pub fn explain(
-    reviews: &[(Review, Written)],
+    reviews: &[Stored],
     scenario: &Scenario,
     measurement: &Measurement,
     strict: bool,
@@ -35,13 +58,7 @@ pub fn explain(
     }
     let (mut differing, mut changes) = (Vec::new(), Vec::new());
     for entry @ (review, written) in reviews {
-        let facts = review
-            .recorded
-            .as_ref()
-            .map_or(&[][..], |recorded| &recorded.facts);
-        judgement
-            .recorded
-            .extend(bounds::with_bounds(facts, scenario.tolerance));
+        remember(review, scenario, measurement, judgement);
         let file = &review.slot.file;
         let mut fail = |message, help| {
             judgement
@@ -57,23 +74,28 @@ pub fn explain(
                 judgement.notes.push(format!("recorded {file}"));
                 continue;
             }
-            _ => {}
+            Written::Nothing | Written::Pending => {}
         }
+        let remedy = remedy(&[entry]);
         match &review.status {
             Status::Matches => {}
-            Status::OtherTolerance => {
-                judgement.notes.push(format!(
-                    "{file} shows the bounds of another tolerance; {}",
-                    remedy(&[entry])
-                ));
+            Status::OtherTolerance => judgement.notes.push(format!("{file} shows the bounds of another tolerance; {remedy}")),
+            Status::OlderFormat => judgement.notes.push(format!(
+                "{file} is of format 1, which gates the allocator's cache and names no changed line; `--update` moves it on"
+            )),
+            Status::Fell(found) => {
+                let lead = in_order(found.iter().collect())[0];
+                judgement.notes.push(format!("{}; to keep the gain, {remedy}", headline(lead, "recorded")));
             }
+            Status::LacksFigures => judgement.findings.push(Finding::unmeasured(
+                CheckKind::Snapshot,
+                format!("{file} gates `live`, which this recording is too old to have"),
+                "record the run again",
+            )),
             Status::Missing if review.slot.hardware.is_some() && !strict => {
-                judgement.notes.push(format!(
-                    "{file} does not exist, so this GPU's figures have no bounds; {}",
-                    remedy(&[entry])
-                ));
+                judgement.notes.push(format!("{file} does not exist, so this GPU's figures have no bounds; {remedy}"));
             }
-            Status::Missing => fail(format!("{file} does not exist"), remedy(&[entry])),
+            Status::Missing => fail(format!("{file} does not exist"), remedy),
             Status::Unreadable(error) => fail(error.in_file(file), error.help.to_owned()),
             Status::Differs(found) => {
                 differing.push(entry);
@@ -82,17 +104,22 @@ pub fn explain(
         }
     }
     if !differing.is_empty() {
-        let mut finding = describe(changes, scenario, measurement);
+        let has_sites = differing
+            .iter()
+            .flat_map(|(review, _)| &review.recorded)
+            .any(|recorded| recorded.has_parts());
+        let sites = has_sites.then_some(&judgement.recorded.sites[..]);
+        let mut finding = describe(changes, sites, "recorded", scenario, measurement);
         finding.details.extend(
             differing
                 .iter()
                 .filter_map(|(review, _)| review.other_driver()),
         );
-        // One explanation is enough where a check has already given it.
-        let accept = format!("if the change is intended, {}", remedy(&differing));
+        // A remedy that a check has already given is not repeated.
         let is_news = |help: &String| {
             !help.is_empty() && judgement.findings.iter().all(|other| other.help != *help)
         };
+        let accept = format!("if the change is intended, {}", remedy(&differing));
         finding.help = text::join(
             Some(finding.help)
                 .filter(is_news)
@@ -100,141 +127,277 @@ pub fn explain(
                 .chain([accept]),
             "; ",
         );
-        let told = |site: &_| {
-            judgement
-                .findings
-                .iter()
-                .flat_map(|finding| &finding.causes)
-                .any(|cause| cause.site == *site)
-        };
-        if finding
-            .causes
-            .first()
-            .is_some_and(|cause| told(&cause.site))
-        {
-            finding.causes.truncate(1);
-        }
         judgement.findings.push(finding);
     }
 }
 
-fn remedy(reviews: &[&(Review, Written)]) -> String {
-    let pending: Vec<String> = reviews
+/// For a review against another run, which is called `other`. Within the bounds, changed sites are a remark.
+pub fn explain_difference(
+    review: &Review,
+    other: &str,
+    scenario: &Scenario,
+    measurement: &Measurement,
+    judgement: &mut Judgement,
+) {
+    remember(review, scenario, measurement, judgement);
+    let sites = review
+        .proposal
+        .has_parts()
+        .then_some(&judgement.recorded.sites[..]);
+    let finding = match &review.status {
+        Status::Differs(changes) | Status::Fell(changes) => {
+            let kind = if matches!(review.status, Status::Fell(_)) {
+                Kind::Remark
+            } else {
+                Kind::Violation
+            };
+            Some(Finding {
+                kind,
+                ..describe(
+                    changes.iter().collect(),
+                    sites,
+                    other,
+                    scenario,
+                    measurement,
+                )
+            })
+        }
+        _ => {
+            let changed = largest_first(sites.unwrap_or_default().iter(), sites::NOISE, true);
+            let causes = Vec::from_iter(changed.iter().map(|site| site.cause(measurement)));
+            let finding = Finding::violation(
+                CheckKind::Snapshot,
+                "every figure is within its bounds, but some lines have changed",
+                "",
+            );
+            (!causes.is_empty()).then_some(Finding {
+                kind: Kind::Remark,
+                causes,
+                ..finding
+            })
+        }
+    };
+    judgement.findings.extend(finding);
+    judgement.notes.extend(review.other_driver());
+}
+
+fn remedy(reviews: &[&Stored]) -> String {
+    let pending = reviews
         .iter()
-        .filter(|(_, written)| *written == Written::Pending)
-        .map(|(review, _)| format!("{}.new", review.slot.file))
-        .collect();
-    match &pending[..] {
+        .filter(|(_, written)| *written == Written::Pending);
+    match &Vec::from_iter(pending.map(|(review, _)| format!("{}.new", review.slot.file)))[..] {
         [] => "record it with `--update` or VRAMGATE_UPDATE=1".to_owned(),
         files => format!("run `vramgate accept` to take {}", files.join(" and ")),
     }
 }
 
-/// The change in contexts or bytes, where there was a figure both times.
-fn difference(change: &Change) -> Option<i64> {
-    let unit = if change.key.figure == Figure::ContextCount {
-        1
-    } else {
-        MIB as i64
-    };
-    Some(
-        (change.measured? as i64)
-            .saturating_sub(change.recorded.as_ref()?.0 as i64)
-            .saturating_mul(unit),
-    )
-}
-
-fn describe(mut changes: Vec<&Change>, scenario: &Scenario, measurement: &Measurement) -> Finding {
-    // Most telling first: the peak, a device, and the figure that is nearest to a cause.
+/// Most telling first: a rise, the peak, a device, and the figure that is nearest to a cause.
+fn in_order(mut changes: Vec<&Change>) -> Vec<&Change> {
     let nearness = [
         Figure::ContextCount,
+        Figure::Live,
+        Figure::Tensors,
+        Figure::Cache,
         Figure::Allocated,
         Figure::ContextBytes,
         Figure::Other,
         Figure::Used,
     ];
     changes.sort_by_key(|change| {
-        let (key, difference) = (&change.key, difference(change));
+        let (key, difference) = (&change.key, change.difference());
         let figure = nearness.iter().position(|figure| *figure == key.figure);
         (
             difference.is_none(),
-            key.window != Window::Run,
             key.subject == Subject::Spread,
+            change.is_a_fall(),
+            key.window != Window::Run,
             figure,
-            difference.map(i64::saturating_neg),
+            Reverse(difference.map(i64::abs)),
         )
     });
-    let lead = changes[0];
-    let figure = lead.key.figure;
-    let mut finding = Finding::violation(
-        CheckKind::Snapshot,
-        "the marks or devices are not the recorded ones",
-        "",
+    changes
+}
+
+fn headline(change: &Change, other: &str) -> String {
+    let (Some(difference), figure) = (change.difference(), change.key.figure) else {
+        return format!("the marks or devices are not as {other}");
+    };
+    let (size, direction) = (
+        difference.unsigned_abs(),
+        if difference > 0 { "more" } else { "less" },
     );
-    if let Some(difference) = difference(lead) {
-        let direction = match (difference > 0, figure) {
-            (true, _) => "more",
-            (false, Figure::ContextCount) => "fewer",
-            (false, _) => "less",
-        };
-        let what = match figure {
-            Figure::ContextCount => {
-                text::count(difference.unsigned_abs(), &format!("{direction} context"))
+    let what = match figure {
+        Figure::ContextCount => format!(
+            "has {}",
+            text::count(
+                size,
+                if difference > 0 {
+                    "more context"
+                } else {
+                    "fewer context"
+                }
+            )
+        ),
+        Figure::Live => format!("holds {} {direction}", amount(figure, size)),
+        _ => format!(
+            "has {} {direction} `{}`",
+            amount(figure, size),
+            figure.name()
+        ),
+    };
+    let subject = match change.key.subject {
+        Subject::Spread => "the spread".to_owned(),
+        device => device.to_string(),
+    };
+    format!("{subject} {what} {} than {other}", change.key.window.at())
+}
+
+/// `sites` is `None` where the snapshot lists none.
+fn describe(
+    changes: Vec<&Change>,
+    sites: Option<&[SiteChange]>,
+    other: &str,
+    scenario: &Scenario,
+    measurement: &Measurement,
+) -> Finding {
+    let changes = in_order(changes);
+    let lead = changes[0];
+    let mut finding = Finding::violation(CheckKind::Snapshot, headline(lead, other), "");
+    finding.details = details(&changes);
+    let (Subject::Device(device), Some(usages), Some(difference)) = (
+        lead.key.subject,
+        measurement.at(&lead.key.window),
+        lead.difference(),
+    ) else {
+        return finding;
+    };
+    let (usage, figure, mut size) = (&usages[device], lead.key.figure, difference.unsigned_abs());
+    if figure == Figure::ContextCount && difference > 0 {
+        size *= usage.figures.or_zero(Figure::ContextBytes) / usage.figures.or_zero(figure);
+        finding.message += &format!(": {}", text::size(size));
+    }
+    let mut blame = Blame::of(measurement, usage, figure, None);
+    blame.parts = Figure::PARTS.map(|part| size * u64::from(blame::parts_of(figure)[0] == part));
+    match sites {
+        Some(sites) => {
+            let on_device = || {
+                changes
+                    .iter()
+                    .filter(|change| change.key.subject == lead.key.subject)
+            };
+            let has_changed =
+                |part| on_device().any(|change| blame::parts_of(change.key.figure) == [part]);
+            let relevant = sites
+                .iter()
+                .filter(|site| site.device == device && has_changed(site.figure));
+            let changed = largest_first(
+                relevant,
+                (size / 4).clamp(MIB / 2, sites::NOISE),
+                difference > 0,
+            );
+            finding.causes = changed.iter().map(|site| site.cause(measurement)).collect();
+            blame
+                .sites
+                .retain(|surplus| surplus.kind == Holding::Reserves);
+            blame.sites.extend(
+                changed
+                    .iter()
+                    .filter_map(|site| as_surplus(site, usage, measurement)),
+            );
+            if figure == Figure::Live
+                && difference > 0
+                && changed.iter().all(|site| site.difference() < 0)
+            {
+                finding.details.push("no line's own highest has risen: something is kept for longer, or many lines hold a little more".to_owned());
             }
-            _ => format!(
-                "{} {direction} `{}`",
-                amount(figure, difference.unsigned_abs()),
-                figure.name()
-            ),
-        };
-        let subject = if lead.key.subject == Subject::Spread {
-            "the spread".to_owned()
-        } else {
-            lead.key.subject.to_string()
-        };
-        finding.message = format!(
-            "{subject} has {what} {} than recorded",
-            lead.key.window.at()
-        );
-        if let (Subject::Device(device), Some(usages), 1..) = (
-            lead.key.subject,
-            measurement.at(&lead.key.window),
-            difference,
-        ) {
-            let usage = &usages[device];
-            let mut rise = difference as u64;
-            if figure == Figure::ContextCount {
-                rise *= usage.figures.or_zero(Figure::ContextBytes)
-                    / usage.figures.or_zero(Figure::ContextCount);
-                finding.message += &format!(": {}", text::size(rise));
-            }
-            let against = Against::Rise(rise);
-            finding.causes = blame::causes(measurement, usage, figure, against);
-            finding.help = Evidence::new(CheckKind::Snapshot, measurement)
-                .contexts(scenario, |_, opening| {
-                    figure == Figure::ContextCount && opening.device == device
-                })
-                .excess((device, usage), figure, against, rise)
-                .help();
+        }
+        None => {
+            keep_proven(&mut blame, lead);
+            finding.causes = if difference > 0 {
+                blame.causes(measurement)
+            } else {
+                Vec::new()
+            };
         }
     }
-    // A mark that only repeats the peak's line adds nothing.
+    if difference > 0 {
+        finding.help = Evidence::new(CheckKind::Snapshot, measurement)
+            .contexts(scenario, |_, opening| {
+                figure == Figure::ContextCount && opening.device == device
+            })
+            .excess((device, usage), &blame, size)
+            .help();
+    }
+    finding
+}
+
+/// The first is always one that moved as the figure did, since reports put their annotation on it.
+fn largest_first<'a>(
+    sites: impl Iterator<Item = &'a SiteChange>,
+    noise: u64,
+    rose: bool,
+) -> Vec<&'a SiteChange> {
+    let mut changed = Vec::from_iter(sites.filter(|site| site.difference().unsigned_abs() > noise));
+    changed.sort_by_key(|site| Reverse(site.difference().abs()));
+    if let Some(index) = changed
+        .iter()
+        .position(|site| (site.difference() > 0) == rose)
+    {
+        changed[..=index].rotate_right(1);
+    }
+    changed.truncate(SITES_SHOWN);
+    changed
+}
+
+fn as_surplus(change: &SiteChange, usage: &Usage, measurement: &Measurement) -> Option<Surplus> {
+    let (kind, site, _) = *change.stacks(measurement).first()?;
+    let held = usage
+        .holdings(kind)
+        .get(&Some(site))
+        .copied()
+        .unwrap_or_default();
+    let bytes = u64::try_from(change.difference()).ok()?;
+    Some(Surplus {
+        kind,
+        site: Some(site),
+        held: Held { bytes, ..held },
+        before: 0,
+    })
+}
+
+/// Without recorded sites, one has certainly changed only if it alone holds more than the whole
+/// device did. Any other may be innocent.
+fn keep_proven(blame: &mut Blame, lead: &Change) {
+    let recorded = lead.recorded.as_ref().map_or(0, |(value, _)| *value);
+    blame.sites.retain(|surplus| match lead.key.figure {
+        Figure::ContextCount => surplus.held.count > recorded,
+        _ => text::to_mib(surplus.held.bytes) > recorded,
+    });
+}
+
+fn details(changes: &[&Change]) -> Vec<String> {
     let mut shown: Vec<&Change> = Vec::new();
-    for change in &changes {
-        let story = |c: &Change| (c.key.subject, c.key.figure, c.recorded.clone(), c.measured);
-        if shown.len() < LINES_SHOWN && !shown.iter().any(|earlier| story(earlier) == story(change))
-        {
+    for change in changes {
+        // A mark's line that only repeats the peak's is left out, and so is `tensors` beside `live`.
+        let figure = |c: &Change| {
+            if c.key.figure == Figure::Tensors {
+                Figure::Live
+            } else {
+                c.key.figure
+            }
+        };
+        let repeats = |earlier: &&Change| {
+            (earlier.key.subject, figure(earlier), earlier.difference())
+                == (change.key.subject, figure(change), change.difference())
+                && (earlier.measured == change.measured || earlier.key.figure != change.key.figure)
+        };
+        if shown.len() < LINES_SHOWN && !shown.iter().any(repeats) {
             shown.push(change);
         }
     }
-    finding.details = shown.iter().map(|change| line(change)).collect();
-    if changes.len() > shown.len() {
-        finding.details.push(format!(
-            "and {}",
-            text::count((changes.len() - shown.len()) as u64, "more line")
-        ));
-    }
-    finding
+    let more = changes.len() - shown.len();
+    let rest = (more > 0).then(|| format!("and {}", text::count(more as u64, "more line")));
+    shown.into_iter().map(line).chain(rest).collect()
 }
 
 fn line(

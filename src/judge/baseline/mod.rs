@@ -2,13 +2,18 @@
 
 mod bounds;
 mod explain;
+mod short_lived;
+mod sites;
 
 use std::{fmt::Display, ops::RangeInclusive};
 
-pub use bounds::{Bound, Fact, Key, Subject, facts};
-#[cfg(any(test, fuzzing))]
-pub use bounds::{bounds, compare};
-pub use explain::explain;
+#[cfg(test)]
+pub use bounds::bounds;
+pub use bounds::{Bound, Fact, Key, Subject, compare, facts};
+use bounds::{Change, Comparison};
+pub use explain::{explain, explain_difference};
+pub use short_lived::ShortLived;
+pub use sites::{LISTED, NOISE, SiteChange, SiteRecord};
 
 use crate::{
     ledger::Measurement,
@@ -17,6 +22,13 @@ use crate::{
 };
 
 pub const SNAPSHOTS: &str = "snapshots";
+pub const FORMAT_1_FIGURES: [Figure; 5] = [
+    Figure::ContextCount,
+    Figure::Used,
+    Figure::ContextBytes,
+    Figure::Allocated,
+    Figure::Other,
+];
 
 /// One of the snapshots that a run is compared with.
 #[derive(Debug)]
@@ -26,6 +38,22 @@ pub struct Slot {
     figures: &'static [Figure],
     /// The GPU and driver, if the snapshot is a testbed's.
     hardware: Option<String>,
+}
+
+impl Slot {
+    /// For comparing one run with another, with every figure that both have.
+    pub fn for_runs(name: String, rig: &RigInfo, runs: [&Measurement; 2]) -> Self {
+        let both_have_parts = runs.iter().all(|run| run.knows(Figure::Live));
+        Self {
+            file: name,
+            figures: if both_have_parts {
+                &Figure::ALL
+            } else {
+                &FORMAT_1_FIGURES
+            },
+            hardware: Some(rig.hardware()),
+        }
+    }
 }
 
 pub fn slots(scenario: &Scenario, rig: &RigInfo, testbed: Option<&str>) -> Vec<Slot> {
@@ -60,15 +88,31 @@ pub struct Baseline {
     pub facts: Vec<Fact>,
     /// The bounds of each fact, for readers. A run is judged by the fact and the tolerance.
     pub printed_bounds: Vec<RangeInclusive<u64>>,
+    pub short_lived: ShortLived,
+    pub sites: Vec<SiteRecord>,
 }
 
 impl Baseline {
-    pub fn new(hardware: Option<String>, facts: Vec<Fact>, tolerance: Tolerance) -> Self {
-        Self {
-            hardware,
-            printed_bounds: bounds::bounds(&facts, tolerance),
+    pub fn of(slot: &Slot, scenario: &Scenario, measurement: &Measurement) -> Self {
+        let facts = facts(scenario, measurement, slot.figures);
+        let mut baseline = Self {
+            hardware: slot.hardware.clone(),
+            printed_bounds: bounds::bounds(&facts, scenario.tolerance),
+            short_lived: short_lived::at_marks_of(&facts, measurement),
             facts,
+            sites: Vec::new(),
+        };
+        if baseline.has_parts() {
+            baseline.sites = sites::records(measurement, &[]);
         }
+        baseline
+    }
+
+    /// True in format 2, which splits `allocated` into `live` and `cache`, and lists sites.
+    pub fn has_parts(&self) -> bool {
+        self.facts
+            .iter()
+            .any(|fact| fact.key.figure == Figure::Live)
     }
 }
 
@@ -92,9 +136,15 @@ pub enum Status {
     Matches,
     /// The figures hold, but the printed bounds no longer follow from the scenario's tolerance.
     OtherTolerance,
+    /// The figures hold, and the file is of format 1 where it could be of format 2.
+    OlderFormat,
+    /// Some figures fell, which `bounds: upper` allows.
+    Fell(Vec<Change>),
+    /// The snapshot has figures that the run's recording is too old to have.
+    LacksFigures,
     Missing,
     Unreadable(Unreadable),
-    Differs(Vec<bounds::Change>),
+    Differs(Vec<Change>),
 }
 
 /// What became of a review's proposal.
@@ -123,30 +173,76 @@ pub fn review(
     scenario: &Scenario,
     measurement: &Measurement,
 ) -> Review {
-    let tolerance = scenario.tolerance;
-    let mut facts = facts(scenario, measurement, slot.figures);
+    let mut proposal = Baseline::of(&slot, scenario, measurement);
     let (status, recorded) = match stored {
         None => (Status::Missing, None),
         Some(Err(error)) => (Status::Unreadable(error), None),
-        Some(Ok(recorded)) => {
-            let comparison = bounds::compare(&recorded.facts, &facts, tolerance);
-            facts = comparison.merged;
-            let status = if !comparison.changes.is_empty() {
-                Status::Differs(comparison.changes)
-            } else if recorded.printed_bounds != bounds::bounds(&recorded.facts, tolerance) {
-                Status::OtherTolerance
-            } else {
-                Status::Matches
-            };
-            (status, Some(recorded))
-        }
+        Some(Ok(recorded)) => (
+            compare_with(&recorded, &mut proposal, scenario.tolerance, measurement),
+            Some(recorded),
+        ),
     };
     Review {
-        proposal: Baseline::new(slot.hardware.clone(), facts, tolerance),
         slot,
         status,
+        proposal,
         recorded,
     }
+}
+
+/// Whatever still holds is copied from `recorded` into `proposal`.
+fn compare_with(
+    recorded: &Baseline,
+    proposal: &mut Baseline,
+    tolerance: Tolerance,
+    measurement: &Measurement,
+) -> Status {
+    let is_of_older_format = proposal.has_parts() && !recorded.has_parts();
+    if recorded.has_parts() && !measurement.knows(Figure::Live) {
+        return Status::LacksFigures;
+    }
+    let mut measured = proposal.facts.clone();
+    measured.retain(|fact| !is_of_older_format || FORMAT_1_FIGURES.contains(&fact.key.figure));
+    let Comparison {
+        mut changes,
+        merged,
+    } = bounds::compare(&recorded.facts, &measured, tolerance);
+    if !is_of_older_format {
+        proposal.facts = merged;
+        if proposal.has_parts() {
+            let sites = sites::changes(&recorded.sites, measurement);
+            changes.retain(|change| !short_lived::explains(change, [recorded, proposal], &sites));
+            proposal.sites = sites::records(measurement, &recorded.sites);
+        }
+        if changes.is_empty() {
+            *proposal = Baseline {
+                hardware: proposal.hardware.take(),
+                ..recorded.clone()
+            };
+        }
+        proposal.printed_bounds = bounds::bounds(&proposal.facts, tolerance);
+    }
+    match changes {
+        _ if changes.is_empty() && is_of_older_format => Status::OlderFormat,
+        _ if changes.is_empty()
+            && recorded.printed_bounds != bounds::bounds(&recorded.facts, tolerance) =>
+        {
+            Status::OtherTolerance
+        }
+        _ if changes.is_empty() => Status::Matches,
+        changes if tolerance.allows_falls && changes.iter().all(Change::is_a_fall) => {
+            Status::Fell(changes)
+        }
+        changes => Status::Differs(changes),
+    }
+}
+
+/// What the snapshots held before a run, for reports.
+#[derive(Debug, Default)]
+pub struct Recorded {
+    pub bounds: Vec<Bound>,
+    /// Whether or not they have changed.
+    pub sites: Vec<SiteChange>,
 }
 
 impl Review {

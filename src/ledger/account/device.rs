@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 
 use crate::{
-    ledger::{Holdings, Usage, tally::Tally},
-    model::{Figure, Figures},
+    ledger::{Holding, Usage, tally::Tally},
+    model::{BlockTotals, Figure, Figures},
 };
 
 /// The highest figures among the readings of a running process. A pool reports its growth only
@@ -22,13 +22,17 @@ pub struct Device {
     /// What allocations took, by the context whose end frees them.
     pub allocated: HashMap<Option<u64>, u64>,
     pub pooled: u64,
+    /// The live bytes in blocks straight from the driver, as they were asked for.
+    pub plain: u64,
+    /// The live tensors and pooled blocks.
+    pub blocks: BlockTotals,
+    /// The part of `blocks` that was short-lived at the last mark.
+    pub short_lived: u64,
     /// Negative if memory was freed by a call that we do not see.
     pub other: i64,
     pub provisional: Option<Provisional>,
     pub peak: Figures,
-    pub context_sites: Tally,
-    pub allocation_sites: Tally,
-    pub stack_sites: Tally,
+    sites: [Tally; Holding::ALL.len()],
 }
 
 impl Device {
@@ -45,6 +49,8 @@ impl Device {
             .with(Figure::Used, used)
             .with(Figure::ContextBytes, context)
             .with(Figure::Allocated, allocated)
+            .with(Figure::Live, self.plain + self.blocks.bytes)
+            .with(Figure::Tensors, self.blocks.tensors)
             .with(Figure::Other, used - allocated - context)
     }
 
@@ -67,31 +73,37 @@ impl Device {
         self.peak.raise_to(self.figures());
     }
 
-    /// With the sites as they are now, or as they were at their highest.
-    pub fn usage(&self, figures: Figures, when: fn(&Tally) -> &Holdings) -> Usage {
+    pub fn sites(&mut self, kind: Holding) -> &mut Tally {
+        &mut self.sites[kind as usize]
+    }
+
+    pub fn usage_now(&self) -> Usage {
         Usage {
-            figures,
-            contexts: when(&self.context_sites).clone(),
-            allocations: when(&self.allocation_sites).clone(),
-            stacks: when(&self.stack_sites).clone(),
+            figures: self.figures(),
+            short_lived: self.short_lived,
+            holdings: self.sites.each_ref().map(|sites| sites.now().clone()),
+            ..Usage::default()
+        }
+    }
+
+    pub fn usage_at_peak(&self) -> Usage {
+        Usage {
+            figures: self.peak,
+            short_lived: 0,
+            holdings: self.sites.each_ref().map(|sites| sites.at_peak().clone()),
+            highs: self.sites.each_ref().map(|sites| sites.highs.clone()),
         }
     }
 
     /// Keeps only the peaks.
     pub fn empty(&mut self) {
-        let mut old = std::mem::take(self);
-        for sites in [
-            &mut old.context_sites,
-            &mut old.allocation_sites,
-            &mut old.stack_sites,
-        ] {
-            sites.empty();
-        }
+        let Self {
+            peak, mut sites, ..
+        } = std::mem::take(self);
+        sites.iter_mut().for_each(Tally::empty);
         *self = Self {
-            peak: old.peak,
-            context_sites: old.context_sites,
-            allocation_sites: old.allocation_sites,
-            stack_sites: old.stack_sites,
+            peak,
+            sites,
             ..Self::default()
         };
     }

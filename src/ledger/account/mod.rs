@@ -3,17 +3,20 @@
 //! NVML gives one number a GPU. Its change across a call goes to what the call did, as far as the
 //! call can account for it. Every other change is `other`.
 
+mod blocks;
 mod device;
+mod other;
 mod pools;
 
 use std::collections::HashMap;
 
+use blocks::Block;
 use device::Device;
 
-use super::{Opening, Usage, tally::Tally};
+use super::{Holding, Opening, Usage, tally::Place};
 use crate::{
-    model::{Figures, Gap, Layout, SiteId, text::MIB},
-    native::wire::Call,
+    model::{Figures, Gap, Layout, text::MIB},
+    native::wire::{Allocator, Call},
 };
 
 /// No allocation is rounded up by more than this. It keeps what another thread loaded during the
@@ -21,9 +24,9 @@ use crate::{
 const PAGE: u64 = 2 * MIB;
 
 #[derive(Clone, Copy)]
-struct Item {
+pub struct Item {
     device: usize,
-    site: Option<SiteId>,
+    place: Place,
     bytes: u64,
 }
 
@@ -35,7 +38,7 @@ pub struct Account {
     /// The folded device that the process is working on.
     focus: Option<usize>,
     contexts: HashMap<u64, Item>,
-    blocks: HashMap<u64, (Option<u64>, Item)>,
+    blocks: HashMap<u64, Block>,
     /// Plain blocks that were freed in stream order. The driver releases one when the GPU is done
     /// with it, which we see only as a lower reading. Each has its device's `other` at the free.
     leaving: Vec<(u64, i64)>,
@@ -43,6 +46,10 @@ pub struct Account {
     pools: HashMap<u64, Vec<Item>>,
     /// What each context's raised stack limit has taken.
     stacks: HashMap<u64, Item>,
+    /// What launches and loads have taken in each context.
+    loads: HashMap<u64, Vec<Item>>,
+    /// The `other` of a context's device, while a launch or load is under way in it.
+    other_before_load: HashMap<u64, i64>,
     openings: Vec<Opening>,
 }
 
@@ -58,6 +65,8 @@ impl Account {
             leaving: Vec::new(),
             pools: HashMap::new(),
             stacks: HashMap::new(),
+            loads: HashMap::new(),
+            other_before_load: HashMap::new(),
             openings: Vec::new(),
         }
     }
@@ -90,20 +99,7 @@ impl Account {
     /// Books the change that no call explains. Among folded devices it goes to `changed`, the
     /// device of the call just made, or else to the one that the process is working on.
     fn book_rest_as_other(&mut self, reading: &[u64], changed: Option<usize>) {
-        for (block, other_then) in std::mem::take(&mut self.leaving) {
-            let Some(&(_, Item { device, bytes, .. })) = self.blocks.get(&block) else {
-                continue;
-            };
-            // A pool's growth can hide part of the drop, and the rest was then booked as `other`.
-            let booked = (other_then - self.devices[device].other).max(0);
-            if booked - self.unexplained(device, reading) >= (bytes / PAGE * PAGE).max(1) as i64 {
-                self.devices[device].other += booked;
-                self.explain(device, booked);
-                self.free(block, reading);
-            } else {
-                self.leaving.push((block, other_then));
-            }
-        }
+        self.notice_late_frees(reading);
         for (gpu, &bytes) in reading.iter().enumerate() {
             let device = if self.layout.folded {
                 changed.or(self.focus).unwrap_or(0)
@@ -143,7 +139,7 @@ impl Account {
             .for_each(Device::note_provisional_peak);
     }
 
-    pub fn called(&mut self, call: Call, site: Option<SiteId>, reading: &[u64]) -> Result<(), Gap> {
+    pub fn called(&mut self, call: Call, place: Place, reading: &[u64]) -> Result<(), Gap> {
         if let Call::Pool {
             pool,
             device,
@@ -154,7 +150,7 @@ impl Account {
                 pool,
                 Item {
                     device,
-                    site,
+                    place,
                     bytes: reserved,
                 },
                 reading,
@@ -169,7 +165,7 @@ impl Account {
                 context, device, ..
             } => {
                 changed = Some(device);
-                result = self.open(context, device, site, reading);
+                result = self.open(context, device, place, reading);
             }
             Call::Close { context } => changed = self.close(context),
             Call::Alloc {
@@ -177,15 +173,25 @@ impl Account {
                 context,
                 device,
                 bytes,
+                allocator,
             } => {
                 changed = Some(device);
+                let is_reserve = allocator.is_some_and(Allocator::is_visible);
+                let counts_as = Some(if is_reserve {
+                    Holding::Reserves
+                } else {
+                    Holding::Live
+                });
                 self.allocate(
                     block,
-                    context,
-                    Item {
-                        device,
-                        site,
-                        bytes,
+                    Block {
+                        context,
+                        item: Item {
+                            device,
+                            place,
+                            bytes,
+                        },
+                        counts_as,
                     },
                     reading,
                 );
@@ -195,14 +201,23 @@ impl Account {
                     changed = self.free(block, reading).or(changed);
                 }
             }
-            Call::FreeLater { block } => {
-                let other = self
-                    .blocks
-                    .get(&block)
-                    .map(|(_, item)| self.devices[item.device].other);
-                self.leaving.extend(other.map(|other| (block, other)));
+            Call::FreeLater { block } => self.free_later(block),
+            Call::Stack { context } => {
+                changed = self.device_of(context);
+                let change = changed.map_or(0, |device| self.unexplained(device, reading));
+                self.resize_stack(context, place, change);
             }
-            Call::Stack { context } => changed = self.resize_stack(context, site, reading),
+            Call::Loading { context } => {
+                self.book_rest_as_other(reading, None);
+                self.start_loading(context);
+            }
+            Call::Loaded {
+                context,
+                raised_stack,
+            } => {
+                self.book_rest_as_other(reading, self.device_of(context));
+                self.finish_loading(context, place, raised_stack);
+            }
             Call::Switch { device } => changed = self.focus.replace(device),
             Call::Pool { .. } | Call::Nothing => {}
         }
@@ -211,6 +226,11 @@ impl Account {
         result
     }
 
+    fn device_of(&self, context: u64) -> Option<usize> {
+        self.contexts.get(&context).map(|item| item.device)
+    }
+
+    /// NVML lists a process only on GPUs where it has a context.
     fn is_listed(&mut self, device: usize) -> bool {
         self.devices_on_same_gpu(device)
             .iter()
@@ -221,7 +241,7 @@ impl Account {
         &mut self,
         context: u64,
         device: usize,
-        site: Option<SiteId>,
+        place: Place,
         reading: &[u64],
     ) -> Result<(), Gap> {
         self.close(context);
@@ -232,7 +252,7 @@ impl Account {
             context,
             Item {
                 device,
-                site,
+                place,
                 bytes,
             },
         );
@@ -240,9 +260,15 @@ impl Account {
         let account = &mut self.devices[device];
         account.contexts += 1;
         account.context += bytes;
-        account.context_sites.add(site, bytes);
-        if !self.openings.contains(&Opening { device, site }) {
-            self.openings.push(Opening { device, site });
+        account.sites(Holding::Contexts).add(place, bytes);
+        if !self.openings.contains(&Opening {
+            device,
+            site: place.site,
+        }) {
+            self.openings.push(Opening {
+                device,
+                site: place.site,
+            });
         }
         if cost > 0 {
             Ok(())
@@ -254,104 +280,22 @@ impl Account {
     fn close(&mut self, context: u64) -> Option<usize> {
         let Item {
             device,
-            site,
+            place,
             bytes,
         } = self.contexts.remove(&context)?;
-        self.forget_stack(context);
+        self.forget_other(context);
         let account = &mut self.devices[device];
         account.contexts -= 1;
         account.context -= bytes;
-        account.context_sites.remove(site, bytes);
+        account.sites(Holding::Contexts).remove(place, bytes);
         let allocated = account.allocated.remove(&Some(context)).unwrap_or(0);
-        for (_, (_, block)) in self
-            .blocks
-            .extract_if(|_, (owner, _)| *owner == Some(context))
-        {
-            self.devices[block.device]
-                .allocation_sites
-                .remove(block.site, block.bytes);
+        for (_, block) in Vec::from_iter(
+            self.blocks
+                .extract_if(|_, block| block.context == Some(context)),
+        ) {
+            self.write_off(block);
         }
         self.explain(device, -((bytes + allocated) as i64));
-        Some(device)
-    }
-
-    /// The change stays `other`. This only remembers who asked for it.
-    fn resize_stack(
-        &mut self,
-        context: u64,
-        site: Option<SiteId>,
-        reading: &[u64],
-    ) -> Option<usize> {
-        let device = self.contexts.get(&context)?.device;
-        let change = self.unexplained(device, reading);
-        let before = self.forget_stack(context);
-        let bytes = before
-            .map_or(0, |item| item.bytes)
-            .saturating_add_signed(change);
-        let site = before
-            .filter(|_| change <= 0)
-            .map_or(site, |item| item.site);
-        if bytes > 0 {
-            self.stacks.insert(
-                context,
-                Item {
-                    device,
-                    site,
-                    bytes,
-                },
-            );
-            self.devices[device].stack_sites.add(site, bytes);
-        }
-        Some(device)
-    }
-
-    fn forget_stack(&mut self, context: u64) -> Option<Item> {
-        let item = self.stacks.remove(&context)?;
-        self.devices[item.device]
-            .stack_sites
-            .remove(item.site, item.bytes);
-        Some(item)
-    }
-
-    fn allocate(&mut self, block: u64, context: Option<u64>, item: Item, reading: &[u64]) {
-        let most = item.bytes.next_multiple_of(PAGE) as i64;
-        let taken = if self.is_listed(item.device) {
-            self.unexplained(item.device, reading).clamp(0, most)
-        } else {
-            most
-        };
-        self.explain(item.device, taken);
-        if let Some((_, stale)) = self.blocks.insert(block, (context, item)) {
-            self.devices[stale.device]
-                .allocation_sites
-                .remove(stale.site, stale.bytes);
-            self.leaving.retain(|&(leaving, _)| leaving != block);
-        }
-        let account = &mut self.devices[item.device];
-        *account.allocated.entry(context).or_default() += taken as u64;
-        account.allocation_sites.add(item.site, item.bytes);
-    }
-
-    fn free(&mut self, block: u64, reading: &[u64]) -> Option<usize> {
-        let (
-            context,
-            Item {
-                device,
-                site,
-                bytes,
-            },
-        ) = self.blocks.remove(&block)?;
-        let drop = if self.is_listed(device) {
-            (-self.unexplained(device, reading)).max(0) as u64
-        } else {
-            u64::MAX
-        };
-        let account = &mut self.devices[device];
-        let charged = account.allocated.entry(context).or_default();
-        let returned = drop.min(bytes.next_multiple_of(PAGE)).min(*charged);
-        *charged -= returned;
-        account.allocation_sites.remove(site, bytes);
-        self.explain(device, -(returned as i64));
         Some(device)
     }
 
@@ -362,6 +306,7 @@ impl Account {
         self.blocks.clear();
         self.pools.clear();
         self.stacks.clear();
+        self.loads.clear();
         self.devices.iter_mut().for_each(Device::empty);
         self.last.fill(0);
         self.focus = None;
@@ -372,16 +317,14 @@ impl Account {
     }
 
     pub fn usages(&self) -> Vec<Usage> {
-        let usage = |device: &Device| device.usage(device.figures(), Tally::now);
-        self.devices.iter().map(usage).collect()
+        self.devices.iter().map(Device::usage_now).collect()
     }
 
     /// The peak of each device, and where contexts were opened.
     pub fn settle(&mut self) -> (Vec<Usage>, Vec<Opening>) {
         self.note_peaks();
-        let peak = |device: &Device| device.usage(device.peak, Tally::at_peak);
         (
-            self.devices.iter().map(peak).collect(),
+            self.devices.iter().map(Device::usage_at_peak).collect(),
             self.openings.clone(),
         )
     }

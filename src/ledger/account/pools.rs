@@ -1,6 +1,7 @@
 //! Stream-ordered pools, which count with all that they reserve.
 
 use super::{Account, Item};
+use crate::ledger::Holding;
 
 impl Account {
     /// A pool reports after the fact, so that the calls which leave it alone cost nothing.
@@ -37,20 +38,24 @@ impl Account {
         let account = &mut self.devices[now.device];
         account.pooled = account.pooled.saturating_add_signed(change);
         let growths = self.pools.entry(pool).or_default();
-        let (mut total, mut site) = (before, now.site);
+        let (mut total, mut place) = (before, now.place);
         while total > now.bytes
             && let Some(growth) = growths.pop()
         {
-            account.allocation_sites.remove(growth.site, growth.bytes);
-            (total, site) = (total - growth.bytes, growth.site);
+            account
+                .sites(Holding::Reserves)
+                .remove(growth.place, growth.bytes);
+            (total, place) = (total - growth.bytes, growth.place);
         }
         if total < now.bytes {
             growths.push(Item {
-                site,
+                place,
                 bytes: now.bytes - total,
                 ..now
             });
-            account.allocation_sites.add(site, now.bytes - total);
+            account
+                .sites(Holding::Reserves)
+                .add(place, now.bytes - total);
         }
         // Another thread's pool may have grown too.
         self.sample(reading);

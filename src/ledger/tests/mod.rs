@@ -29,6 +29,7 @@ pub fn alloc(block: u64, context: u64, device: usize, mib: u64) -> Call {
         context: Some(context),
         device,
         bytes: mib * MIB,
+        allocator: None,
     }
 }
 
@@ -176,7 +177,7 @@ fn closing_a_context_takes_its_allocations_with_it() {
     assert_eq!(mib(&m, "last"), [[300, 300, 0, 0]]);
     assert!(
         m.at(&Window::named("last")).unwrap()[0]
-            .allocations
+            .holdings(Holding::Live)
             .is_empty()
     );
     assert_eq!(m.peak()[0].figures.get(Figure::ContextCount), Some(2));
@@ -214,6 +215,7 @@ fn memory_on_a_gpu_without_a_context_counts_though_nvml_hides_it() {
         context: None,
         device: 1,
         bytes: 64 * MIB,
+        allocator: None,
     };
     let m = one_process(2, false, |s| {
         s.call(0, open(1, 0), &[300, 0])
@@ -262,7 +264,10 @@ fn the_sites_at_the_peak_are_those_that_were_alive_then() {
             .call(0, alloc(3, 1, 0, 20), &[320])
     });
     assert_eq!(
-        m.peak()[0].allocations.keys().collect::<Vec<_>>(),
+        m.peak()[0]
+            .holdings(Holding::Live)
+            .keys()
+            .collect::<Vec<_>>(),
         [&Some(2)]
     );
 }

@@ -68,7 +68,7 @@ fn recorded(name: &str) -> (Layout, Vec<Event>) {
         env!("CARGO_MANIFEST_DIR")
     );
     let reader = Reader::open(path.as_ref()).unwrap();
-    let (layout, mut events) = (reader.header.rig.layout(), Vec::new());
+    let (layout, mut events) = (reader.header.layout(), Vec::new());
     reader.read(None, &mut |event| events.push(event)).unwrap();
     (layout, events)
 }

@@ -59,6 +59,8 @@ pub struct Machine {
     pub context_cost: u64,
     /// What a kernel takes in each context, once it is loaded there.
     pub kernel_cost: u64,
+    /// The stack that each kernel needs for a thread, in bytes. A launch raises the limit to it.
+    pub kernel_stack: u64,
     pub driver_version: String,
     /// NVML's index of a GPU that is of another model.
     pub odd_gpu: Option<usize>,
@@ -84,6 +86,7 @@ pub static MACHINE: LazyLock<Machine> = LazyLock::new(|| {
         memory: number("memory_mib", 143_771) * MIB,
         context_cost: number("context_mib", 518) * MIB,
         kernel_cost: number("kernel_mib", 0) * MIB,
+        kernel_stack: number("kernel_stack", 0),
         driver_version: setting("driver").unwrap_or("0.0").to_owned(),
         odd_gpu: setting("odd_gpu").and_then(|index| index.parse().ok()),
         fault: match setting("fault") {

@@ -4,6 +4,8 @@
 //! NVML in between, which is what makes peaks exact. A connection serves one driver call and is
 //! then closed: a program that forks or closes all its descriptors cannot disturb it.
 
+pub mod hash;
+pub mod journal;
 mod text;
 
 use std::{
@@ -31,18 +33,21 @@ pub const STACKS_VAR: &str = "VRAMGATE_STACKS";
     not(any(embedded, test)),
     allow(dead_code, reason = "only the shim reads them")
 )]
-pub const MEMORY_SETTINGS: [&CStr; 3] = [
+pub const MEMORY_SETTINGS: [&CStr; 4] = [
     c"CUDA_MODULE_LOADING",
+    c"TF_FORCE_GPU_ALLOW_GROWTH",
     c"XLA_PYTHON_CLIENT_ALLOCATOR",
     c"XLA_PYTHON_CLIENT_PREALLOCATE",
 ];
 
-/// The file of a first frame which says that the others are the main thread's, not the caller's.
+/// The file of a stand-in frame. The frames after it are those of the Python thread that waits for
+/// the calling thread's work.
 pub const NATIVE_THREAD: &str = "<native thread>";
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Message {
-    /// The handshake: sent when a program is loaded and after a fork.
+    /// The handshake: sent when a program is loaded and after a fork. The answer carries the
+    /// descriptor of the process's journal.
     Hello {
         origin: usize,
         rank: Option<u32>,
@@ -57,6 +62,15 @@ pub enum Message {
     Locate,
     /// The process is about to end: the last chance to read it.
     Leaving,
+    /// The journal's entries will refer to this stack by its fingerprint.
+    Stack {
+        fingerprint: u64,
+        stack: Vec<Frame>,
+    },
+    /// No later entry refers to a stack that was announced before this.
+    ForgetStacks,
+    /// The process waits until the runner has read its journal.
+    JournalFull,
     /// A step worker begins this step.
     Step(usize),
     /// A step worker reached this mark.
@@ -95,6 +109,9 @@ pub enum Call {
         context: Option<u64>,
         device: usize,
         bytes: u64,
+        /// `None` where the program asked for the block itself.
+        #[cfg_attr(not(embedded), serde(default, skip_serializing_if = "Option::is_none"))]
+        allocator: Option<Allocator>,
     },
     Free {
         blocks: Vec<u64>,
@@ -113,6 +130,16 @@ pub enum Call {
     Stack {
         context: u64,
     },
+    /// A call that can take `other` memory is about to be made, such as a kernel's first launch.
+    Loading {
+        context: u64,
+    },
+    /// That call has returned.
+    Loaded {
+        context: u64,
+        /// The driver raised the stack limit for a kernel that needs more.
+        raised_stack: bool,
+    },
     /// The process turned to another folded device.
     Switch {
         device: usize,
@@ -126,7 +153,54 @@ impl Call {
     pub fn has_a_site(&self) -> bool {
         matches!(
             self,
-            Self::Open { .. } | Self::Alloc { .. } | Self::Pool { .. } | Self::Stack { .. }
+            Self::Open { .. }
+                | Self::Alloc { .. }
+                | Self::Pool { .. }
+                | Self::Stack { .. }
+                | Self::Loaded { .. }
+        )
+    }
+}
+
+/// A framework's allocator, on whose behalf a block was taken from the driver.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[cfg_attr(
+    not(embedded),
+    derive(serde::Serialize, serde::Deserialize),
+    serde(rename_all = "snake_case")
+)]
+pub enum Allocator {
+    /// A segment of PyTorch's default allocator.
+    TorchSegment,
+    /// A part of one of PyTorch's `expandable_segments`.
+    TorchExpandable,
+    /// PyTorch took it while a graph was captured, and only graphs can use it.
+    TorchGraph,
+    /// PyTorch took it, but not through an allocator that reports its tensors.
+    TorchDirect,
+    Jax,
+    Cupy,
+    TensorFlow,
+    Rmm,
+}
+
+impl Allocator {
+    pub const ALL: [Self; 8] = [
+        Self::TorchSegment,
+        Self::TorchExpandable,
+        Self::TorchGraph,
+        Self::TorchDirect,
+        Self::Jax,
+        Self::Cupy,
+        Self::TensorFlow,
+        Self::Rmm,
+    ];
+
+    /// True if the journal shows which parts of its blocks are live. Otherwise they are live as a whole.
+    pub fn is_visible(self) -> bool {
+        matches!(
+            self,
+            Self::TorchSegment | Self::TorchExpandable | Self::TorchGraph
         )
     }
 }
@@ -142,8 +216,8 @@ pub enum Notice {
     MissingFunction(String),
     /// A context was opened on a GPU that is none of the scenario's.
     ForeignDevice,
-    /// An earlier call could not be reported.
-    LostCall,
+    /// PyTorch's allocator took memory from the driver, and did not report a tensor in it.
+    UnreportedTensor,
     /// The driver had no room for this much on a device. `None` where it does not say how much.
     OutOfMemory { device: usize, bytes: Option<u64> },
     /// The driver would not open a context, as under an exclusive compute mode.
@@ -192,7 +266,7 @@ pub enum Frame {
 }
 
 /// A process's end of a connection.
-pub struct Connection(UnixStream);
+pub struct Connection(pub UnixStream);
 
 impl Connection {
     pub fn open(socket: &Path) -> io::Result<Self> {
@@ -221,15 +295,20 @@ impl Connection {
     }
 
     fn ask(&mut self, message: &Message) -> io::Result<[u8; ANSWER.len()]> {
+        self.write(message)?;
+        let mut answer = [0; ANSWER.len()];
+        self.0.read_exact(&mut answer).map(|()| answer)
+    }
+
+    /// Sends a message, and leaves the answer to the caller.
+    pub fn write(&mut self, message: &Message) -> io::Result<()> {
         let mut line = io::Cursor::new([0; 128]);
         match writeln!(line, "{message}") {
             Ok(()) => self
                 .0
-                .write_all(&line.get_ref()[..line.position() as usize])?,
-            Err(_) => self.0.write_all(format!("{message}\n").as_bytes())?,
+                .write_all(&line.get_ref()[..line.position() as usize]),
+            Err(_) => self.0.write_all(format!("{message}\n").as_bytes()),
         }
-        let mut answer = [0; ANSWER.len()];
-        self.0.read_exact(&mut answer).map(|()| answer)
     }
 }
 

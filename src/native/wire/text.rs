@@ -2,7 +2,7 @@
 
 use std::{fmt, str::FromStr};
 
-use super::{Call, Frame, Message, Notice, Obstacle};
+use super::{Allocator, Call, Frame, Message, Notice, Obstacle};
 
 /// A number, or `-` for none.
 struct Maybe<T>(Option<T>);
@@ -37,6 +37,12 @@ impl fmt::Display for Message {
             Self::Notice(Notice::DeviceBusy) => f.write_str("busy"),
             Self::Notice(Notice::NoStart(status)) => write!(f, "unstarted\t{status}"),
             Self::Leaving => f.write_str("leaving"),
+            Self::Stack { fingerprint, stack } => {
+                write!(f, "stack\t{fingerprint}")?;
+                stack.iter().try_for_each(|frame| write!(f, "\t{frame}"))
+            }
+            Self::ForgetStacks => f.write_str("forget"),
+            Self::JournalFull => f.write_str("drain"),
             Self::Step(step) => write!(f, "step\t{step}"),
             Self::Mark(name) => write!(f, "mark\t{}", field(name)),
             Self::Variable { name, value } => {
@@ -46,7 +52,7 @@ impl fmt::Display for Message {
             Self::Notice(Notice::Runtime) => f.write_str("runtime"),
             Self::Notice(Notice::MissingFunction(name)) => write!(f, "missing\t{}", field(name)),
             Self::Notice(Notice::ForeignDevice) => f.write_str("foreign"),
-            Self::Notice(Notice::LostCall) => f.write_str("lost"),
+            Self::Notice(Notice::UnreportedTensor) => f.write_str("unreported"),
             Self::Notice(Notice::Overlap) => f.write_str("overlap"),
             Self::Unfoldable { obstacle, stack } => {
                 write!(f, "unfoldable\t{obstacle}")?;
@@ -86,8 +92,16 @@ impl fmt::Display for Call {
                 context,
                 device,
                 bytes,
+                allocator,
             } => {
-                write!(f, "alloc\t{block}\t{}\t{device}\t{bytes}", Maybe(*context))
+                let (context, allocator) = (
+                    Maybe(*context),
+                    Maybe(allocator.map(|allocator| allocator as usize)),
+                );
+                write!(
+                    f,
+                    "alloc\t{block}\t{context}\t{device}\t{bytes}\t{allocator}"
+                )
             }
             Self::Free { blocks } => {
                 write!(f, "free\t{}", blocks.len())?;
@@ -100,6 +114,11 @@ impl fmt::Display for Call {
             } => write!(f, "pool\t{pool}\t{device}\t{reserved}"),
             Self::FreeLater { block } => write!(f, "later\t{block}"),
             Self::Stack { context } => write!(f, "stack\t{context}"),
+            Self::Loading { context } => write!(f, "loading\t{context}"),
+            Self::Loaded {
+                context,
+                raised_stack,
+            } => write!(f, "loaded\t{context}\t{raised_stack}"),
             Self::Switch { device } => write!(f, "switch\t{device}"),
             Self::Nothing => f.write_str("nothing"),
         }
@@ -153,7 +172,13 @@ impl Message {
             }),
             "runtime" => Self::Notice(Notice::Runtime),
             "missing" => Self::Notice(Notice::MissingFunction(fields.take()?)),
-            "lost" => Self::Notice(Notice::LostCall),
+            "unreported" => Self::Notice(Notice::UnreportedTensor),
+            "stack" => Self::Stack {
+                fingerprint: fields.take()?,
+                stack: fields.stack()?,
+            },
+            "forget" => Self::ForgetStacks,
+            "drain" => Self::JournalFull,
             "overlap" => Self::Notice(Notice::Overlap),
             "unfoldable" => Self::Unfoldable {
                 obstacle: fields.obstacle()?,
@@ -195,6 +220,17 @@ impl Fields<'_> {
                 context: self.maybe()?,
                 device: self.take()?,
                 bytes: self.take()?,
+                allocator: match self.maybe::<usize>()? {
+                    Some(index) => Some(*Allocator::ALL.get(index)?),
+                    None => None,
+                },
+            },
+            "loading" => Call::Loading {
+                context: self.take()?,
+            },
+            "loaded" => Call::Loaded {
+                context: self.take()?,
+                raised_stack: self.take()?,
             },
             "free" => {
                 let count: usize = self.take()?;
@@ -284,6 +320,12 @@ mod tests {
                 context: None,
                 device: 0,
                 bytes: 5,
+                allocator: Some(Allocator::Rmm),
+            },
+            Call::Loading { context: 1 },
+            Call::Loaded {
+                context: 1,
+                raised_stack: true,
             },
             Call::Free { blocks: vec![4, 5] },
             Call::Pool {
@@ -320,7 +362,13 @@ mod tests {
             Message::Notice(Notice::Runtime),
             Message::Notice(Notice::MissingFunction("cuX".into())),
             Message::Notice(Notice::ForeignDevice),
-            Message::Notice(Notice::LostCall),
+            Message::Notice(Notice::UnreportedTensor),
+            Message::Stack {
+                fingerprint: u64::MAX,
+                stack: stack.clone(),
+            },
+            Message::ForgetStacks,
+            Message::JournalFull,
             Message::Notice(Notice::Overlap),
         ];
         let obstacles = [

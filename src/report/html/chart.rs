@@ -4,7 +4,7 @@ use std::{fmt::Write, ops::RangeInclusive};
 
 use maud::{Markup, html};
 
-use super::{PARTS, mib};
+use super::mib;
 use crate::{
     judge::{Outcome, baseline::Subject},
     ledger::{Measurement, Timeline},
@@ -12,6 +12,7 @@ use crate::{
         Figure, Figures, Window,
         text::{MIB, clipped, inert},
     },
+    report::wording::drawn_parts,
     scenario::Check,
 };
 
@@ -22,7 +23,7 @@ const LABELLED_MARKS: usize = 4;
 
 /// In bytes.
 fn recorded_band(outcome: &Outcome, device: usize) -> Option<RangeInclusive<u64>> {
-    let bound = outcome.recorded.iter().find(|bound| {
+    let bound = outcome.recorded.bounds.iter().find(|bound| {
         let key = &bound.fact.key;
         key.window == Window::Run
             && key.figure == Figure::Used
@@ -65,13 +66,7 @@ impl Scale<'_> {
 
     /// The outline of the first `parts` parts, stacked.
     fn area(&self, device: usize, parts: usize) -> String {
-        let height = |figures: Figures| {
-            self.y(PARTS[..parts]
-                .iter()
-                .map(|&part| figures.or_zero(part))
-                .sum())
-                .round()
-        };
+        let height = |figures: Figures| self.y(drawn_parts(figures)[..parts].iter().sum()).round();
         let (mut path, mut level) = (format!("M0 {HEIGHT}"), HEIGHT);
         for (number, slot) in &self.timeline.devices[device] {
             for (number, figures) in [(*number, slot.highest), (number + 1, slot.last)] {
@@ -119,7 +114,7 @@ pub fn devices(outcome: &Outcome, measurement: &Measurement) -> Markup {
     marks.sort_by(|a, b| a.1.total_cmp(&b.1));
     html! {
         p.legend {
-            @for part in PARTS { span { i class=(part.name()) {} (part.name()) } }
+            @for part in Figure::PARTS { span { i class=(part.name()) {} (part.name()) } }
             @if bands.iter().any(Option::is_some) { span { i.band {} "recorded bounds of the peak" } }
             @if limits.iter().any(Option::is_some) { span { i.limit {} "limit" } }
             @if !marks.is_empty() { span { i.mark {} "mark" } }
@@ -131,7 +126,7 @@ pub fn devices(outcome: &Outcome, measurement: &Measurement) -> Markup {
                 div.plot {
                     svg viewBox={ "0 0 " (WIDTH) " " (HEIGHT) } preserveAspectRatio="none" role="img"
                         aria-label={ "memory of device " (device) " over time" } {
-                        @for (index, part) in PARTS.iter().enumerate().rev() {
+                        @for (index, part) in Figure::PARTS.iter().enumerate().rev() {
                             path class=(part.name()) d=(scale.area(device, index + 1)) {}
                         }
                         @if let Some(band) = &bands[device] {

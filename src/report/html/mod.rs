@@ -1,24 +1,23 @@
 //! One page that needs nothing else: no script, font or request.
 
 mod chart;
+mod holders;
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use super::{cause, comparison, wording};
 use crate::{
-    judge::{Finding, Kind, Outcome},
+    judge::{Cause, Finding, Kind, Outcome},
     ledger::Measurement,
     model::{
-        Figure, Figures, Site,
+        Figure, Figures,
         text::{self, grouped, inert, to_mib},
     },
 };
 
-const PARTS: [Figure; 3] = [Figure::ContextBytes, Figure::Allocated, Figure::Other];
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; img-src data:";
 /// With more failures than this, a reader needs the list first.
 const MOST_OPEN: usize = 5;
-const SITES_SHOWN: usize = 8;
 
 pub fn render(outcomes: &[Outcome]) -> String {
     let title = wording::title(outcomes);
@@ -78,19 +77,19 @@ fn scenario(outcome: &Outcome, open: bool) -> Markup {
             @for note in outcome.skipped.iter().chain(&outcome.notes) { p.note { (inert(note)) } }
             @if let Some(measurement) = measurement {
                 div.tables { (split(measurement)) (compared(outcome)) }
-                (sites(measurement))
+                (holders::trees(outcome, measurement))
             }
         }
     }
 }
 
-fn stack(site: Option<&Site>, note: &str) -> Markup {
-    let places = site.map(cause::places).unwrap_or_default();
+fn stack(cause: &Cause) -> Markup {
+    let (place, note) = cause::headline(cause);
     html! {
         div.stack {
-            @if let Some(first) = places.first() { b { (inert(first)) } "  " }
-            span.quiet { (inert(note)) }
-            @for place in places.iter().skip(1) { "\n    " (inert(place)) }
+            b { (inert(&place)) }
+            span.quiet { (inert(&note)) }
+            @for place in cause::places(cause).iter().skip(1) { "\n    " (inert(place)) }
         }
     }
 }
@@ -106,7 +105,7 @@ fn finding(finding: &Finding) -> Markup {
         div class={ "finding " (tone) } {
             p { b { (wording::label(finding)) ": " } (inert(&finding.message)) }
             @if !finding.details.is_empty() { div.stack { (lines(finding.details.iter().map(String::as_str).collect())) } }
-            @for cause in &finding.causes { (stack(cause.site.as_ref(), &cause.note)) }
+            @for cause in &finding.causes { (stack(cause)) }
             @if !finding.output.is_empty() { div.stack.output { (lines(finding.output.lines().collect())) } }
             @if !finding.help.is_empty() { p.quiet { "help: " (inert(&finding.help)) } }
         }
@@ -115,29 +114,37 @@ fn finding(finding: &Finding) -> Markup {
 
 /// The parts may peak at different times, so they share out the bar of `used`.
 fn bar(figures: Figures, fullest: u64) -> Markup {
-    let parts: u64 = PARTS.iter().map(|&part| figures.or_zero(part)).sum();
-    let scale =
-        100.0 * figures.or_zero(Figure::Used) as f64 / fullest.max(1) as f64 / parts.max(1) as f64;
+    let parts = wording::drawn_parts(figures);
+    let scale = 100.0 * figures.or_zero(Figure::Used) as f64
+        / fullest.max(1) as f64
+        / parts.iter().sum::<u64>().max(1) as f64;
     html! {
-        div.bar { @for part in PARTS {
-            i class=(part.name()) style=(format!("width:{:.1}%", figures.or_zero(part) as f64 * scale)) {}
+        div.bar { @for (part, bytes) in Figure::PARTS.iter().zip(parts) {
+            i class=(part.name()) style=(format!("width:{:.1}%", bytes as f64 * scale)) {}
         } }
     }
 }
 
 fn split(measurement: &Measurement) -> Markup {
+    let tensors = measurement
+        .knows(Figure::Tensors)
+        .then_some(Figure::Tensors);
+    let columns = Vec::from_iter(
+        [Figure::Used]
+            .into_iter()
+            .chain(Figure::PARTS)
+            .chain(tensors),
+    );
     html! {
         table {
             caption { "At the peak, in MiB" }
-            tr { td {} th { "contexts" } th { "used" } @for part in PARTS { th { (part.name()) } } td {} }
+            tr { td {} th { "contexts" } @for column in &columns { th { (column.name()) } } td {} }
             @for (device, usage) in measurement.peak().iter().enumerate() {
-                @let figures = usage.figures;
                 tr {
                     th.label { "device " (device) }
-                    td { (figures.or_zero(Figure::ContextCount)) }
-                    td { b { (mib(figures.or_zero(Figure::Used))) } }
-                    @for part in PARTS { td { (mib(figures.or_zero(part))) } }
-                    td { (bar(figures, measurement.most_used())) }
+                    td { (usage.figures.or_zero(Figure::ContextCount)) }
+                    @for &column in &columns { td { (wording::mib(usage.figures.get(column))) } }
+                    td { (bar(usage.figures, measurement.most_used())) }
                 }
             }
         }
@@ -146,47 +153,15 @@ fn split(measurement: &Measurement) -> Markup {
 
 fn compared(outcome: &Outcome) -> Markup {
     html! {
-        @if !outcome.recorded.is_empty() {
+        @if !outcome.recorded.bounds.is_empty() {
             table {
                 caption { "Against the snapshot" }
                 tr { @for (column, title) in comparison::TITLES.iter().enumerate() { th.label[column < 2] { (title) } } }
-                @for row in comparison::rows(outcome) {
+                @for row in comparison::rows(outcome, comparison::main_figures(outcome)) {
                     tr.changed[row.is_out_of_bounds] {
                         @for (column, cell) in row.cells.iter().enumerate() { td.label[column < 2] { (inert(cell)) } }
                     }
                 }
-            }
-        }
-    }
-}
-
-/// The largest holders at the peak, whether or not a check blames them.
-fn sites(measurement: &Measurement) -> Markup {
-    let mut sites = std::collections::BTreeMap::<_, (u64, Vec<u64>)>::new();
-    for (usage, device) in measurement.peak().iter().zip(0..) {
-        for (holdings, noun) in [
-            (&usage.contexts, "contexts"),
-            (&usage.allocations, "allocations"),
-            (&usage.stacks, "stacks"),
-        ] {
-            for (site, held) in holdings
-                .iter()
-                .filter(|(site, held)| site.is_some() && held.bytes > 0)
-            {
-                let (bytes, devices) = sites.entry((*site, noun)).or_default();
-                *bytes += held.bytes;
-                devices.push(device);
-            }
-        }
-    }
-    let mut sites: Vec<_> = sites.into_iter().collect();
-    sites.sort_by_key(|(_, (bytes, _))| std::cmp::Reverse(*bytes));
-    html! {
-        details.sites {
-            summary { "Where the memory was taken" }
-            @for ((site, noun), (bytes, devices)) in sites.into_iter().take(SITES_SHOWN) {
-                @let note = format!("{} in {noun} on {}", text::size(bytes), text::numbered("device", devices));
-                (stack(measurement.site(site).map(Site::excerpt).as_ref(), &note))
             }
         }
     }

@@ -6,7 +6,10 @@ use super::{
     focus::{self, follow},
 };
 use crate::{
-    observe::hooks::contexts::{self as observed, STACK_SIZE, create},
+    observe::hooks::{
+        contexts::{self as observed, create},
+        kernels::STACK_SIZE,
+    },
     plumbing::driver::{self, Handle, Ordinal, Out, Status},
 };
 

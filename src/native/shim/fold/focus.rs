@@ -63,7 +63,8 @@ pub fn pause() {
     };
     while busy.load(SeqCst) > 0 {
         if start.elapsed() > PATIENCE {
-            return runner::tell(&Message::Notice(Notice::Overlap));
+            runner::tell(&Message::Notice(Notice::Overlap));
+            return;
         }
         thread::sleep(Duration::from_micros(10));
     }
@@ -79,7 +80,7 @@ fn turn_to(ordinal: usize) {
     if focus.reported.swap(ordinal, SeqCst) != ordinal
         && let Some(device) = devices::in_scenario(ordinal as Ordinal)
     {
-        runner::report(Call::Switch { device });
+        runner::report(Call::Switch { device }, Vec::new());
     }
     focus.admitted.store(ordinal, SeqCst);
 }

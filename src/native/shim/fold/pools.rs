@@ -61,7 +61,7 @@ type AllocateFrom = fn(Out<u64>, usize, Handle, Handle) -> Status;
 fn allocate(
     pointer: Out<u64>,
     bytes: usize,
-    stream: Handle,
+    (stream, per_thread): observed::Stream,
     unfolded: Allocate,
     from_pool: AllocateFrom,
 ) -> Status {
@@ -71,9 +71,13 @@ fn allocate(
     let Some(pool) = pools::serving(stream, current_pool) else {
         return INVALID_CONTEXT;
     };
-    observed::allocate(Some(pool), bytes, || {
-        from_pool(pointer, bytes, pool.handle, stream)
-    })
+    observed::allocate(
+        pointer,
+        bytes,
+        Some(pool),
+        (stream, per_thread),
+        |pointer| from_pool(pointer, bytes, pool.handle, stream),
+    )
 }
 
 #[unsafe(no_mangle)]
@@ -81,7 +85,7 @@ extern "C" fn cuMemAllocAsync(pointer: Out<u64>, bytes: usize, stream: Handle) -
     allocate(
         pointer,
         bytes,
-        stream,
+        (stream, false),
         observed::cuMemAllocAsync,
         driver::cuMemAllocFromPoolAsync,
     )
@@ -92,7 +96,7 @@ extern "C" fn cuMemAllocAsync_ptsz(pointer: Out<u64>, bytes: usize, stream: Hand
     allocate(
         pointer,
         bytes,
-        stream,
+        (stream, true),
         observed::cuMemAllocAsync_ptsz,
         driver::cuMemAllocFromPoolAsync_ptsz,
     )

@@ -9,7 +9,7 @@ use crate::{
     observe::{
         call::{self, Charged},
         devices::start_driver_on,
-        hooks::start,
+        hooks::{kernels::AROUND_EACH, start},
     },
     plumbing::{driver::Status, modules::file_name},
     wire::Obstacle,
@@ -44,6 +44,7 @@ extern "C" fn cuInit(flags: u32) -> Status {
         tuning::resolve();
         nccl::name_host();
         call::BEFORE_EACH.get_or_init(|| before_each_call);
+        AROUND_EACH.get_or_init(|| kernels::in_focus);
         obstacles::check_selection(settings);
         start_driver_on(&[gpu][..selected.len().min(1)]);
         selected.iter().copied().map(Some).collect()

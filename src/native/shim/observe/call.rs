@@ -6,10 +6,10 @@ use super::pools;
 use crate::{
     plumbing::{
         driver::{self, Handle, Status, checked, query},
-        runner,
+        runner::{self, Conversation},
         turn::in_turn,
     },
-    wire::{Call, Connection, Message},
+    wire::{Call, Message},
 };
 
 /// How much of the change between the two readings goes to the call.
@@ -36,21 +36,19 @@ pub fn observe_as(
     in_turn(|| {
         BEFORE_EACH.get().inspect(|prepare| prepare(charged));
         pools::refresh();
-        let mut runner = runner::connect();
-        runner.take_if(|runner| runner.send(&Message::Before).is_err());
+        let mut runner = Conversation::open();
+        runner.send(&Message::Before);
         let result = call();
-        if let Some(runner) = &mut runner {
-            let call = result.clone().unwrap_or(Call::Nothing);
-            if let Call::Open { context, .. } = call {
-                identify_process(runner, context as Handle);
-            }
-            let stack = if call.has_a_site() {
-                runner::own_stack()
-            } else {
-                Vec::new()
-            };
-            let _ = runner.send(&Message::After { call, stack });
+        let call = result.clone().unwrap_or(Call::Nothing);
+        if let Call::Open { context, .. } = call {
+            identify_process(&mut runner, context as Handle);
         }
+        let stack = if call.has_a_site() {
+            runner::own_stack()
+        } else {
+            Vec::new()
+        };
+        runner.send(&Message::After { call, stack });
         pools::refresh();
         result.map(drop)
     })
@@ -58,7 +56,7 @@ pub fn observe_as(
 
 /// In some containers NVML lists a process under another id. The runner then has it allocate a few
 /// amounts in turn, and looks for the entry that follows them. No figure includes these.
-fn identify_process(runner: &mut Connection, context: Handle) {
+fn identify_process(runner: &mut Conversation, context: Handle) {
     let mut held = None;
     let mut hold = |bytes: usize| {
         checked(driver::cuCtxPushCurrent_v2(context))?;
@@ -67,7 +65,7 @@ fn identify_process(runner: &mut Connection, context: Handle) {
         driver::cuCtxPopCurrent_v2(Some(&mut 0));
         block.transpose().map(|block| held = block)
     };
-    while let Ok(Some(bytes)) = runner.locate()
+    while let Some(bytes) = runner.locate()
         && hold(bytes).is_ok()
     {}
 }

@@ -33,7 +33,7 @@ const CAPTURE_RELAXED: u32 = 2;
 pub struct Pool {
     pub handle: Handle,
     pub ordinal: Ordinal,
-    device: usize,
+    pub device: usize,
     /// What the runner was last told.
     reserved: AtomicU64,
 }
@@ -165,11 +165,14 @@ impl Pool {
             device: self.device,
             reserved,
         };
-        if grew {
-            runner::report_with_stack(call)
-        } else {
-            runner::report(call)
-        }
+        runner::report(
+            call,
+            if grew {
+                runner::own_stack()
+            } else {
+                Vec::new()
+            },
+        );
     }
 }
 

@@ -32,7 +32,7 @@ pub fn of_memory(
                 tell(&Message::Notice(Notice::OutOfMemory { device, bytes }));
             }
         }
-        DEVICE_UNAVAILABLE => tell(&Message::Notice(Notice::DeviceBusy)),
+        DEVICE_UNAVAILABLE => _ = tell(&Message::Notice(Notice::DeviceBusy)),
         _ => {}
     }
     status

@@ -164,7 +164,6 @@ macro_rules! functions {
         )*
     };
 }
-#[cfg(not(plain))]
 pub(crate) use functions;
 
 #[inline]
@@ -198,6 +197,7 @@ functions! {
     cuCtxDestroy(context: Handle);
     cuCtxDestroy_v2(context: Handle);
     cuCtxGetApiVersion(context: Handle, version: usize);
+    cuCtxGetLimit(value: Out<usize>, limit: u32);
     cuCtxSetLimit(limit: u32, value: usize);
     cuCtxGetCurrent(context: Out<Handle>);
     cuCtxSetCurrent(context: Handle);
@@ -222,6 +222,7 @@ functions! {
     cuMemPoolDestroy(pool: Handle);
     cuMemPoolGetAttribute(pool: Handle, attribute: u32, value: Out<u64>);
     cuMemPoolSetAccess(pool: Handle, list: usize, count: usize);
+    cuStreamIsCapturing(stream: Handle, state: Out<u32>);
     cuStreamGetCtx(stream: Handle, context: Out<Handle>);
     cuThreadExchangeStreamCaptureMode(mode: Out<u32>);
     cuMemFreeAsync(pointer: u64, stream: Handle);

@@ -2,6 +2,8 @@
 //! connection to the runner. Nothing here knows what the driver's calls mean.
 
 pub mod driver;
+mod handshake;
+pub mod journal;
 mod lifetime;
 pub mod loader;
 mod lookup;

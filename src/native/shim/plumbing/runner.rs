@@ -1,52 +1,60 @@
 //! The shim's side of the conversation with the runner.
+//!
+//! Every message goes through here, and every failure is counted in the journal. So the program
+//! carries on without the runner, and the runner still learns that it missed something.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::io;
 
-use super::{settings::settings, stack, turn::in_turn};
-use crate::wire::{Call, Connection, Frame, Message, Notice};
+use super::{handshake, settings::settings, stack, turn::in_turn};
+use crate::wire::{Call, Connection, Frame, Message};
 
-static LOST_A_CALL: AtomicBool = AtomicBool::new(false);
+/// `None` once it has failed, and in a process that is not observed.
+pub struct Conversation(Option<Connection>);
 
-/// If the runner cannot be reached the program carries on, and the next connection reports the loss.
-pub fn connect() -> Option<Connection> {
-    let mut runner = Connection::open(&settings()?.socket).ok();
-    if LOST_A_CALL.fetch_or(runner.is_none(), Relaxed)
-        && let Some(runner) = &mut runner
-        && runner.send(&Message::Notice(Notice::LostCall)).is_ok()
-    {
-        LOST_A_CALL.store(false, Relaxed);
-    }
-    runner
+fn noting_loss<T>(result: io::Result<T>) -> Option<T> {
+    result.inspect_err(|_| handshake::note_loss()).ok()
 }
 
-pub fn tell(message: &Message) {
-    if let Some(mut runner) = connect() {
-        let _ = runner.send(message);
+impl Conversation {
+    pub fn open() -> Self {
+        Self(settings().and_then(|settings| noting_loss(Connection::open(&settings.socket))))
     }
+
+    fn ask<T>(&mut self, ask: impl FnOnce(&mut Connection) -> io::Result<T>) -> Option<T> {
+        let answer = noting_loss(ask(self.0.as_mut()?));
+        self.0.take_if(|_| answer.is_none());
+        answer
+    }
+
+    /// False if the runner did not answer.
+    pub fn send(&mut self, message: &Message) -> bool {
+        self.ask(|runner| runner.send(message)).is_some()
+    }
+
+    /// The bytes that the runner wants the process to hold next. `None` once it has found the process.
+    pub fn locate(&mut self) -> Option<usize> {
+        self.ask(Connection::locate)?
+    }
+}
+
+/// False if the runner did not answer.
+pub fn tell(message: &Message) -> bool {
+    Conversation::open().send(message)
 }
 
 /// Reports a change that has already happened.
-pub fn report(call: Call) {
-    in_turn(|| {
-        tell(&Message::After {
-            call,
-            stack: Vec::new(),
-        })
-    });
+pub fn report(call: Call, stack: Vec<Frame>) {
+    in_turn(|| tell(&Message::After { call, stack }));
 }
 
-pub fn report_with_stack(call: Call) {
-    in_turn(|| {
-        tell(&Message::After {
-            call,
-            stack: own_stack(),
-        })
-    });
+/// False in a step worker, whose calls are blamed on its steps.
+#[inline]
+pub fn wants_stacks() -> bool {
+    settings().is_some_and(|settings| settings.wants_stacks)
 }
 
-/// Empty in a step worker, whose calls are blamed on its steps.
 pub fn own_stack() -> Vec<Frame> {
-    if settings().is_some_and(|settings| settings.wants_stacks) {
+    if wants_stacks() {
         stack::capture()
     } else {
         Vec::new()

@@ -7,6 +7,7 @@ use std::{
     sync::OnceLock,
 };
 
+use super::handshake;
 use crate::wire::{self, Message};
 
 unsafe extern "C" {
@@ -39,13 +40,12 @@ pub fn settings() -> Option<&'static Settings> {
         .as_ref()
 }
 
-/// The handshake, which tells the runner that this process is observed.
 pub fn greet(settings: &Settings) {
     let hello = Message::Hello {
         origin: settings.origin,
         rank: local_rank(),
     };
-    let _ = wire::Connection::open(&settings.socket).and_then(|mut runner| runner.send(&hello));
+    handshake::greet(&settings.socket, &hello);
 }
 
 /// Reads a variable without std, whose lock another thread may have held at a fork.

@@ -43,6 +43,22 @@ pub fn in_turn<T>(work: impl FnOnce() -> T) -> T {
             turn.taken.swap(true, SeqCst)
         });
     drop(waited.unwrap_or_else(PoisonError::into_inner));
+    take(turn, start, work)
+}
+
+/// As [`in_turn`], for work that is better left undone than waited for.
+pub fn if_turn_is_free(work: impl FnOnce()) {
+    let turn = TURN.get();
+    if HAS_TURN.get() {
+        work();
+    } else if !turn.taken.swap(true, SeqCst) {
+        HAS_TURN.set(true);
+        take(turn, Instant::now(), work);
+    }
+}
+
+/// Runs `work` in a turn that has just been marked as taken, and gives the turn back.
+fn take<T>(turn: &Turn, start: Instant, work: impl FnOnce() -> T) -> T {
     while turn.passing.load(SeqCst) > 0 && start.elapsed() < PATIENCE {
         thread::yield_now();
     }

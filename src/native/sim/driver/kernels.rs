@@ -8,7 +8,10 @@ use std::{
 };
 
 use super::{Error, Out, Status, export, put, streams::new_handle};
-use crate::process::{self, Handle, Process, current_handle};
+use crate::{
+    machine::MACHINE,
+    process::{self, Handle, Process, current_handle},
+};
 
 const EAGER: u32 = 1;
 const LAZY: u32 = 2;
@@ -83,5 +86,9 @@ export! {
     [cuKernelSetAttribute](attribute: u32, value: u32, kernel: Handle, ordinal: i32) =>
         |p| set_on_device(p, ordinal, kernel, attribute, value);
     [cuLaunchKernel, cuLaunchKernel_ptsz](kernel: Handle, _x: u32, _y: u32, _z: u32, _bx: u32, _by: u32, _bz: u32, shared: u32) =>
-        |p| (shared <= *load(p, current_handle(), kernel)?).then_some(()).ok_or(Error::InvalidValue);
+        |p| {
+            let context = p.current()?;
+            context.stack_limit = context.stack_limit.max(MACHINE.kernel_stack);
+            (shared <= *load(p, current_handle(), kernel)?).then_some(()).ok_or(Error::InvalidValue)
+        };
 }

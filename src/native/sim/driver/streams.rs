@@ -24,6 +24,7 @@ export! {
     [cuStreamGetCtx](stream: Handle, out: Out<Handle>) => |p| put(out, p.stream_context(stream)?);
     [cuStreamGetDevice](stream: Handle, out: Out<i32>) =>
         |p| p.stream_context(stream).and_then(|context| put(out, p.ordinal_of(context)?));
+    [cuStreamBeginCapture_v2, cuStreamEndCapture](stream: Handle) => |p| p.stream_context(stream).map(drop);
     [cuStreamIsCapturing](stream: Handle, out: Out<i32>) => |p| p.stream_context(stream).and(put(out, 0));
     [cuStreamQuery, cuStreamWaitEvent](stream: Handle) => |p| p.stream_context(stream).map(drop);
     [cuStreamSynchronize](stream: Handle) => |p| wait(p, named_stream(stream, false));

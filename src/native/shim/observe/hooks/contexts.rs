@@ -1,5 +1,6 @@
 //! Contexts that a program creates, and their stack limit.
 
+use super::kernels::{self, STACK_SIZE};
 use crate::{
     observe::{
         call::{self, Charged},
@@ -13,8 +14,6 @@ use crate::{
     },
     wire::{self, Call, Message, Notice},
 };
-
-pub const STACK_SIZE: u32 = 0;
 
 /// Programs often set these for themselves, so the runner cannot know them.
 fn report_memory_settings() {
@@ -54,6 +53,7 @@ pub fn open(
 /// Forgets a context that has just been destroyed.
 pub fn closed(context: Handle) -> Call {
     contexts::forget(context);
+    kernels::forget_uses();
     pools::forget_recent();
     Call::Close {
         context: context as u64,
@@ -129,6 +129,7 @@ pub extern "C" fn cuCtxSetLimit(limit: u32, value: usize) -> Status {
     let Some((context, _)) = contexts::current().filter(|_| limit == STACK_SIZE) else {
         return real();
     };
+    kernels::forget_uses();
     let stack = Call::Stack {
         context: context as u64,
     };

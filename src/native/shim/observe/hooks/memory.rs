@@ -9,13 +9,14 @@ use std::{
 };
 
 use crate::{
-    observe::{call, contexts, devices, refusals},
+    observe::{allocators, call, contexts, devices, refusals},
     plumbing::{
         driver::{self, Handle, INVALID_VALUE, Out, SUCCESS, Status, checked, status},
+        journal,
         per_process::PerProcess,
         runner,
     },
-    wire::{Call, Message, Notice},
+    wire::{Allocator, Call, Message, Notice},
 };
 
 /// Lets a program that has only pooled memory free it without taking a lock.
@@ -32,6 +33,7 @@ fn allocated(pointer: u64, bytes: usize) -> Call {
             context: Some(context as u64),
             device: devices::in_scenario(ordinal)?,
             bytes: bytes as u64,
+            allocator: allocators::calling(Allocator::TorchSegment),
         })
     });
     call.unwrap_or(Call::Nothing)
@@ -99,10 +101,11 @@ extern "C" fn cuMemFree_v2(pointer: u64) -> Status {
     }))
 }
 
-/// Only a plain block is reported. A pooled one shows in the size of its pool.
+/// A pooled block is written off first, since another thread may be given its address at once.
 #[inline]
 fn free_later(pointer: u64, real: impl FnOnce() -> Status) -> Status {
     if !(HAS_PLAIN_BLOCKS.load(Relaxed) && PLAIN_BLOCKS.lock().remove(&pointer)) {
+        journal::freed(pointer);
         return real();
     }
     status(call::observe(|| {

@@ -1,8 +1,10 @@
 //! The hooks on the driver's functions, a file for each kind of memory.
 
 pub mod contexts;
+pub mod kernels;
 mod memory;
 pub mod pools;
 pub mod primary;
 pub mod start;
+mod tensors;
 pub mod virtual_memory;

@@ -2,21 +2,42 @@
 
 use crate::{
     observe::{
+        allocators, graphs,
         pools::{self, Pool},
         refusals,
     },
     plumbing::{
         driver::{self, Handle, Ordinal, Out, SUCCESS, Status, answer, query, status},
+        journal::{self, Source},
         turn::{between_turns, in_turn},
     },
 };
 
+/// A stream, and whether the call is one in which stream 0 is the thread's own.
+pub type Stream = (Handle, bool);
+
 /// `pool` is `None` if we do not know it.
 #[inline]
-pub fn allocate(pool: Option<&Pool>, bytes: usize, real: impl FnOnce() -> Status) -> Status {
-    let status = between_turns(real);
-    if let Some(pool) = pool.filter(|_| status == SUCCESS) {
+pub fn allocate(
+    mut pointer: Out<u64>,
+    bytes: usize,
+    pool: Option<&Pool>,
+    (stream, per_thread): Stream,
+    real: impl FnOnce(Out<u64>) -> Status,
+) -> Status {
+    let status = between_turns(|| real(pointer.as_deref_mut()));
+    if let Some((pool, &mut address)) = pool.zip(pointer).filter(|_| status == SUCCESS) {
         pool.report_if_changed();
+        // During a capture the call only adds a node to the graph.
+        if bytes > 0 && !graphs::is_capturing(stream, per_thread) {
+            journal::taken(
+                address,
+                bytes as u64,
+                pool.device,
+                Source::Pool,
+                allocators::is_torch_calling,
+            );
+        }
     }
     refusals::of_memory(status, || pool.map(|pool| pool.ordinal), Some(bytes))
 }
@@ -27,16 +48,24 @@ fn current_pool(ordinal: Ordinal) -> Result<Handle, Status> {
 
 #[cfg_attr(plain, unsafe(no_mangle))]
 pub extern "C" fn cuMemAllocAsync(pointer: Out<u64>, bytes: usize, stream: Handle) -> Status {
-    allocate(pools::serving(stream, current_pool), bytes, || {
-        driver::cuMemAllocAsync(pointer, bytes, stream)
-    })
+    allocate(
+        pointer,
+        bytes,
+        pools::serving(stream, current_pool),
+        (stream, false),
+        |pointer| driver::cuMemAllocAsync(pointer, bytes, stream),
+    )
 }
 
 #[cfg_attr(plain, unsafe(no_mangle))]
 pub extern "C" fn cuMemAllocAsync_ptsz(pointer: Out<u64>, bytes: usize, stream: Handle) -> Status {
-    allocate(pools::serving(stream, current_pool), bytes, || {
-        driver::cuMemAllocAsync_ptsz(pointer, bytes, stream)
-    })
+    allocate(
+        pointer,
+        bytes,
+        pools::serving(stream, current_pool),
+        (stream, true),
+        |pointer| driver::cuMemAllocAsync_ptsz(pointer, bytes, stream),
+    )
 }
 
 #[unsafe(no_mangle)]
@@ -46,9 +75,13 @@ extern "C" fn cuMemAllocFromPoolAsync(
     pool: Handle,
     stream: Handle,
 ) -> Status {
-    allocate(pools::recall(pool, || Some(pool)), bytes, || {
-        driver::cuMemAllocFromPoolAsync(pointer, bytes, pool, stream)
-    })
+    allocate(
+        pointer,
+        bytes,
+        pools::recall(pool, || Some(pool)),
+        (stream, false),
+        |pointer| driver::cuMemAllocFromPoolAsync(pointer, bytes, pool, stream),
+    )
 }
 
 #[unsafe(no_mangle)]
@@ -58,9 +91,13 @@ extern "C" fn cuMemAllocFromPoolAsync_ptsz(
     pool: Handle,
     stream: Handle,
 ) -> Status {
-    allocate(pools::recall(pool, || Some(pool)), bytes, || {
-        driver::cuMemAllocFromPoolAsync_ptsz(pointer, bytes, pool, stream)
-    })
+    allocate(
+        pointer,
+        bytes,
+        pools::recall(pool, || Some(pool)),
+        (stream, true),
+        |pointer| driver::cuMemAllocFromPoolAsync_ptsz(pointer, bytes, pool, stream),
+    )
 }
 
 #[cfg_attr(plain, unsafe(no_mangle))]

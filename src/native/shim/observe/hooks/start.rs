@@ -1,7 +1,11 @@
 //! The start of the driver, and of a CUDA runtime on top of it.
 
+use super::kernels;
 use crate::{
-    observe::devices::{self, NUMBERING, Numbering},
+    observe::{
+        devices::{self, NUMBERING, Numbering},
+        graphs,
+    },
     plumbing::{
         driver::{self, INVALID_VALUE, NO_DEVICE, NOT_INITIALIZED, Ordinal, SUCCESS, Status},
         runner,
@@ -21,6 +25,8 @@ pub fn initialise(flags: u32, start: impl FnOnce(&Settings, &[usize]) -> Numberi
     };
     let numbering = NUMBERING.get().get_or_init(|| {
         driver::resolve();
+        graphs::real::resolve();
+        kernels::real::resolve();
         stack::prepare();
         start(settings, &devices::selected(settings))
     });

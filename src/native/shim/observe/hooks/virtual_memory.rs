@@ -9,12 +9,12 @@ use std::{
 #[cfg(plain)]
 use crate::plumbing::driver::BlockProperties;
 use crate::{
-    observe::{call, devices, refusals},
+    observe::{allocators, call, devices, refusals},
     plumbing::{
         driver::{self, INVALID_VALUE, Ordinal, Out, SUCCESS, Status, checked, status},
         per_process::PerProcess,
     },
-    wire::Call,
+    wire::{Allocator, Call},
 };
 
 /// No device pointer has this bit, so blocks of both kinds can share their numbering.
@@ -110,6 +110,7 @@ pub fn create(
             context: None,
             device,
             bytes: bytes as u64,
+            allocator: allocators::calling(Allocator::TorchExpandable),
         })
     }));
     refusals::of_memory(status, || ordinal, Some(bytes))

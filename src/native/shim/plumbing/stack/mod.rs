@@ -1,48 +1,130 @@
-//! The stack behind a driver call, innermost frame first.
+//! The stack behind a call, innermost frame first.
+//!
+//! Naming a stack is slow. Its *fingerprint* takes well under a microsecond, and is the same
+//! whenever the stack is, so that each stack need be named only once.
 
+mod dump;
+mod frames;
 mod native;
 mod python;
 mod sandbox;
 
-use std::sync::OnceLock;
+use std::{
+    cell::Cell,
+    ffi::c_int,
+    hash::{Hash, Hasher},
+    sync::OnceLock,
+};
 
-use crate::wire::{Frame, NATIVE_THREAD};
+pub use native::libraries;
+use python::Interpreter;
 
-static PYTHON: OnceLock<Option<python::Interpreter>> = OnceLock::new();
+use super::per_process::PerProcess;
+use crate::wire::{Frame, NATIVE_THREAD, hash::QuickHasher};
 
-/// Does all that needs the loader's lock, so that capturing a stack never waits for it.
+const GET_THREAD_NAME: c_int = 16;
+
+unsafe extern "C" {
+    fn prctl(option: c_int, ...) -> c_int;
+}
+
+static PYTHON: PerProcess<OnceLock<Option<Interpreter>>> = PerProcess::new();
+
+thread_local! {
+    /// Whether this thread works on behalf of a Python thread. `None` until that is first asked.
+    static IS_HELPER: Cell<Option<bool>> = const { Cell::new(None) };
+}
+
+/// Does all that needs the loader's lock, so that taking a stack never waits for it.
 pub fn prepare() {
-    let _ = PYTHON.set(python::Interpreter::find());
+    PYTHON.get().get_or_init(Interpreter::find);
     native::frames();
 }
 
-pub fn capture() -> Vec<Frame> {
-    let Some(python) = PYTHON
+#[inline]
+fn running_python() -> Option<&'static Interpreter> {
+    PYTHON
         .get()
-        .and_then(Option::as_ref)
+        .get()?
+        .as_ref()
         .filter(|python| python.is_running())
-    else {
+}
+
+/// JAX starts CUDA, and PyTorch runs backward passes, on threads of their own. Meanwhile a Python
+/// thread waits at the line that asked for the work. Such a helper may run Python code too, as it
+/// does to recompute a checkpoint, so its stack is its own frames and then the waiting thread's.
+#[inline]
+fn is_helper(python: &Interpreter, has_frames: bool) -> bool {
+    let is_helper = IS_HELPER.get().unwrap_or_else(is_autograd_thread) || !has_frames;
+    IS_HELPER.set(Some(is_helper));
+    is_helper && !python.is_main_thread()
+}
+
+#[cold]
+fn is_autograd_thread() -> bool {
+    let mut name = [0_u8; 16];
+    // SAFETY: a thread's name has at most 16 bytes.
+    unsafe { prctl(GET_THREAD_NAME, name.as_mut_ptr()) };
+    name.starts_with(b"pt_autograd")
+}
+
+pub fn capture() -> Vec<Frame> {
+    let Some(python) = running_python() else {
         return native::frames();
     };
-    let own = python.own_frames();
-    if !own.is_empty() {
-        return own;
-    }
-    // JAX starts CUDA and PyTorch runs backward passes on threads of their own, while the main
-    // thread waits at the line that asked for it.
-    // SAFETY: the sandbox contains a read of frames that have just been freed.
-    match sandbox::survive(|| unsafe { python.main_frames() }) {
-        Some(mut frames) if !frames.is_empty() => {
-            frames.insert(
-                0,
-                Frame::Source {
-                    file: NATIVE_THREAD.to_owned(),
-                    line: 0,
-                    function: String::new(),
-                },
-            );
-            frames
+    let mut frames = python.own_frames();
+    if is_helper(python, !frames.is_empty()) {
+        let mut waiting = python.waiting_frames();
+        if !starts_backward_pass(&waiting) && python.forget_backward_caller() {
+            waiting = python.waiting_frames();
         }
-        _ => native::frames(),
+        if !waiting.is_empty() {
+            frames.push(Frame::Source {
+                file: NATIVE_THREAD.to_owned(),
+                line: 0,
+                function: String::new(),
+            });
+            frames.extend(waiting);
+        }
     }
+    if frames.is_empty() {
+        native::frames()
+    } else {
+        frames
+    }
+}
+
+#[inline]
+pub fn fingerprint() -> u64 {
+    let Some(python) = running_python() else {
+        return native::fingerprint();
+    };
+    let mut hasher = QuickHasher::default();
+    let Some(mut depth) = python.hash_own_frames(&mut hasher) else {
+        capture().hash(&mut hasher);
+        return hasher.finish();
+    };
+    if is_helper(python, depth > 0) {
+        depth += python.hash_waiting_frames(&mut hasher);
+    }
+    if depth == 0 {
+        native::fingerprint()
+    } else {
+        hasher.finish()
+    }
+}
+
+/// True for the stack of a Python thread that is inside PyTorch's `backward` or `grad`.
+pub fn starts_backward_pass(frames: &[Frame]) -> bool {
+    let is_in = |frame: &Frame, path: &str| matches!(frame, Frame::Source { file, .. } if file.ends_with(path));
+    frames
+        .iter()
+        .any(|frame| is_in(frame, "/torch/autograd/__init__.py"))
+        && !frames.iter().any(|frame| is_in(frame, NATIVE_THREAD))
+}
+
+/// `backward` allocates the first gradient before it hands over, which shows us the thread that
+/// will be waiting. Without this, that is taken to be the main thread.
+pub fn note_backward_caller() {
+    running_python().inspect(|python| python.note_backward_caller());
 }

@@ -1,24 +1,53 @@
 //! Return addresses as offsets into their binaries. Naming them is slow, and left to the runner.
 
-use std::ffi::c_int;
+use std::{cell::RefCell, ffi::c_int, hash::Hasher};
 
-use crate::{plumbing::modules, wire::Frame};
+use crate::{
+    plumbing::modules,
+    wire::{
+        Frame,
+        hash::{QuickHasher, QuickMap},
+    },
+};
 
-const DEPTH: usize = 40;
+/// One PyTorch operation can be forty frames deep.
+const DEPTH: usize = 128;
+/// How many stacks a thread remembers at one depth, and at how many depths.
+const MOST_REMEMBERED: usize = 256;
+const STOP: c_int = 5;
 
+/// A frame's return address, and its stack pointer at the call.
+type Unwound = Vec<(usize, usize)>;
+
+#[allow(improper_ctypes, reason = "the unwinder only hands the list back")]
 unsafe extern "C" {
-    fn backtrace(addresses: *mut u64, capacity: c_int) -> c_int;
+    safe fn _Unwind_Backtrace(
+        visit: extern "C" fn(usize, &mut Unwound) -> c_int,
+        frames: &mut Unwound,
+    ) -> c_int;
+    fn _Unwind_GetIP(frame: usize) -> usize;
+    fn _Unwind_GetCFA(frame: usize) -> usize;
+}
+
+fn unwind() -> Unwound {
+    extern "C" fn visit(frame: usize, frames: &mut Unwound) -> c_int {
+        // SAFETY: the unwinder passes a frame that is valid during this call.
+        frames.push(unsafe { (_Unwind_GetIP(frame), _Unwind_GetCFA(frame)) });
+        if frames.len() < DEPTH { 0 } else { STOP }
+    }
+    let mut frames = Vec::new();
+    _Unwind_Backtrace(visit, &mut frames);
+    frames.retain(|&(address, _)| address != 0);
+    frames
 }
 
 pub fn frames() -> Vec<Frame> {
-    let mut addresses = [0; DEPTH];
-    // SAFETY: the buffer has that capacity.
-    let depth = unsafe { backtrace(addresses.as_mut_ptr(), DEPTH as c_int) };
-    let mut frames = vec![None; depth as usize];
+    let unwound = unwind();
+    let mut frames = vec![None; unwound.len()];
     modules::each(|module| {
-        for (address, frame) in addresses.iter().zip(&mut frames) {
+        for ((address, _), frame) in unwound.iter().zip(&mut frames) {
             // A return address may already belong to the next line.
-            let call = address.wrapping_sub(1);
+            let call = *address as u64 - 1;
             if module.segment_at(call).is_some() && !module.is_the_shim() {
                 *frame = Some(Frame::Native {
                     module: module.path(),
@@ -28,4 +57,121 @@ pub fn frames() -> Vec<Frame> {
         }
     });
     frames.into_iter().flatten().collect()
+}
+
+/// The paths of the binaries on the stack, innermost first.
+pub fn libraries() -> Vec<String> {
+    let path = |frame| match frame {
+        Frame::Native { module, .. } => module,
+        Frame::Source { file, .. } => file,
+    };
+    let mut paths = Vec::from_iter(frames().into_iter().map(path));
+    paths.dedup();
+    paths
+}
+
+/// A stack that has been unwound once.
+struct Remembered {
+    /// Where on the thread's stack each return address lies, and its value. Innermost first.
+    slots: Vec<(usize, usize)>,
+    fingerprint: u64,
+}
+
+thread_local! {
+    /// By the stack pointer in [`fingerprint`].
+    static REMEMBERED: RefCell<QuickMap<usize, Vec<Remembered>>> = RefCell::default();
+}
+
+/// Unwinding takes microseconds, so it is done once for each stack. Afterwards it is enough to see
+/// that the same return addresses are in the same places: each of them fixes the size of the next
+/// frame, and so the place of the next.
+#[inline(never)]
+pub fn fingerprint() -> u64 {
+    let anchor = 0_usize;
+    let depth = std::hint::black_box(&raw const anchor) as usize;
+    let is_unchanged = |&(at, address): &(usize, usize)| {
+        // SAFETY: the slot is on this thread's stack, above frames that have just been seen to match.
+        unsafe { (at as *const usize).read_volatile() == address }
+    };
+    let is_current = |stack: &Remembered| stack.slots.iter().all(is_unchanged);
+    let recall = |remembered: &RefCell<QuickMap<usize, Vec<Remembered>>>| {
+        let remembered = remembered.try_borrow().ok()?;
+        Some(
+            remembered
+                .get(&depth)?
+                .iter()
+                .rfind(|stack| is_current(stack))?
+                .fingerprint,
+        )
+    };
+    let fingerprint = REMEMBERED
+        .try_with(recall)
+        .ok()
+        .flatten()
+        .unwrap_or_else(|| remember(depth));
+    // Keeps this frame in place during `remember`, which a tail call would not.
+    std::hint::black_box((fingerprint, &anchor)).0
+}
+
+#[cold]
+#[inline(never)]
+fn remember(depth: usize) -> u64 {
+    let (mut hasher, mut slots, mut below) = (QuickHasher::default(), Some(Vec::new()), depth);
+    for (address, top) in unwind().into_iter().filter(|&(_, top)| top > depth) {
+        hasher.write_usize(address);
+        // x86-64 has it at the top of the called frame, and AArch64 further down. After a signal
+        // or a switch of stacks the frames are not adjacent, and the stack is not remembered.
+        let is_adjacent = top > below && top - below < 1 << 20;
+        let mut frame = (below..if is_adjacent { top } else { below })
+            .step_by(size_of::<usize>())
+            .rev();
+        // SAFETY: the range is one frame of this thread's stack.
+        let slot = frame.find(|&at| unsafe { (at as *const usize).read_volatile() } == address);
+        slots = slots.zip(slot).map(|(mut slots, slot)| {
+            slots.push((slot, address));
+            slots
+        });
+        below = top;
+    }
+    let fingerprint = hasher.finish();
+    let _ = REMEMBERED.try_with(|remembered| {
+        let (mut remembered, slots) = (remembered.try_borrow_mut().ok()?, slots?);
+        if remembered.len() > MOST_REMEMBERED
+            || remembered
+                .get(&depth)
+                .is_some_and(|stacks| stacks.len() > MOST_REMEMBERED)
+        {
+            remembered.clear();
+        }
+        remembered
+            .entry(depth)
+            .or_default()
+            .push(Remembered { slots, fingerprint });
+        Some(())
+    });
+    fingerprint
+}
+
+#[cfg(test)]
+mod tests {
+    use std::hint::black_box;
+
+    use super::*;
+
+    #[inline(never)]
+    fn helper() -> u64 {
+        black_box(fingerprint())
+    }
+
+    #[test]
+    fn two_lines_that_call_one_helper_keep_their_own_fingerprints() {
+        let rounds =
+            Vec::from_iter((0..black_box(3)).map(|_| [black_box(helper()), black_box(helper())]));
+        assert_ne!(rounds[0][0], rounds[0][1]);
+        assert_eq!(rounds[1], rounds[2]);
+        assert!(
+            REMEMBERED
+                .with_borrow(|remembered| (2..=4).contains(&remembered.values().flatten().count()))
+        );
+    }
 }

@@ -2,252 +2,222 @@
 
 use std::{
     ffi::{CStr, c_char, c_int},
-    fs::File,
-    io::{Read, Seek},
-    os::fd::{AsRawFd, FromRawFd},
+    hash::Hasher,
+    ops::Range,
+    sync::atomic::{AtomicUsize, Ordering::Relaxed},
 };
 
-use crate::{plumbing::loader, wire::Frame};
+use super::{
+    dump,
+    frames::{Pointer, RawFrame, Walker, function, read, symbol},
+    sandbox,
+};
+use crate::wire::{Frame, hash::QuickHasher};
 
-const DEPTH: usize = 100;
-const LONGEST_TEXT: isize = 500;
-const CLOSE_ON_EXEC: u32 = 1;
-
-unsafe extern "C" {
-    fn memfd_create(name: *const c_char, flags: u32) -> c_int;
-}
-
-type Pointer = usize;
-
-fn symbol(name: &CStr) -> Option<usize> {
-    loader::symbol(loader::RTLD_DEFAULT, name)
-}
-
-/// `F` must be the function's signature.
-unsafe fn function<F>(name: &CStr) -> Option<F> {
-    // SAFETY: function pointers have the size of an address.
-    symbol(name).map(|address| unsafe { std::mem::transmute_copy(&address) })
-}
+const TEXT_BYTES: usize = 96 << 10;
+/// A thread's first frames lie in a block of 16 KiB, which Python frees only with the thread.
+const FIRST_FRAMES_BYTES: usize = (16 << 10) - 64;
+/// The part of the main thread's C stack that we read directly. Its pages are never unmapped.
+const C_STACK_BYTES: usize = 2 << 20;
+const THREAD_STATE_BYTES: usize = 256;
 
 enum Reader {
-    /// The function behind `faulthandler`, which is exported up to 3.12 and again from 3.15.
-    Dump(unsafe extern "C" fn(c_int, Pointer)),
     Walk(Walker),
+    Dump(unsafe extern "C" fn(c_int, Pointer)),
 }
 
 pub struct Interpreter {
     is_initialized: extern "C" fn() -> c_int,
     this_thread: extern "C" fn() -> Pointer,
-    main_interpreter: extern "C" fn() -> Pointer,
-    newest_thread: unsafe extern "C" fn(Pointer) -> Pointer,
-    older_thread: unsafe extern "C" fn(Pointer) -> Pointer,
     reader: Reader,
+    main_thread: Pointer,
+    /// The thread that helper threads are taken to work for.
+    waiting_thread: AtomicUsize,
+    /// The main thread's outermost frame. 0 until it has been seen.
+    first_frame: AtomicUsize,
+    c_stack: Range<Pointer>,
+}
+
+/// The oldest thread, which is the last in the interpreter's list.
+fn find_main_thread() -> Option<Pointer> {
+    type Step = unsafe extern "C" fn(Pointer) -> Pointer;
+    // SAFETY: the signatures are CPython's. The list may change meanwhile, hence the sandbox.
+    unsafe {
+        let interpreter = function::<extern "C" fn() -> Pointer>(c"PyInterpreterState_Main")?;
+        let (newest, older) = (
+            function::<Step>(c"PyInterpreterState_ThreadHead")?,
+            function::<Step>(c"PyThreadState_Next")?,
+        );
+        let mut oldest = 0;
+        sandbox::survive(|| {
+            let mut thread = newest(interpreter());
+            while thread != 0 {
+                (oldest, thread) = (thread, older(thread));
+            }
+        });
+        Some(oldest)
+    }
 }
 
 impl Interpreter {
     pub fn find() -> Option<Self> {
-        // SAFETY: each signature is the one in CPython's headers.
+        // SAFETY: each signature is the one in CPython's headers, and the version is a C string.
         unsafe {
             let is_initialized = function(c"Py_IsInitialized")?;
+            let version = CStr::from_ptr(function::<extern "C" fn() -> *const c_char>(
+                c"Py_GetVersion",
+            )?());
+            let minor = version
+                .to_str()
+                .ok()?
+                .strip_prefix("3.")?
+                .split('.')
+                .next()?
+                .parse()
+                .ok()?;
             let dump =
-                function(c"PyUnstable_DumpTraceback").or_else(|| function(c"_Py_DumpTraceback"));
+                || function(c"PyUnstable_DumpTraceback").or_else(|| function(c"_Py_DumpTraceback"));
+            let main_thread = find_main_thread()?;
+            let stack_end = symbol(c"__libc_stack_end").map_or(0, |variable| read(variable));
             Some(Self {
                 is_initialized,
                 this_thread: function(c"PyGILState_GetThisThreadState")?,
-                main_interpreter: function(c"PyInterpreterState_Main")?,
-                newest_thread: function(c"PyInterpreterState_ThreadHead")?,
-                older_thread: function(c"PyThreadState_Next")?,
-                reader: dump
-                    .map(Reader::Dump)
-                    .or_else(|| Walker::find().map(Reader::Walk))?,
+                reader: Walker::find(minor)
+                    .map(Reader::Walk)
+                    .or_else(|| dump().map(Reader::Dump))?,
+                main_thread,
+                waiting_thread: main_thread.into(),
+                first_frame: 0.into(),
+                c_stack: stack_end.saturating_sub(C_STACK_BYTES)..stack_end,
             })
         }
     }
 
+    #[inline]
     pub fn is_running(&self) -> bool {
         (self.is_initialized)() != 0
     }
 
-    pub fn own_frames(&self) -> Vec<Frame> {
-        // SAFETY: this thread's frames cannot change while it is in here.
-        unsafe { self.frames((self.this_thread)()) }
+    #[inline]
+    pub fn is_main_thread(&self) -> bool {
+        (self.this_thread)() == self.main_thread
     }
 
-    /// The main thread may be running, so this may read freed memory.
-    pub unsafe fn main_frames(&self) -> Vec<Frame> {
-        // SAFETY: these only follow pointers, and the caller accepts that they may be stale.
+    pub fn note_backward_caller(&self) {
+        self.waiting_thread.store((self.this_thread)(), Relaxed);
+    }
+
+    /// Takes the main thread for the waiting one again. False if it already was.
+    pub fn forget_backward_caller(&self) -> bool {
+        self.waiting_thread.swap(self.main_thread, Relaxed) != self.main_thread
+    }
+
+    pub fn own_frames(&self) -> Vec<Frame> {
+        // SAFETY: this thread's frames cannot change while it is in here.
+        unsafe { self.frames((self.this_thread)(), |work| work()) }
+    }
+
+    pub fn waiting_frames(&self) -> Vec<Frame> {
+        // SAFETY: that thread may be running, but the sandbox contains a read of freed memory.
         unsafe {
-            let newest = (self.newest_thread)((self.main_interpreter)());
-            let threads = std::iter::successors(Some(newest), |&thread| {
-                (thread != 0).then(|| (self.older_thread)(thread))
-            });
-            self.frames(
-                threads
-                    .take_while(|&thread| thread != 0)
-                    .last()
-                    .unwrap_or(0),
-            )
+            self.frames(self.waiting_thread.load(Relaxed), |work| {
+                sandbox::survive(work)
+            })
         }
     }
 
-    unsafe fn frames(&self, thread: Pointer) -> Vec<Frame> {
-        // SAFETY: the caller vouches for the thread state.
+    /// `run` is given the part that reads the thread's memory, which allocates nothing.
+    unsafe fn frames(&self, thread: Pointer, run: impl FnOnce(&mut dyn FnMut())) -> Vec<Frame> {
+        // SAFETY: the caller vouches for the thread, or contains the fault.
         unsafe {
             match &self.reader {
                 _ if thread == 0 => Vec::new(),
-                Reader::Dump(dump) => dumped(*dump, thread)
-                    .unwrap_or_default()
-                    .lines()
-                    .filter_map(parse_frame)
-                    .collect(),
-                Reader::Walk(walker) => walker.frames(thread),
-            }
-        }
-    }
-}
-
-unsafe fn dumped(dump: unsafe extern "C" fn(c_int, Pointer), thread: Pointer) -> Option<String> {
-    // SAFETY: the descriptor is new and ours, and the caller vouches for the thread state.
-    let mut file = unsafe {
-        let descriptor = memfd_create(c"vramgate".as_ptr(), CLOSE_ON_EXEC);
-        let file = (descriptor >= 0).then(|| File::from_raw_fd(descriptor))?;
-        dump(file.as_raw_fd(), thread);
-        file
-    };
-    let mut text = String::new();
-    file.rewind()
-        .and_then(|()| file.read_to_string(&mut text))
-        .ok()
-        .map(|_| text)
-}
-
-/// Reads `  File "train.py", line 3 in main`.
-fn parse_frame(line: &str) -> Option<Frame> {
-    let (file, rest) = line.strip_prefix("  File \"")?.rsplit_once("\", line ")?;
-    let (line, function) = rest.split_once(" in ")?;
-    Some(Frame::Source {
-        file: unescape(file),
-        line: line.parse().unwrap_or(0),
-        function: unescape(function),
-    })
-}
-
-/// The dump writes what is not ASCII as `\xe9`, `\u4e2d` or `\U0001f600`.
-fn unescape(text: &str) -> String {
-    let mut pieces = text.split('\\');
-    let mut result = pieces.next().unwrap_or_default().to_owned();
-    for piece in pieces {
-        let escape = [('x', 2), ('u', 4), ('U', 8)]
-            .into_iter()
-            .find_map(|(letter, digits)| {
-                let (code, rest) = piece.strip_prefix(letter)?.split_at_checked(digits)?;
-                Some((char::from_u32(u32::from_str_radix(code, 16).ok()?)?, rest))
-            });
-        let (character, rest) = escape.unwrap_or(('\\', piece));
-        result.push(character);
-        result.push_str(rest);
-    }
-    result
-}
-
-/// For 3.13 and 3.14, which publish the offsets of their fields for debuggers.
-struct Walker {
-    current_frame: usize,
-    previous: usize,
-    code: usize,
-    owner: usize,
-    file: usize,
-    name: usize,
-    line: unsafe extern "C" fn(Pointer) -> c_int,
-    length: unsafe extern "C" fn(Pointer) -> isize,
-    character: unsafe extern "C" fn(Pointer, isize) -> u32,
-}
-
-/// Frames with this owner or a higher one belong to the interpreter, and have no code.
-const FIRST_INTERNAL_OWNER: u8 = 3;
-/// 3.14 keeps flags in a reference's lowest bits.
-const TAG_BITS: usize = 3;
-
-unsafe fn read<T: Copy>(base: Pointer, offset: usize) -> T {
-    // SAFETY: the caller names a field of that type.
-    unsafe { *((base + offset) as *const T) }
-}
-
-impl Walker {
-    fn find() -> Option<Self> {
-        let table = symbol(c"_PyRuntime")?;
-        // SAFETY: `_PyRuntime` starts with `_Py_DebugOffsets` if it starts with this cookie, and
-        // that table's layout is fixed within a minor version. The signatures are CPython's.
-        unsafe {
-            let positions = match (&read::<[u8; 8]>(table, 0), read::<u64>(table, 8) >> 16) {
-                (b"xdebugpy", 0x030d) => [184, 232, 240, 264, 280, 288],
-                (b"xdebugpy", 0x030e) => [208, 256, 264, 288, 320, 328],
-                _ => return None,
-            };
-            let [current_frame, previous, code, owner, file, name] =
-                positions.map(|position| read(table, position));
-            Some(Self {
-                current_frame,
-                previous,
-                code,
-                owner,
-                file,
-                name,
-                line: function(c"PyUnstable_InterpreterFrame_GetLine")?,
-                length: function(c"PyUnicode_GetLength")?,
-                character: function(c"PyUnicode_ReadChar")?,
-            })
-        }
-    }
-
-    unsafe fn frames(&self, thread: Pointer) -> Vec<Frame> {
-        let mut frames = Vec::new();
-        // SAFETY: the offsets are the interpreter's own, the functions only read, and the caller
-        // vouches for the thread state.
-        unsafe {
-            let text = |string: Pointer| {
-                let characters = (0..(self.length)(string).min(LONGEST_TEXT))
-                    .map(|index| (self.character)(string, index));
-                characters.filter_map(char::from_u32).collect()
-            };
-            let mut frame: Pointer = read(thread, self.current_frame);
-            while frame != 0 && frames.len() < DEPTH {
-                if read::<u8>(frame, self.owner) < FIRST_INTERNAL_OWNER {
-                    let code = read::<Pointer>(frame, self.code) & !TAG_BITS;
-                    let line = (self.line)(frame).max(0) as u32;
-                    frames.push(Frame::Source {
-                        file: text(read(code, self.file)),
-                        line,
-                        function: text(read(code, self.name)),
+                Reader::Dump(dump) => dump::frames(|file| run(&mut || dump(file, thread))),
+                Reader::Walk(walker) => {
+                    let mut text = String::with_capacity(TEXT_BYTES);
+                    run(&mut || {
+                        _ = walker.walk(
+                            thread,
+                            |at| Some(read(at)),
+                            |frame| walker.describe(frame, &mut text),
+                        )
                     });
+                    parse(&text)
                 }
-                frame = read(frame, self.previous);
             }
         }
-        frames
+    }
+
+    /// Returns how many frames there are, or `None` if this version's cannot be walked.
+    #[inline]
+    pub fn hash_own_frames(&self, hasher: &mut QuickHasher) -> Option<usize> {
+        let Reader::Walk(walker) = &self.reader else {
+            return None;
+        };
+        let mut depth = 0;
+        // SAFETY: this thread's frames cannot change while it is in here.
+        unsafe {
+            walker.walk(
+                (self.this_thread)(),
+                |at| Some(read(at)),
+                |frame| {
+                    // A module's code is freed after its import, and another's may get its address.
+                    hasher.write_usize(frame.position() ^ walker.file_of(frame).rotate_left(16));
+                    depth += 1;
+                },
+            )
+        };
+        Some(depth)
+    }
+
+    /// The waiting thread may be running, and free a frame at any moment. So this reads directly
+    /// only what is never unmapped, and has the kernel read the rest.
+    #[inline]
+    pub fn hash_waiting_frames(&self, hasher: &mut QuickHasher) -> usize {
+        let Reader::Walk(walker) = &self.reader else {
+            return 0;
+        };
+        let (thread, first_frame) = (
+            self.waiting_thread.load(Relaxed),
+            self.first_frame.load(Relaxed),
+        );
+        let lasting = |at: Pointer| {
+            first_frame != 0 && (first_frame..first_frame + FIRST_FRAMES_BYTES).contains(&at)
+                || self.c_stack.contains(&at)
+                || (self.main_thread..self.main_thread + THREAD_STATE_BYTES).contains(&at)
+        };
+        let careful = sandbox::CarefulReader::default();
+        let read = |at: Pointer| match at.is_multiple_of(8) && lasting(at) {
+            // SAFETY: these ranges stay mapped for as long as Python runs.
+            true => Some(unsafe { read(at) }),
+            false => careful.read(at),
+        };
+        let (mut depth, mut outermost) = (0, None::<RawFrame>);
+        walker.walk(thread, read, |frame| {
+            hasher.write_usize(frame.position());
+            (depth, outermost) = (depth + 1, Some(frame));
+        });
+        // The block is mapped by itself, and its first frame follows a short header.
+        let is_first = |frame: &RawFrame| frame.is_on_frame_stack && frame.address % 4096 == 32;
+        if first_frame == 0
+            && thread == self.main_thread
+            && let Some(frame) = outermost.filter(is_first)
+        {
+            self.first_frame.store(frame.address, Relaxed);
+        }
+        depth
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_dumped_frame_gets_its_characters_back() {
-        let frame =
-            parse_frame(r#"  File "donn\xe9es\u4e2d\dir/a", line 1.py", line 12 in <module>"#);
-        let (file, function) = (
-            r#"données中\dir/a", line 1.py"#.to_owned(),
-            "<module>".to_owned(),
-        );
-        assert_eq!(
-            frame,
-            Some(Frame::Source {
-                file,
-                line: 12,
-                function
-            })
-        );
-        assert_eq!(parse_frame("Stack (most recent call first):"), None);
-    }
+fn parse(text: &str) -> Vec<Frame> {
+    let fields = Vec::from_iter(text.split_terminator('\0'));
+    let frame = |[line, file, function]: &[&str; 3]| {
+        // 3.13 puts a frame of its own, named so, around some calls of `__init__`.
+        (*file != "__init__").then(|| Frame::Source {
+            file: file.to_string(),
+            line: line.parse().unwrap_or(0),
+            function: function.to_string(),
+        })
+    };
+    fields.as_chunks().0.iter().filter_map(frame).collect()
 }

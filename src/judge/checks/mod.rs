@@ -1,16 +1,18 @@
 //! The checks over devices' figures.
 
+mod growth;
+
 use std::cmp::Reverse;
 
 use super::{
     Finding,
     advice::{Clue, Evidence},
-    blame::{self, Against},
-    home, released,
+    blame::{self, Blame},
+    home, opaque, released,
 };
 use crate::{
-    ledger::{Holder, Measurement, Opening, Usage},
-    model::{CheckKind, Figure, Window, text},
+    ledger::{Holder, Holding, Measurement, Opening, Usage},
+    model::{CheckKind, Figure, Figures, Window, text},
     scenario::{Check, Home, Scenario},
 };
 
@@ -34,12 +36,16 @@ pub fn apply(
     let figures = match check {
         Check::StayHome { .. } => vec![Figure::ContextCount],
         Check::Max { limits, .. } => limits.iter().map(|(figure, _)| *figure).collect(),
-        Check::Balance { of, .. } | Check::Growth { of, .. } => vec![*of],
+        Check::Balance { of, .. } => vec![*of],
+        Check::Growth { of, .. } => vec![of.unwrap_or(Figure::Used)],
         Check::Overhead { .. } => vec![Figure::Used],
         Check::Released => Vec::new(),
     };
-    if !figures.into_iter().all(|figure| measurement.knows(figure)) {
-        return Err(Unknown::Hidden);
+    if let Some(absent) = figures
+        .into_iter()
+        .find(|&figure| !measurement.knows(figure))
+    {
+        return Err(why_absent(absent, measurement));
     }
     if !measurement.saw_a_context() && !expects_no_context(check, scenario) {
         return Err(Unknown::Because {
@@ -66,7 +72,13 @@ pub fn apply(
             of,
             devices,
             at,
-        } => view(at, devices)?.balance(*of, *ratio, *spread),
+        } => {
+            let view = view(at, devices)?;
+            match view.balance(*of, *ratio, *spread) {
+                None => view.unless_preallocated(*of)?,
+                found => found,
+            }
+        }
         Check::Overhead { share, devices, at } => view(at, devices)?.overhead(*share),
         Check::Growth {
             from,
@@ -74,39 +86,37 @@ pub fn apply(
             max,
             of,
             devices,
-        } => {
-            let (from, to) = (view(from, devices)?, view(to, devices)?);
-            if measurement.precedes(to.window, from.window) {
-                return Err(Unknown::Because {
-                    message: format!(
-                        "`{}` was sent before `{}`, so a leak would look like a gain",
-                        to.window, from.window
-                    ),
-                    help: "swap `from` and `to`".to_owned(),
-                });
-            }
-            if from.has_a_context() && !to.has_a_context() {
-                return Err(Unknown::Because {
-                    message: format!(
-                        "every context was gone by `{}`, and any leak with it",
-                        to.window
-                    ),
-                    help: "send the mark while the process that uses the GPU is still running"
-                        .to_owned(),
-                });
-            }
-            to.growth(&from, *of, *max)
-        }
+        } => growth::judge(&view(from, devices)?, &view(to, devices)?, *of, *max)?,
         Check::Released => released::judge(scenario, measurement),
     })
+}
+
+fn why_absent(figure: Figure, measurement: &Measurement) -> Unknown {
+    let (message, help) = if !measurement.gaps.is_empty() {
+        return Unknown::Hidden;
+    } else if measurement.knows(Figure::Live) {
+        (
+            "no tensor of PyTorch's allocator was seen".to_owned(),
+            "check `live`, which covers every kind of allocation",
+        )
+    } else {
+        (
+            format!("this recording is too old to have `{}`", figure.name()),
+            "record the run again",
+        )
+    };
+    Unknown::Because {
+        message,
+        help: help.to_owned(),
+    }
 }
 
 fn expects_no_context(check: &Check, scenario: &Scenario) -> bool {
     match check {
         Check::StayHome { group } => scenario.groups[*group].home == Home::None,
-        Check::Max { limits, .. } => limits
-            .iter()
-            .any(|&(figure, limit)| figure != Figure::Allocated && limit == 0),
+        Check::Max { limits, .. } => limits.iter().any(|&(figure, limit)| {
+            matches!(figure, Figure::ContextCount | Figure::Used) && limit == 0
+        }),
         _ => false,
     }
 }
@@ -114,6 +124,7 @@ fn expects_no_context(check: &Check, scenario: &Scenario) -> bool {
 pub fn amount(figure: Figure, value: u64) -> String {
     match figure {
         Figure::ContextCount => text::count(value, "context"),
+        Figure::Live | Figure::Tensors => text::fine_size(value),
         _ => text::size(value),
     }
 }
@@ -124,8 +135,29 @@ fn holding(figure: Figure, value: u64) -> String {
         Figure::ContextCount => amount(figure, value),
         Figure::ContextBytes => format!("{} in contexts", text::size(value)),
         Figure::Other => format!("{} of other memory", text::size(value)),
-        Figure::Used | Figure::Allocated => format!("{} {}", text::size(value), figure.name()),
+        Figure::Cache | Figure::Tensors => {
+            format!("{} of {}", amount(figure, value), figure.name())
+        }
+        Figure::Used | Figure::Allocated | Figure::Live => {
+            format!("{} {}", amount(figure, value), figure.name())
+        }
     }
+}
+
+/// `518 MiB in contexts, 600 MiB live, …`
+pub fn parts(figures: &Figures) -> String {
+    let unsplit = [Figure::ContextBytes, Figure::Allocated, Figure::Other];
+    let parts = if figures.get(Figure::Live).is_some() {
+        &Figure::PARTS[..]
+    } else {
+        &unsplit
+    };
+    text::join(
+        parts
+            .iter()
+            .filter_map(|&part| Some(holding(part, figures.get(part)?))),
+        ", ",
+    )
 }
 
 /// Whether a message ends with the limit that was broken.
@@ -207,7 +239,9 @@ impl<'a> View<'a> {
     fn has(&self, device: usize, opening: &Opening) -> bool {
         opening.device == device
             && (*self.window == Window::Run
-                || self.usages[device].contexts.contains_key(&opening.site))
+                || self.usages[device]
+                    .holdings(Holding::Contexts)
+                    .contains_key(&opening.site))
     }
 
     fn limit(&self, clause: String) -> String {
@@ -227,15 +261,30 @@ impl<'a> View<'a> {
         evidence: Evidence,
         message: String,
         (device, figure): (usize, Figure),
-        against: Against,
+        against: Option<&Usage>,
         excess: u64,
     ) -> Finding {
         let usage = &self.usages[device];
-        let causes = blame::causes(self.measurement, usage, figure, against);
+        let blame = Blame::of(self.measurement, usage, figure, against);
         evidence
-            .excess((device, usage), figure, against, excess)
+            .excess((device, usage), &blame, excess)
             .finding(message)
-            .caused_by(causes)
+            .caused_by(blame.causes(self.measurement))
+    }
+
+    /// For a comparison that has held, and might not have if we could see into a preallocated block.
+    fn unless_preallocated(&self, figure: Figure) -> Result<Option<Finding>, Unknown> {
+        let mut devices = self
+            .devices
+            .iter()
+            .filter(|_| blame::parts_of(figure).contains(&Figure::Live));
+        match devices.find_map(|&device| opaque::preallocation(self.measurement, device)) {
+            Some(block) => Err(Unknown::Because {
+                message: block.hides_what(),
+                help: block.remedy().to_owned(),
+            }),
+            None => Ok(None),
+        }
     }
 
     fn max(&self, figure: Figure, limit: u64) -> Option<Finding> {
@@ -284,13 +333,7 @@ impl<'a> View<'a> {
             .contexts(self.scenario, |_, opening| {
                 contexts_weigh_most && self.has(device, opening)
             });
-        Some(self.blamed(
-            evidence,
-            message,
-            (device, figure),
-            Against::Nothing,
-            excess,
-        ))
+        Some(self.blamed(evidence, message, (device, figure), None, excess))
     }
 
     fn balance(&self, figure: Figure, ratio: Option<f64>, spread: Option<u64>) -> Option<Finding> {
@@ -317,7 +360,7 @@ impl<'a> View<'a> {
             self.window.at(),
             self.limit(limit)
         );
-        let has_more_contexts = figure != Figure::Allocated
+        let has_more_contexts = blame::parts_of(figure).contains(&Figure::ContextBytes)
             && self.value(fullest, Figure::ContextCount)
                 > self.value(emptiest, Figure::ContextCount);
         let evidence = self
@@ -327,7 +370,7 @@ impl<'a> View<'a> {
             .contexts(self.scenario, |_, opening| {
                 least > 0 && has_more_contexts && self.has(fullest, opening)
             });
-        let against = Against::Usage(&self.usages[emptiest]);
+        let against = Some(&self.usages[emptiest]);
         Some(self.blamed(evidence, message, (fullest, figure), against, most - least))
     }
 
@@ -353,33 +396,8 @@ impl<'a> View<'a> {
             self.evidence(CheckKind::Overhead),
             message,
             (device, Figure::ContextBytes),
-            Against::Nothing,
+            None,
             cost,
-        ))
-    }
-
-    fn growth(&self, from: &Self, figure: Figure, limit: u64) -> Option<Finding> {
-        let grown = |device| {
-            self.value(device, figure)
-                .saturating_sub(from.value(device, figure))
-        };
-        let (device, also) =
-            self.worst(|device| Some(grown(device)).filter(|&grown| grown > limit))?;
-        let message = format!(
-            "device {device} grew by {} from `{}` to `{}`, to {}; the limit is {}{also}",
-            amount(figure, grown(device)),
-            from.window,
-            self.window,
-            holding(figure, self.value(device, figure)),
-            amount(figure, limit),
-        );
-        let against = Against::Usage(&from.usages[device]);
-        Some(self.blamed(
-            self.evidence(CheckKind::Growth),
-            message,
-            (device, figure),
-            against,
-            grown(device),
         ))
     }
 }

@@ -1,0 +1,98 @@
+//! The `growth` check.
+
+use super::{Unknown, View, amount, holding};
+use crate::{
+    judge::{Finding, advice::Clue, blame},
+    model::{
+        CheckKind, Figure,
+        text::{self, MIB},
+    },
+};
+
+/// The size of a tensor's block depends on the state of the cache, by up to 1 MiB. So `live` gets
+/// this much more room where the user did not ask for it by name.
+const LIVE_ROOM: u64 = 2 * MIB;
+
+pub(super) fn judge(
+    from: &View,
+    to: &View,
+    of: Option<Figure>,
+    limit: u64,
+) -> Result<Option<Finding>, Unknown> {
+    if to.measurement.precedes(to.window, from.window) {
+        return Err(Unknown::Because {
+            message: format!(
+                "`{}` was sent before `{}`, so a leak would look like a gain",
+                to.window, from.window
+            ),
+            help: "swap `from` and `to`".to_owned(),
+        });
+    }
+    if from.has_a_context() && !to.has_a_context() {
+        return Err(Unknown::Because {
+            message: format!(
+                "every context was gone by `{}`, and any leak with it",
+                to.window
+            ),
+            help: "send the mark while the process that uses the GPU is still running".to_owned(),
+        });
+    }
+    let figure = of.unwrap_or(Figure::Used);
+    // A leak can fit into memory that the allocator already has, and leave `used` as it is.
+    let checks_live = of.is_none() && to.measurement.knows(Figure::Live);
+    let hidden_leak = || growth(from, to, Figure::Live, limit, LIVE_ROOM).filter(|_| checks_live);
+    match growth(from, to, figure, limit, 0).or_else(hidden_leak) {
+        None => to.unless_preallocated(figure),
+        found => Ok(found),
+    }
+}
+
+fn growth(from: &View, to: &View, figure: Figure, limit: u64, room: u64) -> Option<Finding> {
+    let grown = |device| {
+        to.value(device, figure)
+            .saturating_sub(from.value(device, figure))
+    };
+    let (device, also) =
+        to.worst(|device| Some(grown(device)).filter(|&grown| grown > limit.saturating_add(room)))?;
+    let what = match blame::parts_of(figure) {
+        [_] if figure != Figure::ContextCount => format!("`{}` on device {device}", figure.name()),
+        _ => format!("device {device}"),
+    };
+    let message = format!(
+        "{what} grew by {} from `{}` to `{}`{}, to {}; the limit is {}{also}",
+        amount(figure, grown(device)),
+        from.window,
+        to.window,
+        parts_that_changed(from, to, device, figure),
+        holding(figure, to.value(device, figure)),
+        amount(figure, limit),
+    );
+    let [then, now] = [from, to].map(|view| view.usages[device].short_lived);
+    let is_short_lived =
+        blame::parts_of(figure) == [Figure::Live] && now.saturating_sub(then) >= grown(device);
+    Some(
+        to.blamed(
+            to.evidence(CheckKind::Growth)
+                .given(Clue::ShortLived, is_short_lived),
+            message,
+            (device, figure),
+            Some(&from.usages[device]),
+            grown(device),
+        ),
+    )
+}
+
+/// Such as `` (`live` +2 MiB, `cache` +18 MiB)``. Empty for a figure that has no parts.
+fn parts_that_changed(from: &View, to: &View, device: usize, figure: Figure) -> String {
+    let change = |&part: &Figure| {
+        let [then, now] = [from, to].map(|view| view.usages[device].figures.get(part));
+        let (then, now) = then.zip(now).filter(|(then, now)| then != now)?;
+        Some(format!("`{}` {}", part.name(), text::change(then, now)))
+    };
+    match blame::parts_of(figure) {
+        parts @ [_, _, ..] if to.measurement.knows(Figure::Live) => {
+            format!(" ({})", text::join(parts.iter().filter_map(change), ", "))
+        }
+        _ => String::new(),
+    }
+}

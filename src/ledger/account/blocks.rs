@@ -1,0 +1,121 @@
+//! Blocks straight from the driver, and the totals of those that come through the journal.
+
+use super::{Account, Item, PAGE};
+use crate::{
+    ledger::Holding,
+    model::{BlockTotals, Lines, SiteChanges},
+};
+
+#[derive(Clone, Copy)]
+pub struct Block {
+    /// The context whose end frees it. `None` for virtual memory.
+    pub context: Option<u64>,
+    pub item: Item,
+    /// `Live`, or `Reserves` for an allocator's block. `None` once it was freed in stream order.
+    pub counts_as: Option<Holding>,
+}
+
+impl Account {
+    pub(super) fn allocate(&mut self, id: u64, block: Block, reading: &[u64]) {
+        let Item {
+            device,
+            place,
+            bytes,
+        } = block.item;
+        let most = bytes.next_multiple_of(PAGE) as i64;
+        let taken = if self.is_listed(device) {
+            self.unexplained(device, reading).clamp(0, most)
+        } else {
+            most
+        };
+        self.explain(device, taken);
+        if let Some(stale) = self.blocks.insert(id, block) {
+            self.write_off(stale);
+            self.leaving.retain(|&(leaving, _)| leaving != id);
+        }
+        let account = &mut self.devices[device];
+        *account.allocated.entry(block.context).or_default() += taken as u64;
+        if let Some(kind) = block.counts_as {
+            account.sites(kind).add(place, bytes);
+            account.plain += if kind == Holding::Live { bytes } else { 0 };
+        }
+    }
+
+    /// The program no longer holds the block, whether or not the driver has released it.
+    pub(super) fn write_off(
+        &mut self,
+        Block {
+            item, counts_as, ..
+        }: Block,
+    ) {
+        let account = &mut self.devices[item.device];
+        if let Some(kind) = counts_as {
+            account.sites(kind).remove(item.place, item.bytes);
+            account.plain -= if kind == Holding::Live { item.bytes } else { 0 };
+        }
+    }
+
+    /// Returns the block's device.
+    pub(super) fn free(&mut self, id: u64, reading: &[u64]) -> Option<usize> {
+        let block = self.blocks.remove(&id)?;
+        let Item { device, bytes, .. } = block.item;
+        let fall = if self.is_listed(device) {
+            (-self.unexplained(device, reading)).max(0) as u64
+        } else {
+            u64::MAX
+        };
+        let charged = self.devices[device]
+            .allocated
+            .entry(block.context)
+            .or_default();
+        let returned = fall.min(bytes.next_multiple_of(PAGE)).min(*charged);
+        *charged -= returned;
+        self.write_off(block);
+        self.explain(device, -(returned as i64));
+        Some(device)
+    }
+
+    pub(super) fn free_later(&mut self, id: u64) {
+        if let Some(block) = self.blocks.get_mut(&id) {
+            let before = *block;
+            block.counts_as = None;
+            self.write_off(before);
+            self.leaving
+                .push((id, self.devices[before.item.device].other));
+        }
+    }
+
+    /// Frees the blocks in `leaving` that a lower reading shows to be gone.
+    pub(super) fn notice_late_frees(&mut self, reading: &[u64]) {
+        for (id, other_then) in std::mem::take(&mut self.leaving) {
+            let Some(Item { device, bytes, .. }) = self.blocks.get(&id).map(|block| block.item)
+            else {
+                continue;
+            };
+            // A pool's growth can hide part of the fall, and the rest was then booked as `other`.
+            let booked = (other_then - self.devices[device].other).max(0);
+            if booked - self.unexplained(device, reading) >= (bytes / PAGE * PAGE).max(1) as i64 {
+                self.devices[device].other += booked;
+                self.explain(device, booked);
+                self.free(id, reading);
+            } else {
+                self.leaving.push((id, other_then));
+            }
+        }
+    }
+
+    pub fn set_blocks(&mut self, device: usize, totals: BlockTotals) {
+        self.devices[device].blocks = totals;
+        self.devices[device].note_provisional_peak();
+    }
+
+    pub fn set_short_lived(&mut self, device: usize, bytes: u64) {
+        self.devices[device].short_lived = bytes;
+    }
+
+    pub fn change_block_sites(&mut self, device: usize, changes: &SiteChanges, lines: &Lines) {
+        self.devices[device]
+            .sites(Holding::Live)
+            .apply(changes, lines);
+    }
+}

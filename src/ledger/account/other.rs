@@ -1,0 +1,84 @@
+//! The calls that take `other`. The bytes stay `other`; this only remembers who asked for them.
+
+use super::{Account, Item};
+use crate::ledger::{Holding, tally::Place};
+
+impl Account {
+    pub(super) fn resize_stack(&mut self, context: u64, place: Place, change: i64) {
+        let Some(&Item { device, .. }) = self.contexts.get(&context) else {
+            return;
+        };
+        let before = self.forget_stack(context);
+        let bytes = before
+            .map_or(0, |item| item.bytes)
+            .saturating_add_signed(change);
+        // What is left after lowering the limit still belongs to whoever raised it.
+        let place = before
+            .filter(|_| change <= 0)
+            .map_or(place, |item| item.place);
+        if bytes > 0 {
+            self.stacks.insert(
+                context,
+                Item {
+                    device,
+                    place,
+                    bytes,
+                },
+            );
+            self.devices[device]
+                .sites(Holding::Stacks)
+                .add(place, bytes);
+        }
+    }
+
+    fn forget_stack(&mut self, context: u64) -> Option<Item> {
+        let item = self.stacks.remove(&context)?;
+        self.devices[item.device]
+            .sites(Holding::Stacks)
+            .remove(item.place, item.bytes);
+        Some(item)
+    }
+
+    pub(super) fn start_loading(&mut self, context: u64) {
+        let other = self
+            .contexts
+            .get(&context)
+            .map(|item| self.devices[item.device].other);
+        self.other_before_load
+            .extend(other.map(|other| (context, other)));
+    }
+
+    /// Sampling may have booked some of the change already, so it is counted from the call's start.
+    pub(super) fn finish_loading(&mut self, context: u64, place: Place, raised_stack: bool) {
+        let (Some(before), Some(&Item { device, .. })) = (
+            self.other_before_load.remove(&context),
+            self.contexts.get(&context),
+        ) else {
+            return;
+        };
+        match self.devices[device].other - before {
+            ..=0 => {}
+            taken if raised_stack => self.resize_stack(context, place, taken),
+            taken => {
+                self.loads.entry(context).or_default().push(Item {
+                    device,
+                    place,
+                    bytes: taken as u64,
+                });
+                self.devices[device]
+                    .sites(Holding::Loads)
+                    .add(place, taken as u64);
+            }
+        }
+    }
+
+    /// For a context that has ended.
+    pub(super) fn forget_other(&mut self, context: u64) {
+        self.forget_stack(context);
+        for item in self.loads.remove(&context).unwrap_or_default() {
+            self.devices[item.device]
+                .sites(Holding::Loads)
+                .remove(item.place, item.bytes);
+        }
+    }
+}

@@ -1,0 +1,161 @@
+//! Calls that take memory without allocating it. A kernel is loaded, and its stack reserved, at its
+//! first launch. Modules, graphs, streams and arrays have a cost too.
+//!
+//! All of that is `other`, and is measured without these hooks. They only let a report name the line.
+
+use std::sync::{Mutex, OnceLock};
+
+use crate::{
+    observe::{contexts, pools},
+    plumbing::{
+        driver::{self, Handle, Status, query},
+        per_process::PerProcess,
+        runner,
+        turn::if_turn_is_free,
+    },
+    wire::{Call, hash::QuickMap},
+};
+
+pub const STACK_SIZE: u32 = 0;
+/// A program that makes a stream for each request must not be slowed for ever.
+const MOST_REPORTS: usize = 1 << 14;
+
+/// What a call works on.
+#[derive(Clone, Copy)]
+enum Subject {
+    /// A kernel that it is about to use. Only the first such call in a context takes memory.
+    Kernel(Handle),
+    /// Likewise, for a handle that need not be a kernel's.
+    Object(Handle),
+    /// Something that it makes.
+    New,
+}
+
+type Wrapper = fn(Option<Handle>, &mut dyn FnMut() -> Status) -> Status;
+
+/// If set, each of these calls goes through it, with the kernel that the call is about to use.
+pub static AROUND_EACH: OnceLock<Wrapper> = OnceLock::new();
+
+#[derive(Default)]
+struct Seen {
+    /// The address of the hook's name, the context and the handle.
+    uses: QuickMap<(usize, Handle, Handle), ()>,
+    reports: usize,
+}
+
+static SEEN: PerProcess<Mutex<Seen>> = PerProcess::new();
+
+/// For when a first use may take memory again: a context has ended, or its stack limit was set.
+pub fn forget_uses() {
+    SEEN.lock().uses.clear();
+}
+
+/// The context, if this call may take memory in it.
+#[inline]
+fn worth_reporting(hook: &'static str, subject: Subject) -> Option<Handle> {
+    let (context, _) = runner::wants_stacks().then(contexts::current)??;
+    let mut seen = SEEN.lock();
+    let is_first = seen.reports < MOST_REPORTS
+        && match subject {
+            Subject::Kernel(handle) | Subject::Object(handle) => seen
+                .uses
+                .insert((hook.as_ptr() as usize, context, handle), ())
+                .is_none(),
+            Subject::New => true,
+        };
+    seen.reports += usize::from(is_first);
+    is_first.then_some(context)
+}
+
+/// The call is made outside any turn, and never waits for one. A launch can block on the GPU, and
+/// the thread that has the turn may be waiting for this very launch.
+#[cold]
+fn between_readings(context: u64, call: impl FnOnce() -> Status) -> Status {
+    let stack_limit =
+        || pools::beside_capture(|| query(|limit| driver::cuCtxGetLimit(limit, STACK_SIZE)).ok());
+    let mut limit_before = None;
+    if_turn_is_free(|| {
+        pools::refresh();
+        runner::report(Call::Loading { context }, Vec::new());
+        limit_before = Some(stack_limit());
+    });
+    let status = call();
+    if let Some(limit_before) = limit_before {
+        if_turn_is_free(|| {
+            pools::refresh();
+            let raised_stack = stack_limit() > limit_before;
+            runner::report(
+                Call::Loaded {
+                    context,
+                    raised_stack,
+                },
+                runner::own_stack(),
+            );
+        });
+    }
+    status
+}
+
+#[inline]
+fn observe(hook: &'static str, subject: Subject, real: impl Fn() -> Status) -> Status {
+    let mut call = || match worth_reporting(hook, subject) {
+        Some(context) => between_readings(context as u64, &real),
+        None => real(),
+    };
+    match (AROUND_EACH.get(), subject) {
+        (None, _) => call(),
+        (Some(wrapper), Subject::Kernel(kernel)) => wrapper(Some(kernel), &mut call),
+        (Some(wrapper), _) => wrapper(None, &mut call),
+    }
+}
+
+macro_rules! hooks {
+    ($($subject:expr => $name:ident($($argument:ident: $type:ty),*);)*) => {
+        pub mod real {
+            crate::plumbing::driver::functions! { $($name($($argument: $type),*);)* }
+        }
+
+        $(
+            #[unsafe(no_mangle)]
+            extern "C" fn $name($($argument: $type),*) -> Status {
+                use Subject::*;
+                observe(stringify!($name), $subject, || real::$name($($argument),*))
+            }
+        )*
+    };
+}
+
+hooks! {
+    New => cuArray3DCreate_v2(array: usize, shape: usize);
+    New => cuArrayCreate_v2(array: usize, shape: usize);
+    Object(function) => cuFuncGetAttribute(value: usize, attribute: u32, function: usize);
+    Object(function) => cuFuncLoad(function: usize);
+    Object(function) => cuFuncSetAttribute(function: usize, attribute: u32, value: i32);
+    New => cuGraphInstantiateWithFlags(executable: usize, graph: usize, flags: u64);
+    New => cuGraphInstantiateWithParams(executable: usize, graph: usize, parameters: usize);
+    New => cuGraphInstantiateWithParams_ptsz(executable: usize, graph: usize, parameters: usize);
+    Object(executable) => cuGraphLaunch(executable: usize, stream: usize);
+    Object(executable) => cuGraphLaunch_ptsz(executable: usize, stream: usize);
+    Kernel(kernel) => cuKernelGetFunction(function: usize, kernel: usize);
+    New => cuGraphUpload(executable: usize, stream: usize);
+    New => cuGraphUpload_ptsz(executable: usize, stream: usize);
+    Kernel(function) => cuLaunchCooperativeKernel(function: usize, x: u32, y: u32, z: u32, bx: u32, by: u32, bz: u32,
+        shared: u32, stream: usize, arguments: usize);
+    Kernel(function) => cuLaunchCooperativeKernel_ptsz(function: usize, x: u32, y: u32, z: u32, bx: u32, by: u32, bz: u32,
+        shared: u32, stream: usize, arguments: usize);
+    Kernel(function) => cuLaunchKernel(function: usize, x: u32, y: u32, z: u32, bx: u32, by: u32, bz: u32,
+        shared: u32, stream: usize, arguments: usize, extra: usize);
+    Kernel(function) => cuLaunchKernel_ptsz(function: usize, x: u32, y: u32, z: u32, bx: u32, by: u32, bz: u32,
+        shared: u32, stream: usize, arguments: usize, extra: usize);
+    Kernel(function) => cuLaunchKernelEx(config: usize, function: usize, arguments: usize, extra: usize);
+    Kernel(function) => cuLaunchKernelEx_ptsz(config: usize, function: usize, arguments: usize, extra: usize);
+    Object(library) => cuLibraryGetModule(module: usize, library: usize);
+    New => cuMipmappedArrayCreate(array: usize, shape: usize, levels: u32);
+    New => cuModuleGetFunction(function: usize, module: usize, name: usize);
+    New => cuModuleLoad(module: usize, path: usize);
+    New => cuModuleLoadData(module: usize, image: usize);
+    New => cuModuleLoadDataEx(module: usize, image: usize, count: u32, options: usize, values: usize);
+    New => cuModuleLoadFatBinary(module: usize, image: usize);
+    New => cuStreamCreate(stream: usize, flags: u32);
+    New => cuStreamCreateWithPriority(stream: usize, flags: u32, priority: i32);
+}

@@ -1,0 +1,56 @@
+//! PyTorch's tensors.
+//!
+//! Its allocator, in `libc10_cuda.so`, tells the profiler in `libc10.so` of every block that it
+//! hands out or takes back, whether or not a profiler is running. This hook stands between them.
+
+use crate::{
+    observe::{
+        allocators::{self, OWES_A_TENSOR},
+        devices,
+    },
+    plumbing::journal::{self, Source},
+};
+
+const CUDA: i8 = 1;
+
+/// `c10::Device`.
+#[repr(C)]
+#[derive(Clone, Copy)]
+struct Device {
+    kind: i8,
+    ordinal: i8,
+}
+
+/// `bytes` is negative for a block that is taken back.
+#[unsafe(export_name = "_ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE")]
+extern "C" fn report(block: u64, bytes: i64, allocated: usize, reserved: usize, device: Device) {
+    if device.kind == CUDA
+        && let Some(device) = devices::in_scenario(device.ordinal.into())
+    {
+        if bytes > 0 {
+            OWES_A_TENSOR.set(false);
+            journal::taken(block, bytes as u64, device, Source::TorchAllocator, || true);
+        } else {
+            journal::freed(block);
+        }
+    }
+    if let Some(real) = allocators::torch_report_function() {
+        type Report = extern "C" fn(u64, i64, usize, usize, Device);
+        // SAFETY: the function's mangled name states this signature.
+        unsafe {
+            std::mem::transmute::<usize, Report>(real)(block, bytes, allocated, reserved, device)
+        };
+    }
+}
+
+/// PyTorch 1 declared the totals as signed, which gives another name and passes them alike.
+#[unsafe(export_name = "_ZN3c1027reportMemoryUsageToProfilerEPvlllNS_6DeviceE")]
+extern "C" fn report_signed(
+    block: u64,
+    bytes: i64,
+    allocated: usize,
+    reserved: usize,
+    device: Device,
+) {
+    report(block, bytes, allocated, reserved, device);
+}

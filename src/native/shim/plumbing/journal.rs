@@ -1,0 +1,89 @@
+//! Writes blocks to the journal. A stack is sent to the runner only the first time that it is seen.
+
+use std::sync::{Mutex, MutexGuard};
+
+use super::{handshake, per_process::PerProcess, runner, stack};
+use crate::wire::{
+    Message,
+    hash::QuickMap,
+    journal::{Block, Entry},
+};
+
+/// A program that makes new code all the time has ever new stacks. Both sides then start afresh.
+const MOST_STACKS: usize = 1 << 15;
+
+/// What was found out about a stack when it was announced.
+#[derive(Clone, Copy)]
+struct Known {
+    starts_backward_pass: bool,
+    is_tensor: bool,
+}
+
+/// The hook that saw a block.
+#[derive(Clone, Copy)]
+pub enum Source {
+    TorchAllocator,
+    Pool,
+}
+
+type Stacks = QuickMap<u64, Known>;
+
+/// Its lock also makes threads write to the journal one at a time.
+static STACKS: PerProcess<Mutex<Stacks>> = PerProcess::new();
+
+#[inline]
+fn write(_lock: MutexGuard<Stacks>, entry: Entry) {
+    let Some(journal) = handshake::own_journal() else {
+        return handshake::note_loss();
+    };
+    if !(journal.write(entry) || runner::tell(&Message::JournalFull) && journal.write(entry)) {
+        handshake::note_loss();
+    }
+}
+
+/// `is_tensor` may be slow: it is asked once for each stack.
+#[inline]
+pub fn taken(address: u64, bytes: u64, device: usize, source: Source, is_tensor: fn() -> bool) {
+    // One line can take both kinds of block, and each has its own answer to `is_tensor`.
+    let fingerprint = stack::fingerprint() ^ source as u64;
+    let mut stacks = STACKS.lock();
+    let known = match stacks.get(&fingerprint) {
+        Some(known) => *known,
+        None => {
+            // Taking a stack needs the loader's list of libraries, whose lock must not nest in ours.
+            drop(stacks);
+            let (frames, is_tensor) = (stack::capture(), is_tensor());
+            let known = Known {
+                starts_backward_pass: stack::starts_backward_pass(&frames),
+                is_tensor,
+            };
+            stacks = STACKS.lock();
+            if stacks.len() >= MOST_STACKS {
+                stacks.clear();
+                runner::tell(&Message::ForgetStacks);
+            }
+            runner::tell(&Message::Stack {
+                fingerprint,
+                stack: frames,
+            });
+            stacks.insert(fingerprint, known);
+            known
+        }
+    };
+    if known.starts_backward_pass {
+        stack::note_backward_caller();
+    }
+    let block = Block {
+        address,
+        bytes,
+        device: device as u8,
+        is_tensor: known.is_tensor,
+        stack: fingerprint,
+    };
+    write(stacks, Entry::Taken(block));
+}
+
+#[inline]
+pub fn freed(address: u64) {
+    write(STACKS.lock(), Entry::Freed { address });
+}

@@ -1,0 +1,145 @@
+//! Stands in for `libc10_cuda.so`: an allocator that keeps the driver's memory for reuse, splits
+//! it into blocks, and reports each block as PyTorch's does.
+
+#![allow(unsafe_code)]
+
+use std::{collections::BTreeMap, env, sync::Mutex, thread};
+
+const SEGMENT: u64 = 2 << 20;
+const ALIGNMENT: u64 = 512;
+const CUDA: u16 = 1;
+
+unsafe extern "C" {
+    safe fn cuCtxGetCurrent(context: &mut usize) -> i32;
+    safe fn cuCtxSetCurrent(context: usize) -> i32;
+    safe fn cuCtxGetDevice(device: &mut i32) -> i32;
+    safe fn cuMemAlloc_v2(address: &mut u64, bytes: u64) -> i32;
+    safe fn cuMemFree_v2(address: u64) -> i32;
+    safe fn cuMemAllocAsync(address: &mut u64, bytes: u64, stream: usize) -> i32;
+    safe fn cuMemFreeAsync(address: u64, stream: usize) -> i32;
+    #[link_name = "_ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE"]
+    safe fn report(block: u64, bytes: i64, allocated: usize, reserved: usize, device: u16);
+}
+
+struct Segment {
+    address: u64,
+    bytes: u64,
+    device: u16,
+    /// The size of each block in use, by address.
+    blocks: BTreeMap<u64, u64>,
+}
+
+impl Segment {
+    fn room_for(&self, bytes: u64) -> Option<u64> {
+        let mut start = self.address;
+        for (&address, &taken) in &self.blocks {
+            if address - start >= bytes {
+                break;
+            }
+            start = address + taken;
+        }
+        (start + bytes <= self.address + self.bytes).then_some(start)
+    }
+}
+
+static SEGMENTS: Mutex<Vec<Segment>> = Mutex::new(Vec::new());
+
+fn is_pooled() -> bool {
+    env::var("PYTORCH_CUDA_ALLOC_CONF").is_ok_and(|value| value == "backend:cudaMallocAsync")
+}
+
+/// The second variable stands for turning the cache off while the program runs.
+fn is_uncached() -> bool {
+    ["PYTORCH_NO_CUDA_MEMORY_CACHING", "STAND_IN_UNCACHED"]
+        .iter()
+        .any(|name| env::var_os(name).is_some())
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn allocate(bytes: u64) -> u64 {
+    let (bytes, mut address, mut ordinal) = (bytes.next_multiple_of(ALIGNMENT), 0, 0);
+    if is_pooled() {
+        assert_eq!(cuMemAllocAsync(&mut address, bytes, 0), 0);
+        return address;
+    } else if is_uncached() {
+        assert_eq!(cuMemAlloc_v2(&mut address, bytes), 0);
+        return address;
+    }
+    assert_eq!(cuCtxGetDevice(&mut ordinal), 0);
+    let (mut segments, device) = (SEGMENTS.lock().unwrap(), (ordinal as u16) << 8 | CUDA);
+    let fits = |segment: &Segment| segment.device == device && segment.room_for(bytes).is_some();
+    if !segments.iter().any(fits) {
+        let bytes = bytes.next_multiple_of(SEGMENT);
+        assert_eq!(cuMemAlloc_v2(&mut address, bytes), 0);
+        segments.push(Segment {
+            address,
+            bytes,
+            device,
+            blocks: BTreeMap::new(),
+        });
+    }
+    let segment = segments
+        .iter_mut()
+        .filter(|segment| fits(segment))
+        .min_by_key(|segment| segment.bytes)
+        .unwrap();
+    address = segment.room_for(bytes).unwrap();
+    segment.blocks.insert(address, bytes);
+    report(address, bytes as i64, 0, 0, device);
+    address
+}
+
+/// With `delayed`, the block is not reused, as if another stream were still working on it.
+#[unsafe(no_mangle)]
+extern "C" fn release(address: u64, delayed: bool) {
+    if is_pooled() {
+        return assert_eq!(cuMemFreeAsync(address, 0), 0);
+    }
+    let mut segments = SEGMENTS.lock().unwrap();
+    let Some(segment) = segments
+        .iter_mut()
+        .find(|segment| segment.blocks.contains_key(&address))
+    else {
+        return assert_eq!(cuMemFree_v2(address), 0);
+    };
+    report(
+        address,
+        -(segment.blocks[&address] as i64),
+        0,
+        0,
+        segment.device,
+    );
+    if !delayed {
+        segment.blocks.remove(&address);
+    }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn empty_cache() {
+    for unused in SEGMENTS
+        .lock()
+        .unwrap()
+        .extract_if(.., |segment| segment.blocks.is_empty())
+    {
+        assert_eq!(cuMemFree_v2(unused.address), 0);
+    }
+}
+
+/// Takes and frees a block on a thread like that of the backward pass, and calls back in between.
+#[unsafe(no_mangle)]
+extern "C" fn run_backward(bytes: u64, recompute: extern "C" fn()) {
+    let mut context = 0;
+    cuCtxGetCurrent(&mut context);
+    let work = move || {
+        cuCtxSetCurrent(context);
+        let block = allocate(bytes);
+        recompute();
+        release(block, false);
+    };
+    thread::Builder::new()
+        .name("pt_autograd_0".into())
+        .spawn(work)
+        .unwrap()
+        .join()
+        .unwrap();
+}

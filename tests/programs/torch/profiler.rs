@@ -1,0 +1,18 @@
+//! Stands in for `libc10.so`, to which PyTorch's allocator reports every block.
+
+#![allow(unsafe_code)]
+
+use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
+
+static REPORTED: AtomicI64 = AtomicI64::new(0);
+
+#[unsafe(export_name = "_ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE")]
+extern "C" fn report(_block: u64, bytes: i64) {
+    REPORTED.fetch_add(bytes, Relaxed);
+}
+
+/// The live bytes, as a profiler would see them.
+#[unsafe(no_mangle)]
+extern "C" fn profiled_bytes() -> i64 {
+    REPORTED.load(Relaxed)
+}
