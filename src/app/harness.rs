@@ -70,7 +70,7 @@ pub fn harness() -> ! {
         .iter()
         .filter(|scenario| !suite.options.skips(&scenario.name))
     {
-        // Planning may run commands, which a scenario that is filtered out should not cost.
+        // Planning may run commands, so skip it for a scenario that is filtered out.
         let unplanned =
             Trial::test(&scenario.name, || Err("filtered out".into())).with_ignored_flag(true);
         if arguments.is_filtered_out(&unplanned) {
@@ -96,7 +96,8 @@ pub fn harness() -> ! {
     conclusion.exit()
 }
 
-/// Called first, since a listing ends early, and last, for what `VRAMGATE_UPDATE` has added.
+/// Tells insta that our snapshots are in use. Called at the start, because `--list` exits early,
+/// and again at the end, for the files that `VRAMGATE_UPDATE` has added.
 fn tell_insta(root: &Path) {
     snapshot::tell_insta(root).unwrap_or_else(|error| {
         fail(format!(
@@ -127,7 +128,7 @@ impl Session {
     fn trial(self: Arc<Self>, scenario: Scenario, plan: Plan) -> Trial {
         let name = scenario.name.clone();
         match plan {
-            // nextest would show a skip that is decided while running as a pass.
+            // Mark it as ignored up front: nextest reports a test that skips while running as a pass.
             Plan::NotRun(rig, NotRun::Skipped { reason }) => {
                 self.keep(Outcome::not_run(
                     &scenario,
@@ -167,7 +168,8 @@ impl Session {
         if colour { text } else { terminal::plain(&text) }
     }
 
-    /// libtest shows only failures. Notes and the reasons for skips must be seen too.
+    /// Prints notes and the reasons for skips, since libtest shows only failures, and writes the
+    /// reports.
     fn conclude(&self, scenarios: &[Scenario]) -> Result<(), Problem> {
         let mut outcomes = self.outcomes.lock().unwrap_or_else(PoisonError::into_inner);
         outcomes.sort_by_key(|outcome| {

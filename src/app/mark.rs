@@ -1,4 +1,5 @@
-//! `vramgate mark`. A test binary plays it too, so that it needs no installing.
+//! `vramgate mark`. A test binary handles this command too, so that scenarios can send marks
+//! without vramgate being installed.
 
 use std::{
     env,
@@ -13,7 +14,7 @@ use crate::{
     scenario::mark_name_problem,
 };
 
-/// Exits if this process was started under the name `vramgate`.
+/// If this process was started under the name `vramgate`, runs the command and exits.
 pub fn take_over_if_asked() {
     let words: Vec<_> = env::args_os().collect();
     let exit = match &words[..] {
@@ -46,7 +47,7 @@ pub fn mark(name: &str) -> Exit {
     if let Some(problem) = mark_name_problem(name) {
         return refuse(problem);
     }
-    // A script with marks in it should still run by itself.
+    // A script that sends marks should still work outside vramgate.
     let Some(socket) = env::var_os(MARK_VAR) else {
         eprintln!("vramgate: {MARK_VAR} is not set, so mark `{name}` measures nothing");
         return Exit::Passed;

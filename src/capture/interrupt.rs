@@ -1,4 +1,5 @@
-//! Ctrl-C and its kin. They only set a flag, so that the runner can end its processes first.
+//! Catches SIGINT, SIGTERM, SIGQUIT and SIGHUP. The handlers only set a flag, so that the runner
+//! can end its processes before it exits.
 
 use std::sync::{
     Arc, LazyLock,
@@ -31,12 +32,12 @@ pub fn catch() {
     }
 }
 
-/// Fails from the first signal on.
+/// Returns an error once any signal has arrived, on this call and every later one.
 pub fn check() -> Result<(), Interrupted> {
     Interrupted::by(RECEIVED.load(Ordering::Relaxed)).map_or(Ok(()), Err)
 }
 
-/// Returns each signal once.
+/// Returns the latest signal since the last call, if there was one.
 pub fn take() -> Option<Interrupted> {
     Interrupted::by(UNHANDLED.swap(0, Ordering::Relaxed))
 }
@@ -48,13 +49,14 @@ impl Interrupted {
         })
     }
 
-    /// Keys that are typed at a terminal signal its whole foreground group, children included.
+    /// True if the signal probably came from a key such as Ctrl-C. The terminal sends those to its
+    /// whole foreground process group, so children in that group have received it too.
     pub fn was_typed(self) -> bool {
         let stat = procfs::process::Process::myself().and_then(|me| me.stat());
         [SIGINT, SIGQUIT].contains(&self.signal) && stat.is_ok_and(|stat| stat.tpgid == stat.pgrp)
     }
 
-    /// Dies of the signal, so that a calling shell script stops too.
+    /// Exits by raising the signal again, so that a calling shell script stops too.
     pub fn exit(self) -> ! {
         let _ = signal_hook::low_level::emulate_default_handler(self.signal);
         std::process::exit(128 + self.signal)

@@ -14,18 +14,20 @@ const MESSAGE_CHARACTERS: usize = 4000;
 #[derive(Debug)]
 pub struct Annotator {
     root: PathBuf,
-    /// GitHub counts paths from here.
+    /// The folder that GitHub resolves an annotation's path against.
     workspace: PathBuf,
 }
 
-fn data(text: &str) -> String {
+fn escape_data(text: &str) -> String {
     text.replace('%', "%25")
         .replace('\r', "%0D")
         .replace('\n', "%0A")
 }
 
-fn property(text: &str) -> String {
-    data(&inert(text)).replace(':', "%3A").replace(',', "%2C")
+fn escape_property(text: &str) -> String {
+    escape_data(&inert(text))
+        .replace(':', "%3A")
+        .replace(',', "%2C")
 }
 
 impl Annotator {
@@ -53,7 +55,7 @@ impl Annotator {
             .filter(|_| path.is_file())?;
         Some(format!(
             "file={},line={line},",
-            property(&inside.to_string_lossy())
+            escape_property(&inside.to_string_lossy())
         ))
     }
 
@@ -69,8 +71,8 @@ impl Annotator {
         let message = clipped(message.trim_end(), MESSAGE_CHARACTERS);
         format!(
             "::error {place}title={}::{}\n",
-            property(title),
-            data(&message)
+            escape_property(title),
+            escape_data(&message)
         )
     }
 

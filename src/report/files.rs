@@ -17,7 +17,7 @@ pub enum Format {
 }
 
 impl Format {
-    /// As in its flag and its variable.
+    /// The name that the format's flag and environment variable use.
     pub fn name(self) -> &'static str {
         match self {
             Self::Json => "json",
@@ -42,7 +42,7 @@ impl Format {
             Self::Markdown => markdown::render(outcomes),
             Self::Html => html::render(outcomes),
         };
-        // In place, so that /dev/stdout works.
+        // Write directly, not through a renamed temporary file, so that /dev/stdout works.
         let folder = path.parent().map_or(Ok(()), fs::create_dir_all);
         folder
             .and_then(|()| fs::write(path, text))
@@ -82,7 +82,8 @@ impl ReportFiles {
         Ok(())
     }
 
-    /// Finds a bad path before the run, and leaves no earlier report to be taken for this run's.
+    /// Writes empty reports before the run. That finds a bad path early, and keeps an earlier run's
+    /// report from being mistaken for this one's.
     pub fn clear(&self) -> Result<(), Problem> {
         let files = self.0.iter().filter(|(_, path)| !is_stream(path));
         attempt_all(files.map(|(format, path)| format.write(path, &[])))
@@ -110,7 +111,8 @@ impl ReportFiles {
     }
 }
 
-/// One report that cannot be written must not cost the others.
+/// Attempts every write before it returns the first error, so that one bad path does not stop the
+/// other reports.
 fn attempt_all(results: impl Iterator<Item = Result<(), Problem>>) -> Result<(), Problem> {
     results.collect::<Vec<_>>().into_iter().collect()
 }

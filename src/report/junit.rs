@@ -38,7 +38,7 @@ fn case(outcome: &Outcome) -> Markup {
         .map_or(("", String::new()), |finding| {
             (finding.check.name(), inert(&finding.message))
         });
-    // The rig is the class, so that no dashboard shows a simulated pass as a GPU's.
+    // The class name includes the rig, so that no dashboard shows a simulated pass as a real one.
     let class = outcome.rig.as_ref().map_or("vramgate".to_owned(), |rig| {
         format!("vramgate.{}", rig.kind)
     });

@@ -1,5 +1,5 @@
-//! Markdown for a pull request or a job summary. Nobody's text appears outside code, where neither
-//! markup nor mentions nor links take effect.
+//! Markdown for a pull request or a job summary. Text from scenarios and programs appears only in
+//! code spans and blocks, where markup, mentions and links have no effect.
 
 use super::{comparison, terminal, wording};
 use crate::{
@@ -10,7 +10,8 @@ use crate::{
     },
 };
 
-/// A pull request's comment holds 65,536 characters. Two parts may each grow to this.
+/// The limit for each of the page's two parts: the failures, and the table of other scenarios. A
+/// pull request's comment holds at most 65,536 characters.
 const PART_BYTES: usize = 30_000;
 const FINDING_CHARACTERS: usize = 4000;
 
@@ -30,7 +31,7 @@ pub fn render(outcomes: &[Outcome]) -> String {
     page += &sections;
     let rest = &sorted[shown..];
     if !rest.is_empty() {
-        let (rows, listed) = within_limit(rest.iter().map(|outcome| brief(outcome)));
+        let (rows, listed) = within_limit(rest.iter().map(|outcome| table_row(outcome)));
         let open = if rest[0].verdict() == Verdict::Passed {
             ""
         } else {
@@ -58,7 +59,7 @@ pub fn render(outcomes: &[Outcome]) -> String {
     page
 }
 
-/// As many whole pieces as fit, and their number.
+/// Joins as many whole pieces as fit in `PART_BYTES`, at least one, and returns how many.
 fn within_limit(pieces: impl Iterator<Item = String>) -> (String, usize) {
     let (mut text, mut count) = (String::new(), 0);
     for piece in pieces {
@@ -115,7 +116,7 @@ fn section(outcome: &Outcome) -> String {
     page + &format!("{fence}text\n{}\n{fence}\n\n", text.trim_end())
 }
 
-fn brief(outcome: &Outcome) -> String {
+fn table_row(outcome: &Outcome) -> String {
     let measurement = outcome
         .measurement
         .as_ref()
@@ -146,7 +147,7 @@ fn brief(outcome: &Outcome) -> String {
     )
 }
 
-/// A run of backticks that the text does not have.
+/// A run of backticks that is longer than any in the text, and so can enclose it.
 fn backticks_for(text: &str, fewest: usize) -> String {
     let longest = text.split(|c| c != '`').map(str::len).max().unwrap_or(0);
     "`".repeat(fewest.max(longest + 1))

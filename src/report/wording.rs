@@ -1,4 +1,4 @@
-//! Words that every format for people shares.
+//! Wording that all the human-readable formats share.
 
 use crate::{
     judge::{self, Finding, Kind, Outcome, Verdict},
@@ -49,7 +49,7 @@ pub fn problems(outcome: &Outcome) -> impl Iterator<Item = &Finding> {
     of(Kind::Violation).chain(of(Kind::Unmeasured))
 }
 
-/// The last word, where a green result could be taken for more than it is.
+/// A closing warning for a run that could look green although no GPU was measured.
 pub fn caveat(outcomes: &[Outcome]) -> Option<&'static str> {
     let measured = || {
         outcomes
@@ -93,7 +93,8 @@ pub fn summary(outcomes: &[Outcome]) -> String {
     line
 }
 
-/// The title of a file, which stays as it is if the run never gets to its end.
+/// A report's title. The one for no outcomes is written before the run, and stays in the file if
+/// the run never finishes.
 pub fn title(outcomes: &[Outcome]) -> String {
     match outcomes {
         [] => "vramgate: no scenario has finished".to_owned(),

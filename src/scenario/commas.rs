@@ -19,9 +19,10 @@ fn extend(number: &mut Node, next: &Node, source: &str) -> bool {
     is_split
 }
 
-/// A list may well be `[0,1]` or a command. So an item continues the one before only in `matrix` and
-/// `shape`, where it has a unit, or a leading zero that no number of its own would have.
-fn continues(item: &Node) -> bool {
+/// True if a list item looks like the tail of a split number: it has a unit, or a leading zero that
+/// a separate number would not have. `rejoin` asks only under `matrix` and `shape`, since other
+/// lists may well be `[0,1]` or a command.
+fn is_number_tail(item: &Node) -> bool {
     item.text().is_ok_and(|text| {
         text.ends_with(['B', 'b'])
             || text.starts_with('0') && text[1..].starts_with(|c: char| c.is_ascii_digit())
@@ -43,11 +44,11 @@ pub fn rejoin(node: &mut Node, source: &str, holds_amounts: bool) {
             }
         }
         Value::List(items) => {
-            // From the end, where the unit is.
+            // Work backwards, because the unit that shows a split is in the number's last part.
             let mut joined = Vec::<Node>::new();
             for mut item in items.drain(..).rev() {
                 joined.pop_if(|next| {
-                    holds_amounts && continues(next) && extend(&mut item, next, source)
+                    holds_amounts && is_number_tail(next) && extend(&mut item, next, source)
                 });
                 rejoin(&mut item, source, holds_amounts);
                 joined.push(item);

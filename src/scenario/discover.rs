@@ -71,7 +71,7 @@ fn is_yaml(path: &Path) -> bool {
         .any(|known| ending.eq_ignore_ascii_case(known))
 }
 
-/// The file that holds a case, from the root.
+/// The path of a case's file, relative to the root, if it exists.
 pub fn file_named(name: &str, root: &Path) -> Option<String> {
     let mut files = ENDINGS
         .iter()
@@ -104,7 +104,8 @@ fn load(path: &Path, file: &str) -> Result<Vec<Scenario>, Invalid> {
     parse::scenarios(&name, file, &bytes)
 }
 
-/// Why a name cannot be a scenario's. In a snapshot's file name `@` starts the testbed.
+/// Returns help if `name` is not a valid scenario name. `@` is refused because it starts the
+/// testbed in a snapshot's file name.
 pub fn name_problem(name: &str) -> Option<&'static str> {
     if name.contains(|c: char| c == '@' || c == char::REPLACEMENT_CHARACTER || c.is_control()) {
         Some("use a UTF-8 name without `@` and control characters")

@@ -9,7 +9,8 @@ use crate::model::{
     text::{clipped, inert},
 };
 
-/// A fault at a byte offset of a text that the finder need not have at hand.
+/// An error at a byte offset, which can be raised without the file's text. [`Source::explain`] adds
+/// the line and column.
 #[derive(Debug, Clone)]
 pub struct Fault {
     pub offset: usize,
@@ -40,7 +41,8 @@ impl<'a> Source<'a> {
     pub fn locate(&self, offset: usize) -> Location {
         let offset = self.text.floor_char_boundary(offset);
         let line = self.line_starts.partition_point(|&start| start <= offset);
-        // Counting characters for every step of a huge line would take quadratic time.
+        // On a huge line the column is in bytes: counting characters for each of its steps would
+        // take quadratic time.
         let before = &self.text[self.line_starts[line - 1]..offset];
         let column = 1 + if before.len() > LONGEST_LINE {
             before.len()
@@ -72,7 +74,7 @@ pub struct Invalid {
     pub location: Location,
     /// `false` where the file as a whole is at fault.
     is_located: bool,
-    /// The text of that line, if it is fit to show.
+    /// The text of that line, if it is short enough to show.
     line: Option<String>,
     pub message: String,
     pub help: String,

@@ -12,8 +12,8 @@ const MAX_COMBINATIONS: usize = 1000;
 const MAX_SUFFIX_BYTES: usize = 120;
 const MAX_VALUE_BYTES: usize = 200;
 const MAX_NAMES: usize = 16;
-/// Of all combinations together, by `weight`.
-const MAX_WEIGHT: usize = 64 << 20;
+/// The limit on the `estimated_bytes` of all combinations together.
+const MAX_TOTAL_BYTES: usize = 64 << 20;
 
 pub struct Variant {
     /// Such as `.size=4MiB`. Empty without a matrix.
@@ -30,7 +30,7 @@ pub fn expand<'a>(
     if let Value::Map(entries) = &mut template.value {
         entries.retain(|(key, _)| !key.is("matrix"));
     }
-    let each = weight(&template);
+    let each = estimated_bytes(&template);
     for (key, values) in matrix.map(Node::entries).transpose()?.unwrap_or_default() {
         let name = key.text()?;
         if name.is_empty() || !name.chars().all(is_name_character) {
@@ -48,7 +48,7 @@ pub fn expand<'a>(
             return Err(key.fault(message, "list fewer values"));
         }
         if combinations[0].len() == MAX_NAMES
-            || combinations.len() * values.len() * each > MAX_WEIGHT
+            || combinations.len() * values.len() * each > MAX_TOTAL_BYTES
         {
             return Err(key.fault(
                 "the scenario is too large to have this many combinations",
@@ -83,16 +83,16 @@ pub fn expand<'a>(
     }))
 }
 
-/// About the most memory that a copy takes, with its variables replaced.
-fn weight(node: &Node) -> usize {
+/// A rough upper bound on the memory that a copy of the tree takes, with its variables replaced.
+fn estimated_bytes(node: &Node) -> usize {
     NODE_BYTES
         + match &node.value {
             Value::Empty => 0,
             Value::Text(text) => text.len() + text.matches('$').count() * MAX_VALUE_BYTES,
-            Value::List(items) => items.iter().map(weight).sum(),
+            Value::List(items) => items.iter().map(estimated_bytes).sum(),
             Value::Map(entries) => entries
                 .iter()
-                .map(|(key, value)| weight(key) + weight(value))
+                .map(|(key, value)| estimated_bytes(key) + estimated_bytes(value))
                 .sum(),
         }
 }
@@ -123,7 +123,7 @@ fn suffix(values: &[(&str, &str)]) -> String {
         .collect()
 }
 
-/// A value as part of a test's name, which is also a file's.
+/// A value as it appears in a test's name, which must also be a valid file name.
 fn label(value: &str) -> String {
     let keep = |c: char| {
         if c.is_alphanumeric() || ".-+%".contains(c) {

@@ -55,7 +55,7 @@ impl Node {
         self.text().is_ok_and(|text| text == word)
     }
 
-    /// Nothing was written, or one of YAML's words for that.
+    /// True if the value is empty, or is one of YAML's spellings of null.
     pub fn is_null(&self) -> bool {
         matches!(self.value, Value::Empty)
             || ["~", "null", "Null", "NULL"].iter().any(|w| self.is(w))
@@ -138,7 +138,7 @@ impl Node {
         }
     }
 
-    /// One of a few words.
+    /// The value's index in `known`, or an error with a suggestion.
     pub fn choice<S: AsRef<str>>(&self, what: &str, known: &[S]) -> Parsed<usize> {
         let text = self.text()?;
         let index = known.iter().position(|word| word.as_ref() == text);

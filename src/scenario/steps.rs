@@ -39,11 +39,11 @@ pub const DTYPES: [(&str, u64); 25] = [
     ("uint8", 1),
 ];
 const F32: u64 = 4;
-/// In one process, with its loops written out.
+/// The most steps that one process may run, counting every round of its loops.
 const MAX_STEPS: u64 = 1_000_000;
 const MAX_BUFFERS: usize = 1000;
 
-/// Why a name cannot be a mark's. Snapshots have it as one word.
+/// Returns help if `name` is not a valid mark name. A snapshot stores it as one word.
 pub fn mark_name_problem(name: &str) -> Option<&'static str> {
     if name == Window::Run.name() || name == END {
         Some("`peak` and `end` are taken; choose another name")
@@ -68,8 +68,9 @@ pub struct StepReader<'a> {
     buffers: Rc<BTreeSet<String>>,
     freed: Vec<String>,
     in_repeat: bool,
-    /// How often the step being read will run, and how many have been counted so far.
+    /// How often the step being read will run, given the loops around it.
     rounds: u64,
+    /// The steps read so far, counting every round of their loops.
     expanded: u64,
     pub marks: Vec<Node>,
 }
@@ -303,7 +304,7 @@ impl<'a> StepReader<'a> {
         self.rounds = rounds.saturating_mul(times);
         let steps = self.steps(fields.required("steps")?)?;
         (self.in_repeat, self.rounds) = (outer, rounds);
-        // Every round must find the buffers that the first one found.
+        // Every round of the loop must start with the same named buffers as the first.
         let lost = before.difference(&self.buffers).next();
         let kept = self.buffers.difference(&before).next();
         match (lost, kept) {
@@ -352,7 +353,7 @@ impl<'a> StepReader<'a> {
     }
 }
 
-/// The bytes of one allocation.
+/// Multiplies `factors` into the bytes of one allocation, and refuses 0 or an impossible size.
 fn product(node: &Node, factors: &[u64]) -> Parsed<u64> {
     match factors
         .iter()

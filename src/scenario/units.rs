@@ -21,7 +21,7 @@ const UNITS: [(&str, u64); 9] = [
 pub const LARGEST_SIZE: u64 = 1 << 50;
 const LONGEST_TIME: Duration = Duration::from_secs(365 * 24 * 3600);
 
-/// `1,024 MiB` as `1024 MiB`. Any other comma stays, to be refused.
+/// Turns `1,024 MiB` into `1024 MiB`. Any other comma is left in, for `size` to refuse.
 fn without_grouping(text: &str) -> String {
     let (digits, rest) = text.split_at(
         text.find(|c: char| !c.is_ascii_digit() && c != ',')
@@ -87,7 +87,7 @@ pub fn size(node: &Node) -> Parsed<u64> {
         .ok_or_else(|| bad("no GPU is that large"))
 }
 
-/// A percentage below 100, as a fraction. A bare `0.5` could mean either, so it is refused.
+/// A percentage below 100, as a fraction. A bare `0.5` could mean 50% or 0.5%, so it is refused.
 pub fn share(node: &Node) -> Parsed<f64> {
     node.scalar(
         "a percentage",
@@ -121,7 +121,7 @@ pub fn duration(node: &Node) -> Parsed<Duration> {
         "a time",
         "write a number above 0 and a unit, such as `90s` or `5m`",
         |text| {
-            // To humantime `5M` is five months.
+            // Lowercase first: humantime reads `5M` as five months.
             let time = humantime::parse_duration(&text.to_lowercase()).ok()?;
             (!time.is_zero()).then_some(time.min(LONGEST_TIME))
         },
@@ -146,7 +146,7 @@ pub fn device(node: &Node, devices: usize) -> Parsed<usize> {
     Err(node.fault(format!("device {device} is out of range"), help))
 }
 
-/// A list without repeats, of which `read` reads each item.
+/// Reads a list of devices with `read`, and refuses an empty list or a duplicate.
 pub fn distinct<T: PartialEq>(node: &Node, read: impl Fn(&Node) -> Parsed<T>) -> Parsed<Vec<T>> {
     let mut devices = Vec::new();
     for item in node.list()? {

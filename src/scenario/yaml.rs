@@ -1,8 +1,9 @@
-//! YAML text to a tree whose scalars keep their spelling and their place. The only user of
-//! serde_yaml, which offers neither directly.
+//! Parses YAML into a tree whose scalars keep their spelling and their offset in the file.
+//! serde_yaml offers neither directly, and only this module uses it.
 //!
 //! A first pass learns the document's shape. A second asks for every scalar as a string, which
-//! keeps `3.10` from becoming 3.1 and borrows from the input, so its address is its place.
+//! keeps `3.10` from becoming 3.1. That string borrows from the input, so its address gives its
+//! offset.
 
 use std::{cell::Cell, fmt};
 
@@ -19,8 +20,8 @@ const EXPANDED_BYTES: usize = 16 << 20;
 pub const NODE_BYTES: usize = 128;
 const DEEPEST: usize = 100;
 
-/// Reads UTF-8 and UTF-16, as editors and PowerShell save them. The error has the text that was
-/// readable, which ends where the fault is.
+/// Reads UTF-8 and UTF-16, as editors and PowerShell save them. On failure, returns the text up to
+/// the first invalid byte, which locates the error.
 pub fn decode(bytes: &[u8]) -> Result<String, String> {
     let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
         let mut text = String::new();
@@ -66,7 +67,8 @@ pub fn parse(text: &str) -> Parsed<Node> {
     Ok(node)
 }
 
-/// serde_yaml has its own limit, but first reads the whole file, in time that is quadratic in depth.
+/// Refuses deep nesting early. serde_yaml has its own limit, but first reads the whole file, in
+/// time that is quadratic in depth.
 fn check_nesting(text: &str) -> Parsed<()> {
     let (mut brackets, mut dashes) = (0_usize, 0);
     for (offset, byte) in text.bytes().enumerate() {
@@ -257,7 +259,7 @@ impl<'de> Visitor<'de> for ShapeSeed<'_> {
 struct NodeSeed<'a> {
     shape: &'a Shape,
     text: &'a str,
-    /// The place of the nearest thing before, for a value that has no place of its own.
+    /// The offset of the nearest earlier node, for a value that has no offset of its own.
     near: usize,
 }
 

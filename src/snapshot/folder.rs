@@ -37,7 +37,8 @@ impl Stored {
             .any(|scenario| scenario.name == self.scenario())
     }
 
-    /// For when the scenarios cannot be read. A matrix's values follow a dot.
+    /// A fallback for `belongs_to` when the scenarios cannot be loaded. Matrix values follow a dot
+    /// in the name, so the part before each dot is tried as a case's name too.
     pub fn has_a_case_file(&self, root: &Path) -> bool {
         let name = self.scenario();
         let mut ends = name
@@ -47,12 +48,12 @@ impl Stored {
         ends.any(|end| scenario::file_named(&name[..end], root).is_some())
     }
 
-    /// Only what is certainly ours may be removed.
+    /// True if its scenario is gone and vramgate certainly wrote it. No other file may be removed.
     pub fn is_orphan(&self, scenarios: &[Scenario]) -> bool {
         !self.belongs_to(scenarios) && file::author(&self.path) == Author::Vramgate
     }
 
-    /// Where it would be if it were another scenario's.
+    /// The path that this snapshot would have if it belonged to `scenario`.
     pub fn path_under(&self, scenario: &Scenario, root: &Path) -> PathBuf {
         let (testbed, pending) = (
             &self.name[self.scenario().len()..],
@@ -65,14 +66,15 @@ impl Stored {
     pub fn give_to(&self, scenario: &Scenario, root: &Path) -> io::Result<()> {
         let text = file::with_source(&fs::read_to_string(&self.path)?, &scenario.file);
         let target = self.path_under(scenario, root);
-        // What is pending under the new name is from a later run.
+        // A pending snapshot that already exists under the new name is from a later run, so keep
+        // it.
         if !(self.is_pending && target.exists()) {
             write_atomically(&target, text.as_bytes())?;
         }
         self.remove(root)
     }
 
-    /// With the folders that it leaves empty.
+    /// Deletes the file, and any folders that this leaves empty.
     pub fn remove(&self, root: &Path) -> io::Result<()> {
         fs::remove_file(&self.path)?;
         let (top, folders) = (root.join(SNAPSHOTS), self.path.ancestors().skip(1));
@@ -87,7 +89,7 @@ impl Stored {
     }
 }
 
-/// Every snapshot in a folder, accepted or pending, but for those of other tests.
+/// Every snapshot in a folder, accepted or pending, except the insta files of other tests.
 pub fn stored(folder: &Path) -> io::Result<Vec<Stored>> {
     let mut stored = Vec::new();
     if !folder.exists() {
@@ -112,15 +114,17 @@ pub fn stored(folder: &Path) -> io::Result<Vec<Stored>> {
     Ok(stored)
 }
 
-/// Puts a pending snapshot in its place under `root`. One from elsewhere stays where it is.
+/// Makes a pending snapshot the accepted one under `root`. A pending file from another folder is
+/// copied, and not deleted.
 pub fn accept(pending: &Stored, root: &Path) -> io::Result<()> {
     let folder = root.join(SNAPSHOTS);
     write_atomically(&folder.join(&pending.name), &fs::read(&pending.path)?)?;
     remove_stale(&folder.join(format!("{}.new", pending.name)))
 }
 
-/// Keeps `cargo insta test --unreferenced delete` away from our files: it cannot know of other
-/// testbeds, and a renamed case's bounds cannot be recorded again without their GPU.
+/// Lists our snapshots as referenced, so that `cargo insta test --unreferenced delete` keeps them.
+/// insta cannot know of other testbeds, and a renamed case's bounds cannot be recorded again
+/// without the GPU that they were measured on.
 pub fn tell_insta(root: &Path) -> io::Result<()> {
     let Some(list) = env::var_os("INSTA_SNAPSHOT_REFERENCES_FILE") else {
         return Ok(());

@@ -18,7 +18,7 @@ pub(super) fn accept(
     let root = root.resolve()?;
     let folder = match from {
         None => root.join(SNAPSHOTS),
-        // An artifact holds either the folder or what was in it.
+        // A CI artifact holds either the `snapshots` folder itself or only its contents.
         Some(from) if from.join(SNAPSHOTS).is_dir() => from.join(SNAPSHOTS),
         Some(from) if from.is_dir() => from,
         Some(from) => {
@@ -30,7 +30,7 @@ pub(super) fn accept(
         }
     };
     let mut pending = stored(&folder)?;
-    // A scenario that is being edited must not stand in the way.
+    // An invalid scenario, perhaps one that is being edited, must not prevent accepting.
     let scenarios = scenario::load_all(&root);
     pending.retain(|snapshot| snapshot.is_pending);
     let names: Vec<&str> = pending

@@ -59,7 +59,8 @@ pub(super) fn rename(old: &str, new: &str, root: RootFlag) -> Result<Exit, Abort
     let orphans = orphans(&root, &scenarios)?;
     let mut moves = Vec::new();
     for orphan in &orphans {
-        // The rest is a matrix's values, or a case inside a renamed folder.
+        // The old name may be followed by matrix values (`.size=4MiB`) or, if it named a folder, by
+        // a case inside it (`/step`).
         let rest = orphan.scenario().strip_prefix(old);
         let Some(rest) = rest.filter(|rest| {
             rest.is_empty() || rest.starts_with('/') || rest.starts_with('.') && rest.contains('=')

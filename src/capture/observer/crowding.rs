@@ -1,23 +1,26 @@
-//! Whether a GPU was full because of the scenario, or because of others.
+//! Decides whether a GPU ran out of memory because of the scenario, or because of other programs.
 
 use crate::model::text::MIB;
 
-/// The driver's own memory, which NVML charges to no process: about 9 MiB for each was measured.
+/// An allowance, per context, for the driver's own memory, which NVML charges to no process. About
+/// 9 MiB each was measured.
 const UNCHARGED: u64 = 32 * MIB;
-/// Where the size is not known, as for a context, a GPU with this much free was not full.
+/// When a failed request's size is unknown, as for a context, a GPU with at least this much free
+/// does not count as full.
 const LIKELY_REQUEST: u64 = 1024 * MIB;
 
 pub struct Shortage {
     pub used: u64,
     pub free: u64,
-    /// What the scenario holds on this GPU, and in how many contexts and processes at most.
+    /// The bytes that the scenario holds on this GPU.
     pub ours: u64,
+    /// An upper bound on the number of the scenario's contexts, and so of its processes, there.
     pub holders: u64,
     pub request: Option<u64>,
 }
 
 impl Shortage {
-    /// What others hold, if the request would have been met without them.
+    /// The bytes that other programs hold, if the request would have succeeded without them.
     pub fn caused_by_others(&self) -> Option<u64> {
         let others = self.used.saturating_sub(self.ours);
         let would_fit = match self.request {

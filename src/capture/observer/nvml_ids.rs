@@ -1,8 +1,8 @@
-//! Which entry of NVML's list is which of our processes.
+//! Matches the entries of NVML's process list to the scenario's processes.
 //!
-//! Usually the ids are the same. In containers on older drivers NVML gives the host's ids, or those
-//! of threads. A process then proves its entry: it holds a few amounts in turn, and only an entry
-//! that follows every one of them to the byte is taken for it.
+//! Usually NVML lists a process under its pid. In containers on older drivers it gives the host's
+//! pids, or thread ids. The runner then searches for the entry: the process allocates a few random
+//! amounts in turn, and only an entry that changes by exactly those amounts is accepted.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -13,11 +13,11 @@ use crate::{capture::rig::Listing, native::wire::PROBE_PAGE};
 
 const FEWEST_ROUNDS: u32 = 4;
 const MOST_ROUNDS: u32 = 12;
-/// No process id has this bit.
-const STRANGER: u32 = 1 << 31;
+/// Set on the ids of entries that are not ours, so that they match no pid: no pid has this bit.
+const UNKNOWN_ID_BIT: u32 = 1 << 31;
 
 struct Search {
-    /// What each entry that may be the process had at the start.
+    /// The entries that may still be the process, with their bytes when the search began.
     candidates: HashMap<u32, u64>,
     pages: u64,
     rounds: u32,
@@ -25,12 +25,12 @@ struct Search {
 
 #[derive(Default)]
 pub struct NvmlIds {
-    /// Our process behind each of NVML's ids.
+    /// Maps NVML's ids to the pids of our processes.
     owners: HashMap<u32, u32>,
     ids_differ: bool,
-    /// The entries that were there before each process had a context. An MPS server follows its
-    /// clients' allocations too, but is older than they are.
-    older: HashMap<u32, HashSet<u32>>,
+    /// For each process, the entries that existed before its first context, and so cannot be its
+    /// own. This rules out an MPS server, whose entry also changes with its clients' allocations.
+    earlier_entries: HashMap<u32, HashSet<u32>>,
     searches: HashMap<u32, Search>,
 }
 
@@ -42,16 +42,17 @@ impl NvmlIds {
     pub fn translate(&mut self, listing: &mut Listing) {
         if self.ids_differ {
             self.owners.retain(|id, _| listing.entry(*id) > 0);
-            listing.rename(|id| self.owners.get(&id).copied().unwrap_or(id | STRANGER));
+            listing.rename(|id| self.owners.get(&id).copied().unwrap_or(id | UNKNOWN_ID_BIT));
         }
     }
 
     pub fn before_first_context(&mut self, pid: u32, listing: &Listing) {
-        self.older
+        self.earlier_entries
             .insert(pid, listing.entries().map(|(id, _)| id).collect());
     }
 
-    /// Another process may have shown that ids differ since this listing was read.
+    /// Records that NVML lists the process under its own pid. This tests the listing and not
+    /// `ids_differ`, which another process's search may have set since the listing was read.
     pub fn found_in(&mut self, pid: u32, listing: &Listing) {
         if !listing.is_renamed {
             self.owners.insert(pid, pid);
@@ -67,17 +68,18 @@ impl NvmlIds {
     }
 
     pub fn forget(&mut self, pid: u32) {
-        self.older.remove(&pid);
+        self.earlier_entries.remove(&pid);
         self.end_search(pid);
     }
 
-    /// The pages that the process is to hold next. `None` once it is found, or cannot be.
+    /// Runs one round of the search, and returns how many pages the process should hold next.
+    /// `None` once its entry is found, or cannot be.
     pub fn search(&mut self, pid: u32, listing: &Listing) -> Option<u64> {
         let mut search = self.searches.remove(&pid).unwrap_or_else(|| {
             let is_new = |id: &u32| {
-                self.older
+                self.earlier_entries
                     .get(&pid)
-                    .is_some_and(|older| !older.contains(id))
+                    .is_some_and(|earlier| !earlier.contains(id))
             };
             let entries = listing
                 .entries()
@@ -92,9 +94,9 @@ impl NvmlIds {
         search
             .candidates
             .retain(|id, start| listing.entry(*id) == *start + held);
-        let is_alone = search.candidates.len() == 1;
+        let is_unique = search.candidates.len() == 1;
         if held == 0 && (search.rounds > 0 || search.candidates.is_empty()) {
-            for id in search.candidates.into_keys().filter(|_| is_alone) {
+            for id in search.candidates.into_keys().filter(|_| is_unique) {
                 self.owners.insert(id, pid);
                 self.ids_differ |= id != pid;
             }
@@ -116,7 +118,8 @@ impl NvmlIds {
     }
 }
 
-/// Differs between processes, which may all be searched for at once, and from round to round.
+/// A random page count, 1 to 32. It changes every round, and depends on the pid because several
+/// processes may be searched for at once.
 fn pages_for(pid: u32, round: u32) -> u64 {
     let mut hasher = DefaultHasher::new();
     (pid, round, std::time::SystemTime::now()).hash(&mut hasher);

@@ -1,7 +1,8 @@
 //! The scenario's processes as the kernel knows them.
 //!
 //! The runner adopts orphans, so no descendant escapes by `setsid` or by outliving its parent. It
-//! only ever signals its own unreaped children and their groups, whose ids cannot have been given to anyone else.
+//! only signals its own unreaped children and their process groups, because those ids cannot have
+//! been reused.
 
 use std::{
     fs, io,
@@ -17,7 +18,7 @@ use rustix::process::{
 };
 
 /// A process stuck inside the driver may never die, and must not hang us too.
-const KILL_PATIENCE: Duration = Duration::from_secs(60);
+const KILL_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// A pid and its start time, which together are never used twice.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -26,15 +27,16 @@ pub struct Identity {
     pub started: u64,
 }
 
-/// Also the way to a group or a session. One that began outside our PID namespace has the id 0,
-/// which rustix's `getpgid` and `getsid` must not meet.
+/// Reads `/proc/PID/stat`. Use it for process group and session ids too: a group or session that
+/// began outside our PID namespace has the id 0, which rustix's `getpgid` and `getsid` cannot
+/// represent.
 pub fn stat(pid: u32) -> Option<Stat> {
     Process::new(pid as i32)
         .and_then(|process| process.stat())
         .ok()
 }
 
-/// Ids from another namespace's /proc would name the wrong processes.
+/// Fails if /proc belongs to another PID namespace, whose pids would name the wrong processes.
 pub fn check_proc() -> io::Result<()> {
     if fs::read_link("/proc/self")? == Path::new(&std::process::id().to_string()) {
         Ok(())
@@ -56,7 +58,7 @@ impl Identity {
         stat(pid).map(|stat| (Self::from_stat(&stat), stat.ppid as u32))
     }
 
-    /// A main thread shows as a zombie while the other threads still run.
+    /// A zombie with several threads counts as alive: only its main thread has exited.
     pub fn is_alive(self) -> bool {
         stat(self.pid).is_some_and(|stat| {
             stat.starttime == self.started && (stat.state != 'Z' || stat.num_threads > 1)
@@ -64,7 +66,7 @@ impl Identity {
     }
 }
 
-/// The process of a thread, and otherwise the id itself.
+/// The pid of the process that owns the thread `id`, or `id` itself if there is no such thread.
 pub fn process_of(id: u32) -> u32 {
     Process::new(id as i32)
         .and_then(|thread| thread.status())
@@ -87,12 +89,12 @@ pub fn command_line(pid: u32) -> String {
 }
 
 pub struct Family {
-    /// Children that the calling program had before, and which are not ours to touch.
-    strangers: Vec<Identity>,
+    /// Children that this process had before the scenario began. They are never reaped or killed.
+    earlier_children: Vec<Identity>,
 }
 
 /// Whether a child has ended, without reaping it. An error if there are no children.
-fn peek() -> rustix::io::Result<bool> {
+fn any_child_exited() -> rustix::io::Result<bool> {
     let options = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
     waitid(WaitId::All, options).map(|status| status.is_some())
 }
@@ -105,7 +107,8 @@ pub fn everyone() -> impl Iterator<Item = Stat> {
         .filter_map(|process| process.stat().ok())
 }
 
-/// Much cheaper than reading all of /proc, but not every kernel has these lists.
+/// Reads `/proc/self/task/*/children`. That is much cheaper than scanning all of /proc, but not
+/// every kernel has these files.
 fn listed_children() -> Option<Vec<Stat>> {
     let mut children = Vec::new();
     for thread in Process::myself().ok()?.tasks().ok()? {
@@ -115,7 +118,7 @@ fn listed_children() -> Option<Vec<Stat>> {
 }
 
 fn children() -> Vec<Identity> {
-    if matches!(peek(), Err(rustix::io::Errno::CHILD)) {
+    if matches!(any_child_exited(), Err(rustix::io::Errno::CHILD)) {
         return Vec::new();
     }
     listed_children()
@@ -131,14 +134,14 @@ impl Family {
         check_proc()?;
         set_child_subreaper(Some(getpid()))?;
         Ok(Self {
-            strangers: children(),
+            earlier_children: children(),
         })
     }
 
     pub fn contains(&self, mut pid: u32) -> bool {
         while let Some((identity, parent)) = Identity::of(pid) {
             if parent == std::process::id() {
-                return !self.strangers.contains(&identity);
+                return !self.earlier_children.contains(&identity);
             }
             pid = parent;
         }
@@ -147,7 +150,7 @@ impl Family {
 
     /// The descendants that have loaded the driver without the shim.
     pub fn unobserved(&self) -> impl Iterator<Item = u32> {
-        let is_blind = |pid: &u32| {
+        let lacks_shim = |pid: &u32| {
             let maps = fs::read(format!("/proc/{pid}/maps")).unwrap_or_default();
             let maps = String::from_utf8_lossy(&maps);
             maps.contains("/libcuda.so") && !maps.contains("/libvramgate_shim.so")
@@ -155,14 +158,14 @@ impl Family {
         everyone()
             .map(|stat| stat.pid as u32)
             .filter(|&pid| self.contains(pid))
-            .filter(is_blind)
+            .filter(lacks_shim)
     }
 
-    /// Reaps the children that have ended, except `waited_for`, and returns the others.
+    /// Reaps the children that have ended, except those in `waited_for`, and returns the rest.
     pub fn reap(&self, waited_for: &[u32]) -> Vec<u32> {
         let ours = children()
             .into_iter()
-            .filter(|child| !self.strangers.contains(child))
+            .filter(|child| !self.earlier_children.contains(child))
             .map(|child| child.pid);
         let has_ended = |pid: u32| {
             matches!(
@@ -176,7 +179,7 @@ impl Family {
             .copied()
             .filter(|pid| waited_for.contains(pid) || !has_ended(*pid))
             .collect();
-        // A child that ended during the scan may have left us children that the scan had passed.
+        // Scan again: a child that ended during the scan may have left us orphans that it missed.
         if alive.is_empty() && !ours.is_empty() {
             self.reap(waited_for)
         } else {
@@ -185,17 +188,18 @@ impl Family {
     }
 
     pub fn has_zombie(&self) -> bool {
-        peek() == Ok(true)
+        any_child_exited() == Ok(true)
     }
 }
 
 impl Drop for Family {
-    /// Each generation that dies hands us the next.
+    /// Kills every descendant. We adopt the children of each one that dies, so this repeats until
+    /// none is left.
     fn drop(&mut self) {
         let start = Instant::now();
         loop {
             let alive = self.reap(&[]);
-            if alive.is_empty() || start.elapsed() > KILL_PATIENCE {
+            if alive.is_empty() || start.elapsed() > KILL_TIMEOUT {
                 break;
             }
             for pid in alive

@@ -1,7 +1,8 @@
-//! Ends a scenario's processes if the runner is killed outright, and so cannot.
+//! Ends a scenario's processes if the runner is killed outright and cannot do so itself.
 //!
-//! The guardian is this executable again. It is told of each process, and acts only when its input
-//! ends without it having been dismissed. It kills nothing that is not shown to be the scenario's.
+//! The guardian is a second process of this executable. The runner tells it of each process over a
+//! socket, and kills it after a normal run. If the socket closes first, the runner has died, and
+//! the guardian kills every process that it can show to be the scenario's, and no other.
 
 #![allow(unsafe_code)]
 
@@ -28,23 +29,24 @@ use super::family::{self, Identity};
 use crate::native::wire::SOCKET_VAR;
 
 const ROLE: &str = "--vramgate-guardian";
-/// An empty group is forgotten long before its id can come round again.
+/// How often dead processes and empty process groups are forgotten: long before their ids can be
+/// reused.
 const PRUNE_EVERY: Duration = Duration::from_millis(250);
-const PATIENCE: Duration = Duration::from_secs(10);
+const KILL_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Room for a process's `stat` file, which is all that a message holds.
 const MESSAGE_BYTES: usize = 2048;
 
 pub struct Guardian {
     process: Child,
-    line: OwnedFd,
+    channel: OwnedFd,
 }
 
 impl Guardian {
-    /// Processes that have this socket in their environment are the scenario's too.
+    /// Any process whose environment names `socket`, the runner's, also counts as the scenario's.
     pub fn start(socket: Option<&Path>) -> io::Result<Self> {
         family::check_proc()?;
-        let (line, input) = message_pair()?;
+        let (channel, input) = message_pair()?;
         let process = Command::new(env::current_exe()?)
             .arg(ROLE)
             .args(socket)
@@ -54,18 +56,19 @@ impl Guardian {
             .stdout(Stdio::null())
             .stderr(Stdio::null())
             .spawn()?;
-        Ok(Self { process, line })
+        Ok(Self { process, channel })
     }
 
     pub fn watch(&self, pid: u32) {
         if let Ok(stat) = fs::read(format!("/proc/{pid}/stat")) {
-            let _ = send(&self.line, &stat, SendFlags::NOSIGNAL);
+            let _ = send(&self.channel, &stat, SendFlags::NOSIGNAL);
         }
     }
 
-    /// Watches the command's process from before it runs: we may be killed as soon as it does.
+    /// Makes the command's process report itself to the guardian before `exec`, because the runner
+    /// may be killed as soon as the program runs.
     pub fn expect(&self, command: &mut Command) -> io::Result<()> {
-        announce(command, self.line.try_clone()?);
+        announce(command, self.channel.try_clone()?);
         Ok(())
     }
 }
@@ -86,19 +89,19 @@ fn message_pair() -> rustix::io::Result<(OwnedFd, OwnedFd)> {
     )
 }
 
-fn announce(command: &mut Command, line: OwnedFd) {
+fn announce(command: &mut Command, channel: OwnedFd) {
     let tell = move || {
         let mut stat = [0; MESSAGE_BYTES];
         let _ = open(c"/proc/self/stat", OFlags::CLOEXEC, Mode::empty())
             .and_then(|file| read(file, &mut stat))
-            .and_then(|length| send(&line, &stat[..length], SendFlags::NOSIGNAL));
+            .and_then(|length| send(&channel, &stat[..length], SendFlags::NOSIGNAL));
         Ok(())
     };
     // SAFETY: the closure only makes system calls, which are safe between fork and exec.
     unsafe { command.pre_exec(tell) };
 }
 
-/// Plays the guardian and exits, if this process was started for that.
+/// Runs as the guardian and exits, if this process was started for that.
 pub fn take_over_if_asked() {
     let mut arguments = env::args_os().skip(1);
     if arguments.next().is_none_or(|role| role != ROLE) {
@@ -109,9 +112,9 @@ pub fn take_over_if_asked() {
         .map(|socket| [SOCKET_VAR.as_bytes(), b"=", socket.as_encoded_bytes()].concat());
     let (mut ours, mut leaders, mut pruned) = (HashSet::new(), Vec::new(), Instant::now());
     let (input, mut message) = (io::stdin(), [0; MESSAGE_BYTES]);
-    let patience = Timespec::try_from(PRUNE_EVERY).ok();
+    let timeout = Timespec::try_from(PRUNE_EVERY).ok();
     loop {
-        if poll(&mut [PollFd::new(&input, PollFlags::IN)], patience.as_ref()) == Ok(1) {
+        if poll(&mut [PollFd::new(&input, PollFlags::IN)], timeout.as_ref()) == Ok(1) {
             let Ok(length @ 1..) = read(&input, &mut message) else {
                 break;
             };
@@ -129,18 +132,19 @@ pub fn take_over_if_asked() {
         }
     }
     let start = Instant::now();
-    while sweep(&mut ours, &leaders, tag.as_deref()) && start.elapsed() < PATIENCE {
+    while sweep(&mut ours, &leaders, tag.as_deref()) && start.elapsed() < KILL_TIMEOUT {
         thread::sleep(Duration::from_millis(5));
     }
     process::exit(0);
 }
 
-/// Kills one generation. Says whether there was one.
+/// Kills the scenario's processes that are alive now. Returns true if there were any.
 fn sweep(ours: &mut HashSet<Identity>, leaders: &[Identity], tag: Option<&[u8]>) -> bool {
     let all: Vec<Stat> = family::everyone().collect();
     let session = family::stat(process::id()).map(|stat| stat.session);
-    // A group's id is not given out again while it has members. Afterwards it may be.
-    let leads = |leader: &Identity, stat: &Stat| {
+    // A process group's id can be reused once the group is empty, so check the session and the
+    // start times as well as the id.
+    let is_in_group_of = |leader: &Identity, stat: &Stat| {
         leader.pid == stat.pgrp as u32
             && (Some(stat.session) == session
                 || stat.session == stat.pgrp && Identity::of(leader.pid).is_some())
@@ -157,7 +161,7 @@ fn sweep(ours: &mut HashSet<Identity>, leaders: &[Identity], tag: Option<&[u8]>)
     };
     let known = all.iter().filter(|stat| {
         ours.contains(&Identity::from_stat(stat))
-            || leaders.iter().any(|leader| leads(leader, stat))
+            || leaders.iter().any(|leader| is_in_group_of(leader, stat))
             || is_tagged(stat)
     });
     let parents: Vec<(i32, i32)> = all.iter().map(|stat| (stat.pid, stat.ppid)).collect();
@@ -175,7 +179,8 @@ fn sweep(ours: &mut HashSet<Identity>, leaders: &[Identity], tag: Option<&[u8]>)
     !alive.is_empty()
 }
 
-/// Ids wrap round, so a child may be listed before its parent.
+/// Adds all descendants to `tree`. It takes several passes, because pids wrap round and a child may
+/// be listed before its parent.
 fn with_descendants(mut tree: HashSet<i32>, parents: &[(i32, i32)]) -> HashSet<i32> {
     loop {
         let before = tree.len();
@@ -205,9 +210,9 @@ mod tests {
 
     #[test]
     fn a_process_has_announced_itself_and_its_group_by_the_time_it_runs() {
-        let (line, input) = message_pair().unwrap();
+        let (channel, input) = message_pair().unwrap();
         let mut command = Command::new("true");
-        announce(command.process_group(0), line);
+        announce(command.process_group(0), channel);
         let mut child = command.spawn().unwrap();
         let mut message = [0; MESSAGE_BYTES];
         rustix::io::ioctl_fionbio(&input, true).unwrap();

@@ -1,4 +1,4 @@
-//! Commands that run unobserved, ahead of a scenario.
+//! Runs commands such as `setup` before a scenario, without the shim.
 
 use std::{
     os::unix::process::CommandExt,

@@ -67,7 +67,8 @@ pub fn launch(
             command
                 .env(wire::ORIGIN_VAR, origin.to_string())
                 .current_dir(job.root);
-            // In a group of its own, Ctrl-C reaches only the runner, which then ends it.
+            // With the child in its own process group, Ctrl-C reaches only the runner, which then
+            // ends the child.
             let output = if job.attached {
                 Output::default()
             } else {
@@ -101,7 +102,8 @@ pub fn launch(
     Ok((launched, None))
 }
 
-/// Each process costs us a pipe and a connection, and 1,024 is a common limit.
+/// Raises the limit on open files if need be: each process costs the runner a pipe and a
+/// connection, and the limit is often only 1,024.
 fn allow_descriptors(job: &Job) {
     let (limit, needed) = (
         getrlimit(Resource::Nofile),
@@ -126,7 +128,7 @@ fn step_worker(job: &Job, plan: &Plan, origin: usize) -> Result<Command, Stopped
 /// What a scenario's programs share.
 struct Programs {
     path: OsString,
-    /// One for each group's ranks to meet at, then one for the whole scenario.
+    /// A `MASTER_PORT` for each group, then the scenario's `VRAMGATE_PORT`.
     ports: Vec<u16>,
 }
 
@@ -135,7 +137,7 @@ impl Programs {
         let mut path = env::var_os("PATH").unwrap_or_else(|| "/usr/bin:/bin".into());
         path.push(":");
         path.push(job.rig.stage.add_command()?);
-        // All are held at once, so that they differ.
+        // Keep all the listeners open together, so that each gets a different port.
         let listeners =
             (0..=job.scenario.groups.len()).map(|_| TcpListener::bind((Ipv4Addr::LOCALHOST, 0)));
         let listeners = listeners.collect::<io::Result<Vec<_>>>()?;
@@ -170,7 +172,7 @@ impl Programs {
                 .envs(numbers.map(|(name, number)| (name, number.to_string())))
                 .env("MASTER_ADDR", "127.0.0.1");
         } else if !job.attached {
-            // A rank that the runner itself was given is not the program's.
+            // The program must not inherit a rank from the runner's own environment.
             command
                 .env_remove("RANK")
                 .env_remove("LOCAL_RANK")
@@ -180,12 +182,12 @@ impl Programs {
     }
 }
 
-/// The child dies with the runner even if that is killed outright.
+/// Spawns a child that dies with the runner, even if the runner is killed outright.
 fn spawn(command: &mut Command) -> io::Result<Child> {
     let runner = rustix::process::getpid();
-    let tie = move || {
+    let die_with_runner = move || {
         set_parent_process_death_signal(Some(Signal::KILL))?;
-        // It may have died just before.
+        // The runner may have died before the signal was set up.
         if getppid() == Some(runner) {
             Ok(())
         } else {
@@ -193,7 +195,7 @@ fn spawn(command: &mut Command) -> io::Result<Child> {
         }
     };
     // SAFETY: the closure makes two system calls, which are safe between fork and exec.
-    unsafe { command.pre_exec(tie) }.spawn()
+    unsafe { command.pre_exec(die_with_runner) }.spawn()
 }
 
 pub fn describe_exit(status: ExitStatus) -> String {

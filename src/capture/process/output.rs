@@ -58,7 +58,7 @@ impl Output {
         let shown = lines[lines.len().saturating_sub(SHOWN_LINES)..]
             .iter()
             .map(|line| {
-                // Of a progress bar, only its last state.
+                // A progress bar redraws its line after `\r`. Keep only the last state.
                 let last = line
                     .trim_end_matches('\r')
                     .rsplit('\r')

@@ -9,7 +9,8 @@ use std::{
 use super::{Rig, RigKind};
 use crate::{model::text, native::wire};
 
-/// Folded ranks are hosts of their own to NCCL, which must reach each other without any fabric.
+/// When folded, NCCL sees each rank as a separate host. These make the ranks talk over loopback
+/// sockets, and not over a GPU or network fabric.
 const NCCL_DEFAULTS: [(&str, &str); 3] = [
     ("NCCL_NET", "Socket"),
     ("NCCL_SOCKET_IFNAME", "lo"),
@@ -45,8 +46,9 @@ impl Rig {
                 .map(|gpu| gpu.uuid.clone())
                 .collect::<Vec<_>>(),
         };
-        // The shim reads either form. Many programs expect numbers, but those that pass them on to
-        // NVML would reach the wrong GPU unless ours are its first.
+        // The shim accepts numbers or UUIDs in `CUDA_VISIBLE_DEVICES`. Many programs expect
+        // numbers, but some use them as NVML indices, which is only right if our GPUs are NVML's
+        // first, in order.
         let in_order = folded
             || self
                 .gpus
@@ -79,11 +81,12 @@ impl Rig {
             .env(wire::DEVICES_VAR, uuids.join(","));
         command.env_remove(wire::FOLD_VAR);
         if folded {
-            // The shim gives each process its own name in this one's place.
+            // The host name is a placeholder, which the shim replaces with one for each process.
             command
                 .env(wire::FOLD_VAR, &self.gpus[0].uuid)
                 .env(wire::NCCL_HOST_VAR, "vramgate");
-            // The shell's values describe the true network, so only the scenario's own are kept.
+            // Inherited values describe the real network, so override them. Those in the group's
+            // `env` are kept.
             command.envs(
                 NCCL_DEFAULTS
                     .into_iter()

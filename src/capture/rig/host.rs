@@ -18,7 +18,7 @@ pub enum Host {
 
 #[derive(Debug, Clone)]
 pub struct Gpu {
-    /// As NVML and `nvidia-smi` count.
+    /// The GPU's index in NVML and `nvidia-smi`.
     pub index: u32,
     pub uuid: String,
     pub name: String,
@@ -83,13 +83,14 @@ impl Host {
             );
         }
         let machine = Arc::new(machine);
-        // Shutting NVML down takes milliseconds, and the process's end does it for nothing.
+        // Never shut NVML down: that takes milliseconds, and the process's exit cleans up anyway.
         std::mem::forget(machine.clone());
         Self::Ready(machine)
     }
 }
 
-/// The variable counts in CUDA's order, which only CUDA knows: a child process asks it.
+/// The GPUs that `CUDA_VISIBLE_DEVICES` selects. Its indices follow CUDA's order, which only CUDA
+/// knows, so a child process asks CUDA.
 fn select(variable: &str, all: &[Gpu]) -> Result<Vec<Gpu>, String> {
     match variable.trim() {
         "" | "-1" => return Ok(Vec::new()),
@@ -137,7 +138,8 @@ impl Machine {
         Self::new(Nvml::builder().lib_path(library.as_os_str()).init()?)
     }
 
-    /// The most GPUs of one model. A context costs more on some, which would look like imbalance.
+    /// The largest set of visible GPUs of one model. A context's cost differs between models, so
+    /// mixing them would look like imbalance.
     pub fn alike(&self) -> Vec<Gpu> {
         let like = |one: &Gpu| {
             Vec::from_iter(

@@ -1,7 +1,7 @@
 //! Lets one scenario at a time use a GPU, across processes, so that none starves another of memory.
 //!
-//! No figure depends on it, so a lock file that cannot be used, or that another user has replaced
-//! with something else, is simply done without.
+//! No figure depends on the lock. So if its file cannot be used, or another user has replaced it
+//! with something else, the run goes ahead unlocked.
 
 use std::{
     env,

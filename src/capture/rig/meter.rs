@@ -10,7 +10,8 @@ use super::{
 };
 use crate::model::Reading;
 
-/// The list is sized first and fetched second, and many processes may arrive in between.
+/// NVML is asked for the process list's size and then for the list. If many processes start in
+/// between, the buffer is too small and the query is tried again.
 const ATTEMPTS: usize = 5;
 
 pub struct Meter<'a> {
@@ -29,8 +30,8 @@ pub struct Listing {
 }
 
 impl Listing {
-    /// Zero for a process that is not listed, or is listed without a figure. The ledger knows when
-    /// that cannot be true.
+    /// Zero for a process that is not listed, or is listed without its bytes. The ledger detects
+    /// when such a zero cannot be true.
     pub fn reading(&self, pid: u32) -> Reading {
         self.readings
             .get(&pid)
@@ -60,7 +61,8 @@ impl Listing {
         self.entries.iter().map(|(id, bytes)| (*id, *bytes))
     }
 
-    /// Files each reading under the process that it belongs to. The entries stay as they are.
+    /// Re-keys the readings from NVML's ids to the pids that `owner` gives. `entries` keeps NVML's
+    /// ids.
     pub fn rename(&mut self, owner: impl Fn(u32) -> u32) {
         self.is_renamed = true;
         for (id, reading) in std::mem::take(&mut self.readings) {
@@ -120,7 +122,7 @@ impl<'a> Meter<'a> {
         Some((memory.used, memory.free))
     }
 
-    /// The processes on the machine's other GPUs, where an unobserved child may well land.
+    /// The processes on the machine's other GPUs, which a child without the shim may well use.
     pub fn elsewhere(&self) -> Vec<u32> {
         self.others
             .iter()

@@ -161,8 +161,8 @@ impl Rig {
         })
     }
 
-    /// Why the GPUs cannot give each device this many bytes, if they cannot. With `eventually`,
-    /// memory that another vramgate run holds counts as free.
+    /// Returns the reason if the GPUs lack `per_device` free bytes for each device. With
+    /// `eventually`, a GPU that another vramgate run has locked counts as wholly free.
     pub fn lacks(&self, per_device: u64, eventually: bool) -> Result<Option<String>, Unavailable> {
         let needed = per_device * (self.info.devices / self.gpus.len()) as u64;
         for gpu in &self.gpus {

@@ -15,7 +15,7 @@ use super::Unavailable;
 const SHIM: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/shim.so"));
 const FOLDING_SHIM: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/folding.so"));
 const SIMULATOR: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/sim.so"));
-/// A socket's whole path may have 107 bytes.
+/// The longest path of a parent folder that keeps our sockets' paths within their 107-byte limit.
 const LONGEST_PARENT: usize = 75;
 
 pub struct Stage(TempDir);
@@ -30,7 +30,8 @@ fn can_host_libraries(folder: &Path) -> bool {
         && statvfs(folder).is_ok_and(|volume| !volume.f_flag.contains(StatVfsMountFlags::NOEXEC))
 }
 
-/// Whatever the umask, nobody else may change what the scenario loads.
+/// Creates a file that only we can write, whatever the umask, so that no other user can change what
+/// the scenario loads.
 fn write(path: impl AsRef<Path>, contents: impl AsRef<[u8]>) -> io::Result<()> {
     let mut file = fs::File::options()
         .write(true)
@@ -45,7 +46,8 @@ fn make_folder(path: &Path) -> io::Result<()> {
     fs::DirBuilder::new().mode(0o755).create(path)
 }
 
-/// In a shared folder without the sticky bit, another user could put theirs in the place of ours.
+/// In a world-writable folder without the sticky bit, another user could swap our folder for
+/// theirs.
 fn is_safe_from_others(folder: &Path) -> bool {
     let (writable_by_all, sticky) = (0o002, 0o1000);
     folder.metadata().is_ok_and(|folder| {
@@ -83,7 +85,7 @@ impl Stage {
         result.map_err(unwritable)
     }
 
-    /// Returns the path of its NVML.
+    /// Unpacks the simulator, and returns the path of its NVML library.
     pub(super) fn add_simulator(&self, gpus: usize) -> Result<PathBuf, Unavailable> {
         let folder = self.simulator();
         let install = || {
@@ -100,7 +102,8 @@ impl Stage {
             .map_err(unwritable)
     }
 
-    /// A folder whose `vramgate` is this executable, so that `vramgate mark` needs no installing.
+    /// Returns a folder for `PATH` in which `vramgate` links to this executable, so that
+    /// `vramgate mark` works without being installed.
     pub fn add_command(&self) -> Result<PathBuf, Unavailable> {
         let folder = self.0.path().join("bin");
         let install = || {

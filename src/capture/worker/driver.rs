@@ -1,5 +1,6 @@
-//! All of the worker's CUDA. Nothing is released on drop: what a scenario does not free lasts until
-//! the process ends. cudarc's safe layer is not used, because it would allocate from a pool.
+//! All of the step worker's CUDA calls. Nothing is released on drop: what a scenario does not free
+//! lasts until the process ends. cudarc's safe layer is not used, because it would allocate from a
+//! pool.
 
 #![allow(unsafe_code)]
 
@@ -24,7 +25,8 @@ fn describe(error: DriverError) -> String {
 
 /// Starts CUDA. `false` if it finds no device.
 pub fn start() -> Result<bool, String> {
-    // SAFETY: it is the library that cudarc is about to load, and would panic without.
+    // SAFETY: cudarc is about to load this same library. Loading it first gives an error where
+    // cudarc would panic.
     let library = unsafe { Library::new("libcuda.so.1") }
         .map_err(|error| format!("cannot load libcuda.so.1: {error}"))?;
     LIBRARY.get_or_init(|| library);
@@ -82,7 +84,8 @@ impl Context {
         })
     }
 
-    /// Looked up by hand: every driver has `cuCtxCreate_v2`, but not every cudarc feature binds it.
+    /// Creates a non-primary context. `cuCtxCreate_v2` is looked up by hand: every driver has it,
+    /// but not every cudarc feature binds it.
     pub fn create(device: usize) -> Result<Self, String> {
         type Create =
             unsafe extern "C" fn(*mut sys::CUcontext, u32, sys::CUdevice) -> sys::CUresult;

@@ -1,4 +1,5 @@
-//! The roles in which the runner starts its own executable again: the step worker, and a probe.
+//! The two jobs for which the runner starts its own executable again: the step worker, and a probe
+//! that lists CUDA's GPUs.
 //!
 //! The worker is an ordinary CUDA program that knows nothing of rigs. It only tells the runner
 //! which step it is at.
@@ -38,7 +39,7 @@ fn own_executable(role: &str) -> io::Result<Command> {
 /// The command for a worker that follows the [`Plan`] in a JSON file.
 pub fn command(plan: &Path) -> io::Result<Command> {
     let mut command = own_executable(WORKER)?;
-    // Makes contexts four times as fast, and changes none of their figures.
+    // This makes creating a context four times as fast, and changes none of its figures.
     command.arg(plan).env("CUDA_DEVICE_MAX_CONNECTIONS", "1");
     Ok(command)
 }
@@ -59,7 +60,7 @@ pub fn visible_uuids() -> Result<Vec<String>, String> {
         .collect())
 }
 
-/// Plays a role and exits, if this process was started for one.
+/// Runs as the step worker or the probe and exits, if this process was started for that.
 pub fn take_over_if_asked() {
     let arguments: Vec<OsString> = env::args_os().skip(1).collect();
     let result = match &arguments[..] {

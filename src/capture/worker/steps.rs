@@ -86,7 +86,7 @@ impl Worker {
             Action::Repeat { times, steps } => {
                 (0..*times).try_for_each(|_| self.run(steps, current))
             }
-            // Joined at once, so that no figure depends on scheduling.
+            // The thread is joined immediately, so that no figure depends on scheduling.
             Action::Thread(steps) => {
                 thread::scope(|scope| scope.spawn(|| self.run(steps, &mut 0)).join())
                     .unwrap_or_else(|_| Err("the thread panicked".to_owned()))
@@ -104,7 +104,7 @@ impl Worker {
         Ok(context)
     }
 
-    /// Blocks without a name stay allocated all the same.
+    /// Remembers named blocks for later steps. Unnamed ones are forgotten, but stay allocated.
     fn keep(&mut self, name: &Option<String>, blocks: Vec<Block>) {
         self.buffers.extend(name.clone().map(|name| (name, blocks)));
     }

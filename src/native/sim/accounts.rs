@@ -1,7 +1,8 @@
 //! What each process holds on each GPU, shared between processes as one file each.
 //!
-//! The owner keeps its file locked. The lock ends however the process ends, and a forked child
-//! keeps it alive, just as it keeps the real driver's memory.
+//! A process keeps its file locked, and an unlocked file counts as holding nothing. The lock is
+//! released however the process ends. A forked child keeps the lock, just as it keeps the real
+//! driver's memory allocated.
 
 use std::{
     fs::{self, File},
@@ -48,7 +49,7 @@ impl Account {
 }
 
 pub struct Entry {
-    /// Unlike the process id, never used twice.
+    /// The account's file name. Unlike the process id, it is never reused.
     pub name: String,
     pub pid: u32,
     pub held: u64,

@@ -11,7 +11,7 @@ const ALIGNMENT: u64 = 512;
 pub struct Heap {
     /// The size of each block that has whole pages to itself.
     large: HashMap<u64, u64>,
-    /// Pages that small blocks share: each block and its length, by offset.
+    /// Pages that small blocks share. Each maps an offset to the block there and its length.
     shared: Vec<BTreeMap<u64, (u64, u64)>>,
 }
 

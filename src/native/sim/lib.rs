@@ -1,7 +1,8 @@
 //! The simulator: one library that stands in for both `libcuda` and `libnvidia-ml`.
 //!
-//! It keeps accounts as the real driver was measured to, and runs no kernels. It knows nothing of
-//! the shim or the ledger, so it can test them. Recordings from a real GPU hold it to the truth.
+//! It charges memory as the real driver was measured to, and runs no kernels. It knows nothing of
+//! the shim or the ledger, so it can test them. It is itself tested against recordings from a real
+//! GPU.
 
 #![allow(unsafe_code, non_snake_case, clippy::missing_safety_doc)]
 

@@ -1,4 +1,4 @@
-//! The simulated machine, described by `machine.conf` beside the library: a `key value` a line.
+//! The simulated machine. `machine.conf`, beside the library, describes it in `key value` lines.
 
 use std::{
     ffi::OsStr,
@@ -28,15 +28,15 @@ pub enum Fault {
     HostPids,
     /// `no-bytes`: NVML lists processes without their memory, as under WSL2.
     NoBytes,
-    /// `no-list`: NVML does not support listing processes, as the WSL2 guide has it.
+    /// `no-list`: NVML does not support listing processes, as NVIDIA documents for WSL2.
     NoList,
     /// `empty-list`: NVML lists no process.
     EmptyList,
     /// `thread-ids`: NVML lists the thread that started CUDA, as in other containers.
     ThreadIds,
-    /// `mps`: one server is charged for everyone.
+    /// `mps`: NVML charges every process's memory to one MPS server.
     Mps,
-    /// `mps-full`: the server takes no more clients.
+    /// `mps-full`: the MPS server takes no more clients.
     MpsFull,
     /// `mig`: every GPU is partitioned.
     Mig,
@@ -118,7 +118,7 @@ impl Machine {
         self.fault == Some(Fault::Lost) && self.folder.with_file_name("lost").exists()
     }
 
-    /// Differs between machines, so that their GPUs have separate locks.
+    /// A GPU's UUID. It differs between simulated machines, so that they do not share GPU locks.
     pub fn uuid(&self, gpu: usize) -> u128 {
         let mut machine = DefaultHasher::new();
         self.folder.hash(&mut machine);

@@ -127,8 +127,9 @@ extern "C" fn nvmlDeviceGetMigMode(_device: usize, current: &mut u32, pending: &
     SUCCESS
 }
 
-/// A real context takes so long to make that sampling always sees it. A simulated one takes no
-/// time, so every process is listed at least once, even if it is gone by then.
+/// The accounts already listed, by device. A real context takes so long to create that sampling
+/// always sees it. A simulated one takes no time, so every process is listed at least once, even if
+/// it is gone by then.
 static LISTED: Mutex<BTreeSet<(usize, String)>> = Mutex::new(BTreeSet::new());
 
 #[unsafe(no_mangle)]

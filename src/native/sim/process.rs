@@ -45,7 +45,7 @@ pub struct Pool {
     pub in_use: u64,
     pub reserved: u64,
     pub release_threshold: u64,
-    /// Bytes freed on each stream that the program has not waited for since.
+    /// For each stream, the bytes freed on it since the program last synchronised with it.
     pub freed_on: HashMap<Handle, u64>,
 }
 
@@ -84,12 +84,12 @@ pub struct Block {
 #[derive(Default)]
 pub struct Device {
     pub gpu: usize,
-    /// Stays the same while the context comes and goes.
+    /// The primary context's handle, which stays the same when it is closed and reopened.
     pub primary: Handle,
     pub retains: u32,
     pub default_pool: Handle,
     pub pool: Handle,
-    /// The dynamic shared memory that kernels were allowed on the whole device.
+    /// Each kernel's limit on dynamic shared memory, where one was set for the whole device.
     pub kernels: HashMap<Handle, u32>,
 }
 
@@ -122,7 +122,7 @@ pub fn with(call: impl FnOnce(&mut Process) -> Result<(), Error>) -> Status {
     let result = match STARTED.get() {
         Some(Err(error)) => Err(*error),
         _ if MACHINE.is_lost() => Err(Error::Unknown),
-        // As with the real driver, the fork of a process that started it cannot use it.
+        // As with the real driver, a process forked after `cuInit` cannot use it.
         Some(Ok((pid, process))) if *pid == std::process::id() => {
             let mut process = process.lock().unwrap_or_else(PoisonError::into_inner);
             call(&mut process).and_then(|()| process.publish())
@@ -166,7 +166,8 @@ impl Process {
         Ok(process)
     }
 
-    /// NVML lists a process only on GPUs where it has a context.
+    /// The bytes held on a GPU. Zero without a context there, since NVML would not list the
+    /// process.
     fn held(&self, gpu: usize) -> u64 {
         let contexts = self
             .contexts
@@ -332,7 +333,8 @@ impl Process {
     }
 }
 
-/// Stream 0 is the legacy stream, 1, except in the `_ptsz` functions, where it is the thread's, 2.
+/// Resolves stream 0: to the legacy default stream (1) or, in the `_ptsz` functions, to the
+/// per-thread default stream (2).
 pub fn named_stream(stream: Handle, per_thread: bool) -> Handle {
     if stream == 0 {
         1 + Handle::from(per_thread)

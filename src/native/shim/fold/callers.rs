@@ -1,8 +1,8 @@
 //! Who is calling the driver, and which folded device it means.
 //!
 //! The CUDA runtime checks the devices against the driver's private tables, so it must be shown the
-//! one true GPU. It works in whatever context is current, and that is what folds it: to every
-//! runtime, "device 0" is the device that the calling thread is on.
+//! one true GPU. It can still be folded, because it works in whatever context is current: to every
+//! runtime, "device 0" is the folded device that the calling thread is on.
 
 use std::{
     cell::Cell,
@@ -23,15 +23,15 @@ use crate::{
     },
 };
 
-/// *Followers*, by the stem of their file: NVIDIA's libraries that carry a runtime of their own or
-/// describe the machine. They work in the thread's context, and never choose a device themselves.
+/// The file stems of *followers*: NVIDIA's libraries that carry a runtime of their own or describe
+/// the machine. They work in the thread's context, and never choose a device themselves.
 const FOLLOWERS: &str = "libcublas libcublasLt libcudnn libcudnn_* libcudss libcufft libcufftw libcufile \
     libcufile_rdma libcupti libcurand libcusolver libcusolverMg libcusparse libcusparseLt libcutensor \
     libnpp* libnvblas libnvjpeg libnvshmem_host nvidia-smi nvshmem_bootstrap_* nvshmem_transport_*";
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Role {
-    /// It sees the folded devices. All others see one GPU.
+    /// The user's code, which sees the folded devices. Every other role sees one GPU.
     Program,
     /// The shared runtime, whose own functions are hooked.
     Runtime,
@@ -66,9 +66,9 @@ pub struct Callers {
 pub static CALLERS: PerProcess<Callers> = PerProcess::new();
 
 thread_local! {
-    /// The device that the runtime call in progress was given.
-    static SUBJECT: Cell<Option<Ordinal>> = const { Cell::new(None) };
-    /// The thread's device while it has no context.
+    /// The folded device that the program passed to the runtime call in progress.
+    static RUNTIME_CALL_DEVICE: Cell<Option<Ordinal>> = const { Cell::new(None) };
+    /// The device that the thread has selected. Used while it has no current context.
     pub static CHOSEN: Cell<Ordinal> = const { Cell::new(0) };
     /// True once a caller has asked for this thread's context while it had none.
     pub static FOUND_NO_CONTEXT: Cell<bool> = const { Cell::new(false) };
@@ -77,9 +77,9 @@ thread_local! {
 
 /// Runs a runtime call in which device 0 stands for `ordinal`.
 pub fn about<T>(ordinal: Ordinal, call: impl FnOnce() -> T) -> T {
-    let outer = SUBJECT.replace(Some(ordinal));
+    let outer = RUNTIME_CALL_DEVICE.replace(Some(ordinal));
     let result = call();
-    SUBJECT.set(outer);
+    RUNTIME_CALL_DEVICE.set(outer);
     result
 }
 
@@ -87,7 +87,7 @@ pub fn thread_device() -> Ordinal {
     contexts::current_ordinal().unwrap_or(CHOSEN.get())
 }
 
-/// The address that a hook returns to.
+/// A hook's return address, which tells what library called it.
 #[derive(Clone, Copy)]
 #[repr(transparent)]
 pub struct Caller(u64);
@@ -118,7 +118,8 @@ impl Caller {
         }
     }
 
-    /// Looks the role up again, since this library may have the addresses of one that was unloaded.
+    /// Looks the role up past the caches, since this library may have been loaded at the addresses
+    /// of one that was unloaded.
     pub fn fresh_role(self) -> Role {
         lock(&CALLERS.get().roles).retain(|(code, _)| !code.contains(&self.0));
         LAST_ROLE.set((0, 0, Role::Program));
@@ -160,14 +161,14 @@ impl Caller {
             return ordinal;
         }
         let callers = CALLERS.get();
-        // A library that starts up by itself first asks for the thread's context. One that has not
-        // asked is selecting the device that it found on another thread.
+        // A follower that is starting up first asks for the thread's context. If it has not asked
+        // on this thread, it is selecting the device that it found on another thread.
         let remembered = match role {
             Role::Nccl => callers.nccl_device.get().copied(),
             Role::Follower if !FOUND_NO_CONTEXT.get() => Some(callers.followed.load(Relaxed)),
             _ => None,
         };
-        SUBJECT
+        RUNTIME_CALL_DEVICE
             .get()
             .or_else(contexts::current_ordinal)
             .or(remembered)
@@ -175,8 +176,8 @@ impl Caller {
     }
 }
 
-/// Exports functions that take a [`Caller`] before at most five integer arguments. Stable Rust has
-/// no other way to a return address.
+/// Exports assembly stubs that call `$function` with the return address, as a [`Caller`], ahead of
+/// at most five integer arguments. Stable Rust has no other way to read a return address.
 macro_rules! export {
     ($($($name:ident),+ => $function:ident;)*) => {$($(
         #[cfg(target_arch = "x86_64")]

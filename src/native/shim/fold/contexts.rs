@@ -60,7 +60,8 @@ pub extern "C" fn cuCtxDestroy_v2(context: Handle) -> Status {
     follow(observed::cuCtxDestroy_v2(context))
 }
 
-/// Other limits take memory too, such as that of the heap for kernels.
+/// The plain hook measures only the stack limit. Other limits take memory too, such as the size of
+/// the kernels' heap, so they are set with the thread's device in focus.
 #[unsafe(no_mangle)]
 extern "C" fn cuCtxSetLimit(limit: u32, value: usize) -> Status {
     let call = || observed::cuCtxSetLimit(limit, value);

@@ -1,7 +1,8 @@
 //! The thread's current context.
 //!
-//! A runtime opens a device by making its primary context current, whose handle it has from a
-//! private table. It does so exactly when a call needs a context, so no list of such calls is kept.
+//! A runtime opens a device by making its primary context current, with a handle from one of the
+//! driver's private tables. It does so exactly when a call needs a context, so the shim needs no
+//! list of the calls that open one.
 
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -25,9 +26,9 @@ callers::export! {
     cuCtxGetDevice_v2 => device_v2;
 }
 
-/// The only context that a runtime passes and that we do not know is the GPU's true primary one.
-/// This swaps it for the folded device's.
-fn with_meant(caller: Caller, context: Handle, call: impl FnOnce(Handle) -> Status) -> Status {
+/// If a runtime passes a context that the shim does not know, it is the GPU's true primary context.
+/// This swaps it for the folded device's stand-in.
+fn with_stand_in(caller: Caller, context: Handle, call: impl FnOnce(Handle) -> Status) -> Status {
     if context != 0 && caller.sees_one() && contexts::ordinal_of(context).is_none() {
         primary::hold(caller.means(0)).map_or_else(|status| status, call)
     } else {
@@ -36,11 +37,11 @@ fn with_meant(caller: Caller, context: Handle, call: impl FnOnce(Handle) -> Stat
 }
 
 extern "C" fn set_current(caller: Caller, context: Handle) -> Status {
-    follow(with_meant(caller, context, driver::cuCtxSetCurrent))
+    follow(with_stand_in(caller, context, driver::cuCtxSetCurrent))
 }
 
 extern "C" fn push_current(caller: Caller, context: Handle) -> Status {
-    follow(with_meant(caller, context, driver::cuCtxPushCurrent_v2))
+    follow(with_stand_in(caller, context, driver::cuCtxPushCurrent_v2))
 }
 
 #[unsafe(no_mangle)]
@@ -48,12 +49,12 @@ extern "C" fn cuCtxPopCurrent_v2(context: Out<Handle>) -> Status {
     follow(driver::cuCtxPopCurrent_v2(context))
 }
 
-/// How a runtime checks a context before it uses it.
+/// A runtime calls this to check a context before it uses it.
 extern "C" fn api_version(caller: Caller, context: Handle, version: usize) -> Status {
     if caller.sees_one() {
         primary::hold_if_primary(context);
     }
-    with_meant(caller, context, |context| {
+    with_stand_in(caller, context, |context| {
         driver::cuCtxGetApiVersion(context, version)
     })
 }

@@ -8,7 +8,7 @@ use crate::{
     wire,
 };
 
-/// Its UUID. `None` where the runner's variables were removed.
+/// The GPU's UUID. `None` if the runner's variables were removed from the environment.
 #[inline]
 pub fn gpu() -> Option<&'static str> {
     static GPU: OnceLock<Option<String>> = OnceLock::new();
@@ -21,7 +21,8 @@ pub fn folded() -> bool {
     gpu().is_some()
 }
 
-/// The ordinal to give the driver. One that is out of range stays so, and the driver refuses it.
+/// The ordinal to give the driver: 0 for any folded device. An ordinal that is out of range is
+/// passed on unchanged, so that the driver refuses it.
 pub fn physical(ordinal: Ordinal) -> Ordinal {
     if folded() && in_scenario(ordinal).is_some() {
         0

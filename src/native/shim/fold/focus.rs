@@ -1,7 +1,8 @@
-//! Which folded device a process is working on.
+//! Tracks the *focus*: the folded device that a process is working on.
 //!
-//! NVML cannot tell folded devices apart. Memory that arrives between readings goes to the device in
-//! focus, so a change of focus needs a reading, and must wait for the calls on the old device.
+//! NVML cannot tell folded devices apart, so memory that appears between two readings is charged to
+//! the device in focus. A change of focus must therefore wait for the calls on the old device to
+//! return, and then take a reading.
 
 use std::{
     sync::atomic::{AtomicU32, AtomicUsize, Ordering::SeqCst},
@@ -24,7 +25,7 @@ use crate::{
 
 /// A launch on one device can block on a kernel that waits for another device. So that this cannot
 /// deadlock, the other device's calls go ahead after this long.
-const PATIENCE: Duration = Duration::from_secs(5);
+const WAIT_LIMIT: Duration = Duration::from_secs(5);
 const NONE: usize = usize::MAX;
 
 static FOCUS: PerProcess<Focus> = PerProcess::new();
@@ -55,14 +56,14 @@ fn current() -> Option<usize> {
     Some(ordinal as usize)
 }
 
-/// Lets the calls that are under way end, and holds back new ones. Must be called in a turn.
+/// Holds back new calls, and waits for those under way to return. Call it inside [`in_turn`].
 pub fn pause() {
     let (focus, start) = (FOCUS.get(), Instant::now());
     let Some(busy) = focus.busy.get(focus.admitted.swap(NONE, SeqCst)) else {
         return;
     };
     while busy.load(SeqCst) > 0 {
-        if start.elapsed() > PATIENCE {
+        if start.elapsed() > WAIT_LIMIT {
             runner::tell(&Message::Notice(Notice::Overlap));
             return;
         }
@@ -70,7 +71,7 @@ pub fn pause() {
     }
 }
 
-/// Must be called in a turn.
+/// Moves the focus to `ordinal`. Call it inside [`in_turn`].
 fn turn_to(ordinal: usize) {
     let focus = FOCUS.get();
     if focus.admitted.load(SeqCst) == ordinal {
@@ -94,7 +95,7 @@ pub fn turn_to_current() {
     }
 }
 
-/// For after a call that may have changed the thread's context.
+/// Moves the focus to the thread's device, after a call that may have changed its context.
 pub fn follow(status: Status) -> Status {
     if status == SUCCESS {
         turn_to_current();
@@ -102,7 +103,8 @@ pub fn follow(status: Status) -> Status {
     status
 }
 
-/// Runs a call that may take memory of its own, while the thread's device is in focus.
+/// Keeps the thread's device in focus during a call that may take memory as a side effect, such as
+/// a kernel launch.
 #[inline]
 pub fn hold<T>(call: impl FnOnce() -> T) -> T {
     let focus = FOCUS.get();

@@ -1,4 +1,5 @@
-//! What the driver says about the folded devices. All but their number and UUIDs is the GPU's.
+//! What the driver says about the folded devices. Their count and UUIDs are made up; every other
+//! property is the GPU's.
 
 use crate::{
     fold::{

@@ -1,6 +1,7 @@
 //! Folding: shows a program several devices on one GPU.
 //!
-//! Where the runner's variables have been removed, these hooks behave as the plain ones do.
+//! If the runner's variables have been removed from the environment, these hooks behave like those
+//! of the shim without folding.
 
 mod callers;
 mod contexts;

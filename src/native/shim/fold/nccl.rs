@@ -1,4 +1,4 @@
-//! NCCL refuses two ranks on one GPU of one host, so each process is a host of its own.
+//! NCCL refuses two ranks on one GPU of one host, so each process poses as a separate host.
 
 use std::{collections::HashSet, env};
 
@@ -30,10 +30,12 @@ mod real {
     }
 }
 
-/// For when the process is loaded, and again when the driver starts, which may be after a fork.
+/// Gives this process its own NCCL host id. Called when the shim is loaded, and again when the
+/// driver starts, because the process may have forked in between.
 pub fn name_host() {
     if folded() {
-        // SAFETY: the runner sets the variable, so glibc swaps one pointer and frees nothing.
+        // SAFETY: the runner has already set the variable, so glibc swaps one pointer and frees
+        // nothing.
         unsafe {
             env::set_var(
                 wire::NCCL_HOST_VAR,
@@ -44,11 +46,11 @@ pub fn name_host() {
 }
 
 /// Remembers the communicator's device. NCCL's own threads will ask for it as device 0.
-fn join(ordinal: Ordinal) {
+fn register_communicator(ordinal: Ordinal) {
     if !folded() {
         return;
     }
-    // A hook serves one copy, and its communicators are of no use to another.
+    // The hooks forward to one copy of NCCL, and a second copy could not use its communicators.
     let copies: HashSet<usize> = modules::true_definitions(c"ncclCommInitAll").collect();
     if copies.len() > 1 {
         obstacles::give_up(Obstacle::TwoNccls);
@@ -57,12 +59,13 @@ fn join(ordinal: Ordinal) {
     }
 }
 
-/// It takes devices by number, and NCCL can reach only the thread's own.
+/// This call names its devices, but folded NCCL can reach only the thread's own. Any other list
+/// cannot be folded.
 #[unsafe(no_mangle)]
 extern "C" fn ncclCommInitAll(communicators: usize, count: i32, first: Option<&Ordinal>) -> Status {
     let ordinal = first.copied().unwrap_or(0);
     if folded() && count == 1 && ordinal == thread_device() {
-        join(ordinal);
+        register_communicator(ordinal);
         return real::ncclCommInitAll(communicators, 1, Some(&0));
     }
     if folded() {
@@ -73,7 +76,7 @@ extern "C" fn ncclCommInitAll(communicators: usize, count: i32, first: Option<&O
 
 #[unsafe(no_mangle)]
 extern "C" fn ncclCommInitRank(communicator: usize, ranks: i32, id: Id, rank: i32) -> Status {
-    join(thread_device());
+    register_communicator(thread_device());
     real::ncclCommInitRank(communicator, ranks, id, rank)
 }
 
@@ -85,7 +88,7 @@ extern "C" fn ncclCommInitRankConfig(
     rank: i32,
     config: usize,
 ) -> Status {
-    join(thread_device());
+    register_communicator(thread_device());
     real::ncclCommInitRankConfig(communicator, ranks, id, rank, config)
 }
 
@@ -98,6 +101,6 @@ extern "C" fn ncclCommInitRankScalable(
     ids: usize,
     config: usize,
 ) -> Status {
-    join(thread_device());
+    register_communicator(thread_device());
     real::ncclCommInitRankScalable(communicator, ranks, rank, count, ids, config)
 }

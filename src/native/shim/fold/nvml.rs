@@ -1,6 +1,7 @@
 //! NVML as the program sees it: PyTorch counts the devices there, before CUDA starts.
 //!
-//! Every folded device has the GPU's handle, so its memory and processes are those of all.
+//! All folded devices share the GPU's NVML handle, so each reports the whole GPU's memory and
+//! processes.
 
 use std::{
     cell::Cell,
@@ -32,15 +33,17 @@ mod real {
 }
 
 thread_local! {
-    /// The handles are alike, so a UUID is that of the device which this thread looked up last.
+    /// The handles are identical, so a query for a UUID is taken to be about the device that this
+    /// thread looked up last.
     static LOOKED_UP: Cell<Lookups> = const { Cell::new(Lookups::Answered(None)) };
 }
 
 #[derive(Clone, Copy)]
 enum Lookups {
-    /// `alone` unless others were looked up too since a UUID was last asked for.
+    /// A handle was looked up since the last UUID query. `alone` is false if several devices were.
     Fresh { last: usize, alone: bool },
-    /// `None` where the next question may be about any of several.
+    /// No handle was looked up since the last UUID query. Holds the device that another query would
+    /// be about, or `None` if that is ambiguous.
     Answered(Option<usize>),
 }
 

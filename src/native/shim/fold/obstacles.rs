@@ -8,7 +8,7 @@ use crate::{
     wire::{Message, Obstacle},
 };
 
-/// Before this, selecting a device did not open its context.
+/// In older CUDA runtimes, selecting a device does not open its context.
 const OLDEST_RUNTIME: u32 = 12;
 
 /// The runner ends the scenario when it hears of this.
@@ -19,7 +19,8 @@ pub fn give_up(obstacle: Obstacle) {
     });
 }
 
-/// The hooks call the first runtime that was loaded, so all must have the same types.
+/// Refuses a runtime that is too old, or whose major version differs from the first one loaded. The
+/// hooks forward to that first one, so all must use the same types.
 pub fn check_runtime(path: &str) {
     static FIRST: OnceLock<u32> = OnceLock::new();
     match major_version(path) {
@@ -39,8 +40,8 @@ fn major_version(path: &str) -> Option<u32> {
     in_name(path).or_else(|| in_name(fs::canonicalize(path).ok()?.to_str()?))
 }
 
-/// Folding never opens the GPU's true primary context. If it is open, a call that we do not hook
-/// did that, and its memory belongs to no device.
+/// Folding never opens the GPU's true primary context. If it is open, an unhooked call opened it,
+/// and its memory cannot be charged to any folded device.
 pub fn check_primary() {
     if primary::is_open_in_driver(0) {
         give_up(Obstacle::HiddenContext);

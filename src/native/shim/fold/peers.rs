@@ -1,4 +1,5 @@
-//! The runtime's calls between two devices. Each opens both, as it does on separate GPUs.
+//! The runtime's calls between two devices. Each call opens a context on both devices, as it does
+//! on separate GPUs.
 
 use std::cell::Cell;
 
@@ -28,8 +29,9 @@ pub use driver::resolve;
 pub use runtime::resolve as resolve_runtime;
 
 thread_local! {
-    /// The contexts of the copy in progress. The runtime names its one device at both ends.
-    static ENDS: Cell<Option<[Handle; 2]>> = const { Cell::new(None) };
+    /// The destination and source contexts of the copy in progress. The runtime knows only one
+    /// device, and would pass the driver the same context for both.
+    static COPY_CONTEXTS: Cell<Option<[Handle; 2]>> = const { Cell::new(None) };
 }
 
 fn copy(devices: [Ordinal; 2], call: impl FnOnce([Ordinal; 2]) -> Status) -> Status {
@@ -37,11 +39,11 @@ fn copy(devices: [Ordinal; 2], call: impl FnOnce([Ordinal; 2]) -> Status) -> Sta
         return call(devices);
     }
     match devices.map(primary::hold) {
-        [Ok(to), Ok(from)] => ENDS.set(Some([to, from])),
+        [Ok(to), Ok(from)] => COPY_CONTEXTS.set(Some([to, from])),
         [Err(status), _] | [_, Err(status)] => return status,
     }
     let status = call([0, 0]);
-    ENDS.set(None);
+    COPY_CONTEXTS.set(None);
     status
 }
 
@@ -80,7 +82,7 @@ extern "C" fn cuMemcpyPeer(
     from_context: Handle,
     bytes: usize,
 ) -> Status {
-    let [a, b] = ENDS.get().unwrap_or([to_context, from_context]);
+    let [a, b] = COPY_CONTEXTS.get().unwrap_or([to_context, from_context]);
     driver::cuMemcpyPeer(to, a, from, b, bytes)
 }
 
@@ -93,7 +95,7 @@ extern "C" fn cuMemcpyPeerAsync(
     bytes: usize,
     stream: Handle,
 ) -> Status {
-    let [a, b] = ENDS.get().unwrap_or([to_context, from_context]);
+    let [a, b] = COPY_CONTEXTS.get().unwrap_or([to_context, from_context]);
     driver::cuMemcpyPeerAsync(to, a, from, b, bytes, stream)
 }
 

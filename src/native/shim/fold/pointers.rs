@@ -8,7 +8,7 @@ use crate::{
     plumbing::driver::{self, Handle, Ordinal, Out, SUCCESS, Status, query},
 };
 
-/// Of `CUpointer_attribute`.
+/// Values of `CUpointer_attribute`.
 const CONTEXT: u32 = 1;
 const DEVICE_ORDINAL: u32 = 9;
 const POOL: u32 = 17;
@@ -36,7 +36,7 @@ pub fn ordinal_of(pointer: u64) -> Option<Ordinal> {
         .or_else(|| contexts::ordinal_of(handle(CONTEXT)?))
 }
 
-/// Makes a call that tells a stream's device, and corrects its answer.
+/// Calls `real` for a stream's device, and replaces its answer with the folded device.
 pub fn stream_device(
     stream: Handle,
     mut out: Out<Ordinal>,
@@ -55,7 +55,7 @@ callers::export! {
     cuPointerGetAttribute => attribute;
     cuPointerGetAttributes => attributes;
     cuStreamGetDevice => device_of_stream;
-    cuStreamGetDevice_ptsz => device_of_own_stream;
+    cuStreamGetDevice_ptsz => device_of_stream_ptsz;
 }
 
 unsafe fn correct(attribute: u32, value: *mut Ordinal, pointer: u64) {
@@ -108,7 +108,7 @@ extern "C" fn device_of_stream(caller: Caller, stream: Handle, out: Out<Ordinal>
     }
 }
 
-extern "C" fn device_of_own_stream(caller: Caller, stream: Handle, out: Out<Ordinal>) -> Status {
+extern "C" fn device_of_stream_ptsz(caller: Caller, stream: Handle, out: Out<Ordinal>) -> Status {
     match caller.sees_folded() {
         true => stream_device(stream, out, real::cuStreamGetDevice_ptsz),
         false => real::cuStreamGetDevice_ptsz(stream, out),

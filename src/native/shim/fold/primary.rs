@@ -25,7 +25,7 @@ struct StandIn {
     /// `None` before the first retain, after the last release and after a reset.
     context: Option<Handle>,
     retains: u32,
-    /// A runtime uses this device, and lets go of it only when the process ends.
+    /// True once a runtime uses this device. It keeps its reference until a reset or process exit.
     held: bool,
 }
 
@@ -59,7 +59,7 @@ fn obtain(ordinal: Ordinal, change: fn(&mut StandIn)) -> Result<Handle, Status> 
     })
 }
 
-/// A folded device's context for a runtime, which is opened if need be.
+/// Returns a folded device's context, opening it if need be, and marks it as held by a runtime.
 pub fn hold(ordinal: Ordinal) -> Result<Handle, Status> {
     match stand_in(ordinal) {
         StandIn {
@@ -78,8 +78,8 @@ pub fn is_primary(context: Handle) -> bool {
         .any(|stand_in| stand_in.context == Some(context))
 }
 
-/// A runtime retains a primary context that it finds current. It takes our stand-in for an
-/// ordinary context and would not, so this does it for the runtime.
+/// A runtime retains a primary context that it finds current. Our stand-in looks like an ordinary
+/// context, which it would not retain, so this marks the stand-in as held on its behalf.
 pub fn hold_if_primary(context: Handle) {
     for stand_in in STAND_INS.lock().values_mut() {
         stand_in.held |= stand_in.context == Some(context);

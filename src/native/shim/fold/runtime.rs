@@ -1,8 +1,8 @@
 //! The functions of the shared CUDA runtime, 12 or 13, that take or give a device.
 //!
-//! The runtime itself knows only device 0. It is called with that, and the driver's hooks below it
-//! learn from `callers::about` which device is meant. An ordinal that is out of range is passed on
-//! as it is, so that the error is the runtime's own.
+//! The runtime itself knows only device 0, so it is always called with 0. The hooks on the driver
+//! calls that it then makes learn from `callers::about` which folded device is meant. An ordinal
+//! that is out of range is passed on unchanged, so that the runtime reports the error itself.
 
 use super::{identity, pointers};
 use crate::{
@@ -54,7 +54,8 @@ pub fn resolve() {
     forwarded::resolve();
 }
 
-/// The runtime's first call starts the driver, and only then are the devices known.
+/// True if `ordinal` is a folded device. The devices are known only once the driver has started, so
+/// this makes a runtime call to start it if need be.
 #[inline]
 pub fn exists(ordinal: Ordinal) -> bool {
     if folded() && devices::count().is_none() {
@@ -107,7 +108,8 @@ extern "C" fn cudaSetDevice(ordinal: Ordinal) -> Status {
     status
 }
 
-/// The runtime only forgets a context that is not the GPU's primary one.
+/// The runtime destroys only the GPU's true primary context. It would merely forget our stand-in,
+/// so this destroys it.
 #[unsafe(no_mangle)]
 extern "C" fn cudaDeviceReset() -> Status {
     if !exists(0) {
@@ -185,7 +187,7 @@ extern "C" fn cudaStreamGetDevice_ptsz(stream: Handle, device: Out<Ordinal>) -> 
     pointers::stream_device(stream, device, real::cudaStreamGetDevice_ptsz)
 }
 
-/// Hooks that only pass the device, in brackets, on.
+/// Hooks that only send the device argument, in brackets, through `on_device`.
 macro_rules! about_a_device {
     ($($name:ident($($before:ident: $a:ty,)* [$device:ident] $(, $after:ident: $b:ty)*);)*) => {
         mod forwarded {

@@ -1,8 +1,9 @@
 //! Settings of a kernel, such as how much shared memory it may have.
 //!
-//! The driver applies one to a whole GPU, and loads the kernel into every context there: NCCL's
-//! would put 190 MiB on each folded device. So a context gets a setting when it uses the kernel.
-//! None may go without, because a library that sees one device gives each setting only once.
+//! The driver applies a setting to a whole GPU, and loads the kernel into every context there:
+//! NCCL's kernels would put 190 MiB on each folded device. So the shim stores settings, and applies
+//! them to a context only when it uses the kernel. Every such context must get them, because a
+//! library that sees one device makes each setting only once.
 
 use std::{
     collections::{BTreeMap, HashMap, HashSet},
@@ -48,15 +49,18 @@ enum Setting {
 
 #[derive(Default)]
 struct Kernel {
-    /// Each with its device. `None` is any, for a library that sees only one.
+    /// The value of each setting, by device. `None` means every device, and is used for libraries
+    /// that see only one.
     settings: BTreeMap<(Option<Ordinal>, Setting), i32>,
-    /// The contexts that have them all, and the epoch in which their handles meant those.
+    /// The contexts that have all the settings. Handles are reused, so each comes with its
+    /// [`contexts::epoch`].
     up_to_date: HashSet<(u64, Handle)>,
 }
 
 static KERNELS: LazyLock<Mutex<HashMap<Handle, Kernel>>> = LazyLock::new(Mutex::default);
-/// Set once a setting has been given while the process was on several devices.
-static BY_CONTEXT: AtomicBool = AtomicBool::new(false);
+/// True once settings are applied per context, which starts with the first one that is made while
+/// the process uses several devices.
+static PER_CONTEXT: AtomicBool = AtomicBool::new(false);
 
 fn function_of(kernel: Handle) -> Result<Handle, Status> {
     query(|function| real::cuKernelGetFunction(function, kernel))
@@ -70,26 +74,27 @@ fn apply(kernel: Handle, setting: Setting, value: i32) -> Result<(), Status> {
     })
 }
 
-/// For before the current context uses a kernel. Any other handle is left alone.
+/// Applies a kernel's stored settings to the current context. Call it before the kernel is used. A
+/// handle without stored settings is left alone.
 #[inline]
 pub fn tuned(kernel: Handle) -> Handle {
-    if BY_CONTEXT.load(Relaxed) {
-        catch_up(kernel);
+    if PER_CONTEXT.load(Relaxed) {
+        apply_stored_settings(kernel);
     }
     kernel
 }
 
-fn catch_up(handle: Handle) {
+fn apply_stored_settings(handle: Handle) {
     let Some((context, ordinal)) = contexts::current() else {
         return;
     };
     let key = (contexts::epoch(), context);
-    let behind = lock(&KERNELS)
+    let pending = lock(&KERNELS)
         .get(&handle)
         .filter(|kernel| !kernel.up_to_date.contains(&key))
         .map(|kernel| kernel.settings.clone());
-    // Unlocked, since loading a kernel can wait for the GPU.
-    if let Some(settings) = behind {
+    // `KERNELS` is not locked here, since loading a kernel can wait for the GPU.
+    if let Some(settings) = pending {
         for (&(device, setting), &value) in &settings {
             if device.is_none_or(|device| device == ordinal) {
                 let _ = apply(handle, setting, value);
@@ -109,18 +114,18 @@ fn set(
     device: Ordinal,
     handle: Handle,
     change: (Setting, i32),
-    everywhere: impl FnOnce() -> Status,
+    on_whole_gpu: impl FnOnce() -> Status,
 ) -> Status {
     let ((setting, value), meant) = (change, caller.means(device));
     let Some((_, current)) =
         contexts::current().filter(|_| folded() && in_scenario(meant).is_some())
     else {
-        return everywhere();
+        return on_whole_gpu();
     };
-    if meant == current && !BY_CONTEXT.load(Relaxed) && !contexts::span_devices() {
-        return focus::hold(everywhere);
+    if meant == current && !PER_CONTEXT.load(Relaxed) && !contexts::span_devices() {
+        return focus::hold(on_whole_gpu);
     }
-    BY_CONTEXT.store(true, Relaxed);
+    PER_CONTEXT.store(true, Relaxed);
     if meant == current
         && let Err(status) = focus::hold(|| apply(tuned(handle), setting, value))
     {
@@ -178,7 +183,7 @@ extern "C" fn cuKernelGetAttribute(
     kernel: Handle,
     device: Ordinal,
 ) -> Status {
-    let has_settings = BY_CONTEXT.load(Relaxed) && lock(&KERNELS).contains_key(&kernel);
+    let has_settings = PER_CONTEXT.load(Relaxed) && lock(&KERNELS).contains_key(&kernel);
     focus::hold(|| match has_settings.then(|| function_of(tuned(kernel))) {
         Some(Ok(function)) => real::cuFuncGetAttribute(value, attribute, function),
         _ => real::cuKernelGetAttribute(value, attribute, kernel, physical(device)),

@@ -52,7 +52,8 @@ extern "C" fn cuMemGetAllocationGranularity(
     driver::cuMemGetAllocationGranularity(out, on_the_gpu(properties).as_ref(), option)
 }
 
-/// Folded devices share a GPU, which gets the widest access that any of them is given.
+/// Merges the folded devices' entries into one for the GPU that they share, with the widest access
+/// that any of them is given.
 unsafe fn with_access(
     list: *const Access,
     count: usize,

@@ -1,4 +1,4 @@
-//! The dynamic loader, reached past the shim's own `dlsym`. Shared with the simulator.
+//! Calls to the dynamic loader that bypass the shim's own `dlsym` hook. Shared with the simulator.
 
 use std::{
     ffi::{CStr, c_char, c_int, c_void},
@@ -26,8 +26,8 @@ unsafe extern "C" {
     safe fn dlerror() -> *const c_char;
 }
 
-/// An address that is looked up until it is found. It takes no lock, because the loader may hold
-/// its own when it calls us.
+/// A cached address; a failed lookup is retried next time. It takes no lock, because the loader may
+/// hold its own lock when it calls us, and the two could deadlock.
 pub struct Cached(AtomicUsize);
 
 impl Cached {
@@ -102,7 +102,8 @@ pub fn own_export(name: &CStr) -> Option<usize> {
     symbol(HANDLE.get(|| already_loaded(own_path()))?, name)
 }
 
-/// A miss of ours must not show up in the program's next `dlerror`.
+/// Turns 0 into `None` and clears the error, so that our failed lookup does not show up in the
+/// program's next `dlerror`.
 fn found(address: usize) -> Option<usize> {
     if address == 0 {
         dlerror();

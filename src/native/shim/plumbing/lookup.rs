@@ -11,7 +11,8 @@ use crate::{
     wire::{Message, Notice},
 };
 
-/// What `dlsym` finds depends on its caller's address, so this jumps on and leaves no frame.
+/// What `dlsym` finds depends on its caller's address. So this hook jumps to the function that
+/// `route` chooses instead of calling it, which keeps the program's return address.
 #[cfg(target_arch = "x86_64")]
 #[unsafe(naked)]
 #[unsafe(no_mangle)]
@@ -45,12 +46,12 @@ unsafe extern "C" fn dlsym(handle: usize, name: *const c_char) -> usize {
     )
 }
 
-/// Chooses the function that answers a lookup. A search of the whole program finds the hooks
-/// unaided, since the shim is preloaded.
+/// Chooses the function that answers a lookup. A global lookup can go to the C library: the shim is
+/// preloaded, so its hooks are found first.
 unsafe extern "C" fn route(handle: usize, name: *const c_char) -> usize {
     // SAFETY: the caller of `dlsym` passes a C string.
     let name = unsafe { CStr::from_ptr(name) };
-    // Hooks on other libraries than the driver, such as the runtime.
+    // True if we hook this function of a library other than the driver, such as the runtime.
     let hooks_a_library = modules::library_of(name).is_some() && loader::own_export(name).is_some();
     let in_library = handle != RTLD_DEFAULT && handle != RTLD_NEXT;
     if hooks_a_library && handle != RTLD_NEXT && modules::next_definition(name).is_none() {
@@ -62,7 +63,8 @@ unsafe extern "C" fn route(handle: usize, name: *const c_char) -> usize {
     }
 }
 
-/// A program that asks whether a library is there must not take our hook for it.
+/// Fails the lookup of a hooked function whose library is not loaded. A program that tests for the
+/// library must not mistake our hook for it.
 unsafe extern "C" fn find_nothing(_handle: usize, name: *const c_char) -> usize {
     // SAFETY: the caller of `dlsym` passes a C string.
     std::hint::black_box(loader::raw_symbol(RTLD_NEXT, unsafe {
@@ -79,7 +81,7 @@ unsafe extern "C" fn find_in_library(handle: usize, name: *const c_char) -> usiz
             if driver::is_driver_name(name) && driver::loaded() == Some(handle) {
                 report_missing(name);
             }
-            // Again, so that `dlerror` explains the miss.
+            // Repeat the lookup, so that `dlerror` has its error.
             loader::raw_symbol(handle, name)
         }
     }
@@ -98,8 +100,9 @@ fn hook_for(name: &CStr, address: usize) -> Option<usize> {
     is_ours.then_some(hook)
 }
 
-/// `cuGetProcAddress` takes a bare name and picks a version. Matching its answer by address never
-/// puts a hook on a later version that has other arguments.
+/// Swaps the answer of `cuGetProcAddress` for our hook. That call takes a name without a suffix and
+/// picks a version itself, so the hook is matched by address. A newer version with other arguments
+/// then never gets an older one's hook.
 unsafe fn substitute(status: Status, name: *const c_char, function: Option<&mut usize>) -> Status {
     let Some(function) = function.filter(|function| status == SUCCESS && **function != 0) else {
         return status;

@@ -42,7 +42,7 @@ unsafe extern "C" {
     ) -> c_int;
 }
 
-/// In the order of loading. The visitor must not call the loader.
+/// Visits every module, in the order of loading. The visitor must not call the loader.
 pub fn each(mut visitor: impl FnMut(&Module)) {
     extern "C" fn visit(module: &Module, _size: usize, visitor: &mut Visitor) -> c_int {
         visitor(module);
@@ -99,7 +99,8 @@ pub fn file_name(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or(path)
 }
 
-/// A version or a hash may follow the stem. A `*` at its end stands for more letters.
+/// True if the file's name is `stem`, perhaps followed by a version or a hash. A stem that ends in
+/// `*` matches any name that starts with it.
 pub fn has_stem(path: &str, stem: &str) -> bool {
     match stem.strip_suffix('*') {
         Some(start) => file_name(path).starts_with(start),
@@ -109,7 +110,8 @@ pub fn has_stem(path: &str, stem: &str) -> bool {
     }
 }
 
-/// As `RTLD_NEXT` finds them, but also in libraries loaded with `RTLD_LOCAL`, as Python's are.
+/// A function's addresses in the libraries loaded after the shim. This is like `RTLD_NEXT`, but
+/// also searches libraries loaded with `RTLD_LOCAL`, as Python's are.
 fn definitions(function: &CStr, among: impl Fn(&str) -> bool) -> impl Iterator<Item = usize> {
     let mut paths = Vec::<CString>::new();
     each(|module| paths.push(module.name().into()));
@@ -122,7 +124,7 @@ fn definitions(function: &CStr, among: impl Fn(&str) -> bool) -> impl Iterator<I
         .filter_map(move |path| loader::symbol(loader::already_loaded(&path)?, function))
 }
 
-/// One for each loaded copy of the function's own library.
+/// A function's address in each loaded copy of the library that it belongs to.
 pub fn true_definitions(function: &CStr) -> impl Iterator<Item = usize> {
     let library = library_of(function);
     definitions(function, move |path| {
@@ -130,7 +132,8 @@ pub fn true_definitions(function: &CStr) -> impl Iterator<Item = usize> {
     })
 }
 
-/// It may be a stub, which loads the true library at its first call.
+/// A function's first definition after the shim's. It may be a stub, which loads the true library
+/// at its first call.
 pub fn next_definition(function: &CStr) -> Option<usize> {
     definitions(function, |_| true).next()
 }

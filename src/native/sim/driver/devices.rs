@@ -5,10 +5,10 @@ use crate::machine::{GPU_NAME, MACHINE, MULTIPROCESSORS, THREADS_PER_MULTIPROCES
 
 const COMPUTE_CAPABILITY: (i32, i32) = (9, 0);
 
-/// By `CUdevice_attribute`. Everything else is absent.
+/// The value of a `CUdevice_attribute`. Those not listed are 0.
 fn attribute_value(attribute: u32) -> i32 {
     match attribute {
-        1 => 1024, // threads a block
+        1 => 1024, // threads per block
         10 => 32,  // warp size
         16 => MULTIPROCESSORS as i32,
         39 => THREADS_PER_MULTIPROCESSOR as i32,

@@ -15,10 +15,10 @@ use crate::{
 
 const EAGER: u32 = 1;
 const LAZY: u32 = 2;
-const MOST_SHARED_MEMORY: u32 = 8;
+const MAX_DYNAMIC_SHARED_SIZE: u32 = 8;
 const DEFAULT_SHARED_MEMORY: u32 = 48 * 1024;
 
-/// Returns the dynamic shared memory that the kernel is allowed in this context.
+/// Loads a kernel into a context, and returns its limit on dynamic shared memory there.
 fn load(process: &mut Process, context: Handle, kernel: Handle) -> Result<&mut u32, Error> {
     let ordinal = process.context(context)?.ordinal;
     let allowed = process.device(ordinal)?.kernels.get(&kernel).copied();
@@ -37,7 +37,7 @@ fn set(
     value: u32,
 ) -> Result<(), Error> {
     let shared = load(process, context, kernel)?;
-    if attribute == MOST_SHARED_MEMORY {
+    if attribute == MAX_DYNAMIC_SHARED_SIZE {
         *shared = value;
     }
     Ok(())
@@ -50,7 +50,7 @@ fn set_on_device(
     attribute: u32,
     value: u32,
 ) -> Result<(), Error> {
-    if attribute == MOST_SHARED_MEMORY {
+    if attribute == MAX_DYNAMIC_SHARED_SIZE {
         process.device(ordinal)?.kernels.insert(kernel, value);
     }
     let contexts = process

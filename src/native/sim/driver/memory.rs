@@ -33,7 +33,8 @@ pub fn free(process: &mut Process, address: u64) -> Result<(), Error> {
     Ok(())
 }
 
-/// By `CUpointer_attribute`: its context, its device and its pool.
+/// Answers three values of `CUpointer_attribute`: a pointer's context (1), device (9) and pool
+/// (17).
 fn attribute(
     process: &mut Process,
     out: *mut u64,

@@ -16,7 +16,7 @@ use crate::{loader, machine::CUDA_VERSION, process};
 pub type Status = i32;
 type Out<'a, T> = Option<&'a mut T>;
 
-/// How the properties of a pool and of a virtual-memory allocation both start.
+/// The leading fields that `CUmemPoolProps` and `CUmemAllocationProp` share.
 #[repr(C)]
 struct Properties {
     kinds: [u32; 3],
@@ -142,9 +142,9 @@ extern "C" fn cuGetErrorString(status: Status, text: Out<*const c_char>) -> Stat
     )
 }
 
-/// The real driver's private tables, which the CUDA runtime cannot do without, are not served. This
-/// one lets the tests' stand-in runtime have a primary context's handle without opening it, and
-/// open it where no hook sees.
+/// The simulator lacks the real driver's private tables, which the CUDA runtime needs. Its one
+/// table is for the tests' stand-in runtime: one function gives a primary context's handle without
+/// opening it, and the other opens it without passing through any hook.
 #[unsafe(no_mangle)]
 extern "C" fn cuGetExportTable(table: Out<usize>, id: Option<&[u8; 16]>) -> Status {
     extern "C" fn primary_handle(out: Out<u64>, ordinal: i32) -> Status {
