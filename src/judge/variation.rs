@@ -137,7 +137,7 @@ impl Variation {
         }
         notes.push(match self.needed_tolerance() {
             _ if holds => "the present tolerance holds that".to_owned(),
-            Some(tolerance) => format!("the present tolerance would fail unchanged code; `tolerance: {tolerance}` would hold"),
+            Some(tolerance) => format!("the present tolerance would fail unchanged code; `tolerance: {tolerance}` would hold, beside any other keys that it has now"),
             None => "no tolerance would hold: the number of contexts, or the marks that are sent, differ from run to run".to_owned(),
         });
         notes

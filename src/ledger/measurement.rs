@@ -49,8 +49,6 @@ impl Holding {
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Usage {
     pub figures: Figures,
-    /// At a mark, the part of `live` that a loop replaces in each round, such as gradients.
-    pub short_lived: u64,
     pub(super) holdings: [Holdings; Holding::ALL.len()],
     /// Empty at a mark.
     pub(super) highs: [Highs; Holding::ALL.len()],
@@ -68,7 +66,6 @@ impl Usage {
     /// Adds another process that is alive at the same time.
     pub(super) fn add(&mut self, other: &Self) {
         self.figures.combine(other.figures, u64::saturating_add);
-        self.short_lived += other.short_lived;
         for kind in Holding::ALL {
             tally::merge(&mut self.holdings[kind as usize], other.holdings(kind));
             self.highs[kind as usize].combine(other.highs(kind), u64::saturating_add);

@@ -168,11 +168,6 @@ impl Ledger {
                     .into_iter()
                     .for_each(|account| account.change_block_sites(device, &changes, &self.lines));
             }
-            Event::ShortLived {
-                process,
-                device,
-                bytes,
-            } => self.account(process).set_short_lived(device, bytes),
             Event::Began {
                 pid,
                 group,

@@ -64,13 +64,6 @@ pub enum Event {
         device: usize,
         changes: SiteChanges,
     },
-    /// Comes before a mark. Of the journal's live blocks, this many bytes are *short-lived*: no
-    /// older than a block that the same site has already freed.
-    ShortLived {
-        process: ProcessId,
-        device: usize,
-        bytes: u64,
-    },
     /// A variable that changes how much memory the process takes.
     Variable {
         process: ProcessId,

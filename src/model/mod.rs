@@ -17,6 +17,7 @@ pub use event::{
     SiteId,
 };
 pub use figure::{Figure, Figures};
+pub use phase::BACKWARD;
 pub use problem::Problem;
 pub use rig::{Layout, RigInfo, RigKind};
 pub use site::{Lines, Location, Site, SiteKey, StepSource};

@@ -7,10 +7,12 @@ const fn at(file: &'static str, function: Option<&'static str>) -> Landmark {
     Landmark { file, function }
 }
 
+pub const BACKWARD: &str = "backward";
+
 /// The first that a stack passes through counts: a backward pass may run forward passes again.
 const PHASES: [(&str, &[Landmark]); 4] = [
     (
-        "backward",
+        BACKWARD,
         &[
             at("/torch/autograd/__init__.py", None),
             at("/torch/autograd/graph.py", Some("_engine_run_backward")),
@@ -33,7 +35,7 @@ const PHASES: [(&str, &[Landmark]); 4] = [
 
 /// The same for libtorch, by the start of a function's name.
 const NATIVE_PHASES: [(&str, &str); 3] = [
-    ("backward", "torch::autograd::Engine::"),
+    (BACKWARD, "torch::autograd::Engine::"),
     ("optimiser", "torch::optim::"),
     ("model", "torch::nn::Module::to"),
 ];

@@ -25,19 +25,26 @@ pub struct SiteKey {
     pub phase: String,
 }
 
-/// A *line* is all the sites that have one key. This numbers each line by its first site.
+/// A *line* is all the sites that have one key and line number. This numbers each line by its first site.
 #[derive(Default)]
 pub struct Lines {
-    first_with_key: HashMap<SiteKey, SiteId>,
+    first_with_key: HashMap<(SiteKey, u32), SiteId>,
     of_site: Vec<SiteId>,
 }
 
 impl Lines {
     /// Sites must be added in the order of their numbers.
     pub fn add(&mut self, site: &Site) {
+        let number = match site {
+            Site::Stack(stack) => stack
+                .blamed_frame()
+                .filter(|frame| frame.text().is_some())
+                .map_or(0, Frame::line),
+            Site::Step(_) => 0,
+        };
         let first = *self
             .first_with_key
-            .entry(site.key())
+            .entry((site.key(), number))
             .or_insert(self.of_site.len());
         self.of_site.push(first);
     }

@@ -1,5 +1,7 @@
 //! Stacks, and which of their frames are the user's own code.
 
+use std::path::Path;
+
 use serde::{Deserialize, Serialize};
 
 use super::phase;
@@ -92,6 +94,14 @@ impl Frame {
         match self {
             Self::Source { function, .. } => function,
             Self::Native { .. } => "",
+        }
+    }
+
+    /// 0 if it is not known.
+    pub fn line(&self) -> u32 {
+        match self {
+            Self::Source { line, .. } => *line,
+            Self::Native { .. } => 0,
         }
     }
 
@@ -196,6 +206,24 @@ impl Stack {
                 }
             }
         }
+    }
+
+    /// The folder of the installed package that is the program, as after `pip install .`: the one
+    /// that `python -m` or a console script runs, if the stack has no other code of the user's.
+    pub fn installed_program(&self) -> Option<&Path> {
+        let mut outermost_first = self.0.iter().rev();
+        let start = Path::new(outermost_first.next()?.file());
+        let is_console_script = start.extension().is_none() && start.parent()?.ends_with("bin");
+        let is_runpy = start == "<frozen runpy>" || start.ends_with("runpy.py");
+        if !(is_console_script || is_runpy) || outermost_first.clone().any(Frame::is_own) {
+            return None;
+        }
+        let is_package = |folder: &&Path| {
+            folder.parent().is_some_and(|parent| {
+                parent.ends_with("site-packages") || parent.ends_with("dist-packages")
+            })
+        };
+        outermost_first.find_map(|frame| Path::new(frame.file()).ancestors().find(is_package))
     }
 
     /// Whether the user's own code calls this function. A library may call it for reasons of its

@@ -68,8 +68,6 @@ struct Device {
     /// Since the last [`Event::Blocks`]. `None` if nothing has happened since.
     highest: Option<BlockTotals>,
     stretch: Stretch,
-    /// As of the last [`Event::ShortLived`].
-    short_lived: u64,
 }
 
 impl Device {
@@ -95,64 +93,26 @@ impl Device {
     }
 }
 
-struct LiveBlock {
-    block: Block,
-    place: Place,
-    born: u64,
-}
-
 #[derive(Default)]
 pub struct Blocks {
     /// By address.
-    live: QuickMap<u64, LiveBlock>,
+    live: QuickMap<u64, (Block, Place)>,
     devices: BTreeMap<usize, Device>,
-    /// Counts the blocks that were taken. Ages are in these, so they do not depend on timing.
-    clock: u64,
-    /// The greatest age at which each site has freed a block.
-    longest_lives: QuickMap<Option<SiteId>, u64>,
 }
 
 impl Blocks {
     pub fn take(&mut self, block: Block, place: Place) {
-        self.clock += 1;
-        let born = self.clock;
         // If the address is still here, a reset of its context freed it.
-        if let Some(stale) = self
-            .live
-            .insert(block.address, LiveBlock { block, place, born })
-        {
-            self.device(&stale.block)
-                .enter(&stale.block, stale.place, -1);
+        if let Some((stale, place)) = self.live.insert(block.address, (block, place)) {
+            self.device(&stale).enter(&stale, place, -1);
         }
         self.device(&block).enter(&block, place, 1);
     }
 
     pub fn free(&mut self, address: u64) {
-        if let Some(LiveBlock { block, place, born }) = self.live.remove(&address) {
+        if let Some((block, place)) = self.live.remove(&address) {
             self.device(&block).enter(&block, place, -1);
-            let longest = self.longest_lives.entry(place.0).or_default();
-            *longest = (self.clock - born).max(*longest);
         }
-    }
-
-    /// The short-lived bytes of the devices where they have changed.
-    pub fn short_lived(&mut self, process: ProcessId) -> impl Iterator<Item = Event> {
-        let mut totals = BTreeMap::<usize, u64>::new();
-        for LiveBlock { block, place, born } in self.live.values() {
-            if self.longest_lives.get(&place.0) >= Some(&(self.clock - born)) {
-                *totals.entry(block.device.into()).or_default() += block.bytes;
-            }
-        }
-        self.devices.iter_mut().filter_map(move |(&device, state)| {
-            let bytes = totals.get(&device).copied().unwrap_or(0);
-            (std::mem::replace(&mut state.short_lived, bytes) != bytes).then_some(
-                Event::ShortLived {
-                    process,
-                    device,
-                    bytes,
-                },
-            )
-        })
     }
 
     fn device(&mut self, block: &Block) -> &mut Device {

@@ -26,7 +26,7 @@ impl<'a> Namer<'a> {
     }
 
     /// Addresses become functions and lines. The user's frames get their source text, and a path
-    /// from the root.
+    /// from the root, or from the folder that the program is installed in.
     pub fn name(&mut self, stack: &Stack) -> Stack {
         let mut frames = Vec::new();
         for frame in &stack.0 {
@@ -42,18 +42,29 @@ impl<'a> Namer<'a> {
                 found
             });
         }
-        for frame in frames.iter_mut().filter(|frame| frame.is_own()) {
-            if let Frame::Source {
-                file, line, text, ..
-            } = frame
+        let mut stack = Stack(frames);
+        let package = stack.installed_program().map(Path::to_owned);
+        for frame in &mut stack.0 {
+            let base = match package
+                .as_ref()
+                .filter(|package| Path::new(frame.file()).starts_with(package))
+            {
+                Some(package) => package.parent(),
+                None => frame.is_own().then_some(self.root),
+            };
+            if let (
+                Some(base),
+                Frame::Source {
+                    file, line, text, ..
+                },
+            ) = (base, frame)
             {
                 *text = self.source_line(file, *line);
-                if let Ok(inside) = Path::new(file).strip_prefix(self.root) {
+                if let Ok(inside) = Path::new(file).strip_prefix(base) {
                     *file = inside.to_string_lossy().into_owned();
                 }
             }
         }
-        let mut stack = Stack(frames);
         stack.claim_command_line();
         stack
     }

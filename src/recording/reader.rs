@@ -41,7 +41,7 @@ impl From<Refusal> for Problem {
     fn from(Refusal { path, line, cause }: Refusal) -> Self {
         let help = match cause {
             Cause::Unreadable(_) | Cause::NotARecording => {
-                "name a `.jsonl` file as `--record` wrote it, in UTF-8, or its folder"
+                "name a `.jsonl` file as `--record` wrote it, in UTF-8"
             }
             Cause::Newer(_) => "upgrade vramgate",
             Cause::Damaged(_) => "fetch the file again, or run the scenario again with `--record`",

@@ -131,16 +131,9 @@ impl Sink for Recorder<'_> {
                 self.sum_up(*process, Detail::TotalsAndSites);
                 self.journals.remove(process);
             }
-            Event::Marked { .. } => {
-                self.sum_up_all(Detail::TotalsAndSites);
-                let journals = self.journals.iter_mut();
-                for event in Vec::from_iter(
-                    journals.flat_map(|(&process, blocks)| blocks.short_lived(process)),
-                ) {
-                    self.emit(event);
-                }
+            Event::Marked { .. } | Event::OutOfMemory { .. } => {
+                self.sum_up_all(Detail::TotalsAndSites)
             }
-            Event::OutOfMemory { .. } => self.sum_up_all(Detail::TotalsAndSites),
             _ => {}
         }
         self.emit(event);

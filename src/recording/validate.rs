@@ -139,14 +139,6 @@ impl<'a> Validator<'a> {
                     .iter()
                     .try_for_each(|&(line, rise)| self.site(line).and(size(rise)))?;
             }
-            Event::ShortLived {
-                process,
-                device,
-                bytes,
-            } => {
-                self.process(*process)?;
-                self.device(*device).and(size(*bytes))?;
-            }
             Event::Marked { process, name } => {
                 require(
                     name == END || mark_name_problem(name).is_none(),

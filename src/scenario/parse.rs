@@ -113,6 +113,10 @@ fn tolerance(node: &Node) -> Parsed<Tolerance> {
 fn cache_tolerance(node: &Node) -> Parsed<CacheTolerance> {
     match node.text()?.trim_end().ends_with('%') {
         true => units::share(node).map(CacheTolerance::Share),
+        false if node.text()?.parse::<f64>().is_ok_and(|number| number > 0.0) => Err(node.fault(
+            "a bare number could be a share or a size",
+            "write it like `30%` or `512 MiB`",
+        )),
         false => units::size(node).map(CacheTolerance::Size),
     }
 }

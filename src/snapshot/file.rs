@@ -4,7 +4,7 @@ use std::{collections::HashSet, fs, ops::RangeInclusive, path::Path};
 
 use crate::{
     judge::baseline::{
-        Baseline, FORMAT_1_FIGURES, Fact, Key, LISTED, ShortLived, SiteRecord, Subject, Unreadable,
+        Baseline, FORMAT_1_FIGURES, Fact, Gradients, Key, LISTED, SiteRecord, Subject, Unreadable,
     },
     model::{
         Figure, SiteKey, Window,
@@ -108,7 +108,7 @@ pub fn read(path: &Path) -> Result<Baseline, Unreadable> {
         hardware: metadata.description().map(String::from),
         facts: Vec::new(),
         printed_bounds: Vec::new(),
-        short_lived: ShortLived::new(),
+        gradients: Gradients::new(),
         sites: Vec::new(),
     };
     let mut seen = HashSet::new();
@@ -122,8 +122,8 @@ pub fn read(path: &Path) -> Result<Baseline, Unreadable> {
             recorded.sites.push(site);
             continue;
         }
-        if let Some((key, mib)) = parse_short_lived(line).filter(|_| format > 1) {
-            recorded.short_lived.insert(key, mib);
+        if let Some((key, mib)) = parse_gradients(line).filter(|_| format > 1) {
+            recorded.gradients.insert(key, mib);
             continue;
         }
         let (fact, bounds) = parse_line(line)
@@ -166,8 +166,8 @@ fn parse_site(line: &str) -> Option<SiteRecord> {
     })
 }
 
-fn parse_short_lived(line: &str) -> Option<((Window, usize), u64)> {
-    let [mark, "device", device, "short-lived", mib, "MiB"] =
+fn parse_gradients(line: &str) -> Option<((Window, usize), u64)> {
+    let [mark, "device", device, "gradients", mib, "MiB"] =
         Vec::from_iter(line.split_whitespace())[..]
     else {
         return None;
@@ -260,9 +260,9 @@ pub fn render(source: &str, baseline: &Baseline) -> String {
             ),
         };
     }
-    for ((mark, device), mib) in &baseline.short_lived {
+    for ((mark, device), mib) in &baseline.gradients {
         text += &format!(
-            "{mark:<4}  {:<8}  short-lived {mib} MiB\n",
+            "{mark:<4}  {:<8}  gradients  {mib} MiB\n",
             Subject::Device(*device)
         );
     }

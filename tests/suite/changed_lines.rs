@@ -238,30 +238,34 @@ fn a_longer_life_blames_no_line() {
 }
 
 /// Its peak is at the start, so only the mark can show a change.
-const MARKED_LOOP: &str = "torch.empty(1000)
-def make(mib): return torch.empty(mib)
-make(400)
+const MARKED_LOOP: &str = "weights = torch.empty(64)
+torch.empty(1000)
+torch.empty_cache()
 kept = []
-for step in range(6):
+for step in range(3):
     gradients = None
-    gradients = torch.empty(64)
-    make(20)
-    del gradients
+    gradients = torch.gradients(64)
+    out = torch.empty(20)
+    del gradients, out
+torch.empty_cache()
 mark('done')";
 
 #[test]
 #[ignore = "needs Python"]
-fn freeing_later_in_each_round_passes_and_so_does_freeing_sooner() {
-    let later = MARKED_LOOP.replace("del gradients", "pass");
+fn moving_zero_grad_passes_either_way_with_a_note() {
+    let later = MARKED_LOOP.replace("del gradients, out", "del out");
     for (before, after) in [(MARKED_LOOP, &later[..]), (&later, MARKED_LOOP)] {
         let project = recorded(before, "");
         let text = project.read(SNAPSHOT);
         assert_eq!(
-            text.contains("done  device 0  short-lived 64 MiB"),
+            text.contains("done  device 0  gradients  64 MiB"),
             before == later
         );
         project.edit("main.py", before, after);
-        project.vramgate("run --update").exits(0);
+        project
+            .vramgate("run --update")
+            .exits(0)
+            .says("all of it gradients");
         assert_eq!(project.read(SNAPSHOT), text);
     }
 }
@@ -269,18 +273,78 @@ fn freeing_later_in_each_round_passes_and_so_does_freeing_sooner() {
 #[test]
 #[ignore = "needs Python"]
 fn what_is_kept_until_a_mark_fails_below_the_peak() {
-    for (old, new) in [
-        ("    make(20)", "    kept.append(make(20))"),
-        ("make(400)", "buffer = make(400)"),
-        (
-            "    del gradients",
-            "    del gradients\n    joined = torch.empty(10 * step + 1)",
-        ),
-    ] {
+    for new in ["del gradients", "kept.append(gradients); del out"] {
         let project = recorded(MARKED_LOOP, "");
-        project.edit("main.py", old, new);
+        project.edit("main.py", "del gradients, out", new);
         project.vramgate("run").exits(1).says("more at `done`");
     }
+}
+
+#[test]
+#[ignore = "needs Python"]
+fn a_harmless_change_beside_a_regression_is_not_blamed() {
+    let three = "a = torch.empty(300)\nb = torch.empty(300) # b\nc = torch.empty(300) # c\n";
+    let helper = "def make(): return torch.empty(300)\na, b, c = make(), make(), make()\n";
+    let twice = "sizes = [100, 30]\nx = [torch.empty(sizes.pop())]\ny = x\nx = [torch.empty(sizes.pop())]\n";
+    for (before, after, line) in [
+        // It has grown, but is freed before the peak.
+        (
+            "torch.empty(100)\na = torch.empty(900)",
+            "torch.empty(400)\na = torch.empty(900)\nema = torch.empty(50)",
+            4,
+        ),
+        (three, &format!("{helper}ema = torch.empty(50)"), 4),
+        (twice, &twice.replace("[100, 30]", "[100, 80]"), 3),
+    ] {
+        let project = recorded(before, "");
+        project.edit("main.py", before, after);
+        project
+            .vramgate("run")
+            .exits(1)
+            .says(&format!("--> main.py:{line} "))
+            .says("+50 MiB");
+        assert_eq!(project.causes().len(), 1);
+    }
+}
+
+#[test]
+#[ignore = "needs Python"]
+fn an_installed_program_has_lines_of_its_own() {
+    let project = torch("", "");
+    let main = "import torch\nweights = torch.empty(100)\nema = torch.empty(10)";
+    project.write("site-packages/mine/__main__.py", main);
+    project.write("site-packages/mine/cli.py", main);
+    project.write("bin/mine", "import mine.cli");
+    for (command, file) in [("bin/mine", "cli"), ("-m, mine", "__main__")] {
+        let case = project.read("cases/a.yaml");
+        project.edit("cases/a.yaml", "main.py", command);
+        project.vramgate("run --update").exits(0);
+        project.edit(&format!("site-packages/mine/{file}.py"), "(10)", "(90)");
+        project.vramgate("run").exits(1).says(&format!(
+            "--> mine/{file}.py:3  ema = torch.empty(90)   +80 MiB"
+        ));
+        project.write("cases/a.yaml", &case);
+        std::fs::remove_file(project.path(SNAPSHOT)).unwrap();
+    }
+}
+
+#[test]
+#[ignore = "needs Python"]
+fn accepting_another_change_does_not_give_the_cache_more_room() {
+    let main = "weights = torch.empty(1000)\nfor mib in range(20, 20): torch.empty(mib)";
+    let project = recorded(main, "");
+    project.edit(
+        "main.py",
+        "(1000)\nfor mib in range(20, 20)",
+        "(1010)\nfor mib in range(20, 38, 2)",
+    );
+    project.vramgate("run --update").exits(0);
+    project.vramgate("run").exits(0);
+    assert!(
+        project
+            .read(SNAPSHOT)
+            .contains("peak  device 0  cache      0 MiB")
+    );
 }
 
 #[test]

@@ -84,7 +84,7 @@ mark('done')";
     torch(main, "expect: [growth: {from: warm, to: done, of: live}]")
         .vramgate("run")
         .exits(1)
-        .says("blocks that each round replaces");
+        .says("the batches at the two marks differ");
 }
 
 #[test]

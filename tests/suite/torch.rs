@@ -19,7 +19,7 @@ class Tensor(ctypes.c_int64):
     delayed = False
     def __del__(self, release=native.release): release(self, self.delayed)
 def empty(mib): return Tensor(native.allocate(ctypes.c_int64(int(mib * 2**20))))
-from torch.autograd import backward
+from torch.autograd import backward, gradients
 from torch.nn.modules.module import Module
 from torch.optim.adam import Adam",
     ),
@@ -28,7 +28,8 @@ from torch.optim.adam import Adam",
         "import ctypes, torch
 def backward(mib, recompute=lambda: None):
     first_gradient = torch.empty(0.0001)
-    torch.native.run_backward(ctypes.c_int64(mib << 20), ctypes.CFUNCTYPE(None)(recompute))",
+    torch.native.run_backward(ctypes.c_int64(mib << 20), ctypes.CFUNCTYPE(None)(recompute))
+def gradients(mib): return torch.empty(mib)",
     ),
     (
         "torch/nn/modules/module.py",

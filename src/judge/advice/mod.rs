@@ -31,8 +31,6 @@ pub enum Clue {
     Unused,
     /// The process belongs to a `background` group, which was told to stop.
     Background,
-    /// All of the growth is in blocks that each round replaces.
-    ShortLived,
     /// Allocations are at least half of the excess.
     Allocated,
     /// Contexts and `other` are at least half of the excess.
@@ -62,6 +60,8 @@ pub enum Clue {
     Allocation,
     /// The site holds three or more blocks in each process.
     Repeated,
+    /// The site holds as many blocks as before, and they are larger.
+    Larger,
     /// The site holds a quarter or more of what is live, and so do the sites that came before it.
     BesideEarlier,
     /// True if the suspect is a raised stack limit that took at least half of the excess.
@@ -218,6 +218,7 @@ impl<'a> Evidence<'a> {
                 Holding::Live => those_that_hold([
                     (Clue::Allocation, true),
                     (Clue::Repeated, held.count > 2 * held.processes),
+                    (Clue::Larger, held.count == 0),
                     (Clue::BesideEarlier, held.bytes.min(earlier) >= all / 4),
                 ]),
                 Holding::Stacks => vec![Clue::RaisedStack],

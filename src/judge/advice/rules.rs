@@ -62,8 +62,8 @@ rules! {
         "a large stack, set by hand or by a kernel's local arrays, is reserved for every thread that the GPU can run: ask for less, and lower it again after the kernel that needs it",
     [Allocation, BesideEarlier, Not(&Failed(CheckKind::Growth)), TORCH_LOAD] =>
         "the checkpoint is on the GPU beside the model: load it with `map_location=\"cpu\"`",
-    [ShortLived] =>
-        "these are blocks that each round replaces. If their size only varies, as with the batch or the state of the cache, send the marks once they are freed, or allow for it with `max`",
+    [Failed(CheckKind::Growth), Allocation, Larger] =>
+        "the blocks are no more, but larger: either a tensor grows in each round, or the batches at the two marks differ in size. In that case, send the marks once the batch is freed",
     [Failed(CheckKind::Growth), Allocation, Repeated] =>
         "memory is taken again and again, and kept: free what each round keeps, or move it to the host",
     [GraphPools] =>
@@ -72,6 +72,8 @@ rules! {
         "this is cache: freed blocks could not be reused yet, as when another stream still works on them. Have the allocating stream wait for that one",
     [UnequalSegments] =>
         "this is cache: freed blocks do not fit later requests. Set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True",
+    [Cached, Failed(CheckKind::Snapshot)] =>
+        "this is cache, which an allocator keeps for reuse; `tolerance: {cache: SIZE}` gives it more room",
     [Cached, Not(&Failed(CheckKind::Balance))] =>
         "this is cache, which an allocator keeps for reuse; to gate only what the program holds, check `live`",
     [FixedCost, EAGER, Not(&Failed(CheckKind::Balance))] =>

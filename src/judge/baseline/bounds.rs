@@ -320,18 +320,20 @@ pub fn compare(recorded: &[Fact], measured: &[Fact], tolerance: Tolerance) -> Co
     }
     // `tensors` is absent without PyTorch. If it comes or goes, `live` shows whether that matters.
     changes.retain(|change| change.key.figure != Figure::Tensors || change.difference().is_some());
-    // Old sums beside a new part would narrow their wide bounds with each accepted change.
-    let has_parts = measured.iter().any(|fact| fact.key.figure == Figure::Live);
-    for (merged, measured) in merged
+    // A sum's bounds follow from its parts, so it must move with them. The cache keeps its recorded
+    // figure, or else each accepted change would let it creep further.
+    let cache = |table: &Table, key: &Key| table.get(&key.window, key.subject, Figure::Cache);
+    let kept = merged.clone();
+    let kept = Table::new(&kept, tolerance);
+    for (merged, Fact { key, value }) in merged
         .iter_mut()
         .zip(measured)
-        .filter(|_| has_parts && !changes.is_empty())
+        .filter(|_| !changes.is_empty())
     {
-        if matches!(
-            merged.key.figure,
-            Figure::Used | Figure::Allocated | Figure::Cache
-        ) {
-            merged.value = measured.value;
+        if let (Figure::Used | Figure::Allocated, Some(kept), Some(now)) =
+            (key.figure, cache(&kept, key), cache(&now, key))
+        {
+            merged.value = (value + kept).saturating_sub(now);
         }
     }
     // A spread's bounds narrow when the fullest device shrinks, and must still hold this run.

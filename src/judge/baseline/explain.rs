@@ -33,6 +33,12 @@ fn remember(
     measurement: &Measurement,
     judgement: &mut Judgement,
 ) {
+    if let Some(lead) = in_order(review.excused.iter().collect()).first() {
+        judgement.notes.push(format!(
+            "{}, all of it gradients; that passes, and the peak bounds them",
+            headline(lead, "recorded")
+        ));
+    }
     if let Some(recorded) = &review.recorded {
         judgement
             .recorded
@@ -287,14 +293,17 @@ fn describe(
             };
             let has_changed =
                 |part| on_device().any(|change| blame::parts_of(change.key.figure) == [part]);
-            let relevant = sites
-                .iter()
-                .filter(|site| site.device == device && has_changed(site.figure));
-            let changed = largest_first(
-                relevant,
-                (size / 4).clamp(MIB / 2, sites::NOISE),
-                difference > 0,
-            );
+            let noise = (size / 4).clamp(MIB / 2, sites::NOISE);
+            // A line that has grown but holds nothing where a figure fails cannot be the cause.
+            let can_be_the_cause = |site: &SiteChange| {
+                site.difference() <= noise as i64
+                    || on_device()
+                        .any(|change| site.held_in(&change.key.window, measurement) > noise)
+            };
+            let relevant = sites.iter().filter(|site| {
+                site.device == device && has_changed(site.figure) && can_be_the_cause(site)
+            });
+            let changed = largest_first(relevant, noise, difference > 0);
             finding.causes = changed.iter().map(|site| site.cause(measurement)).collect();
             blame
                 .sites
@@ -308,7 +317,7 @@ fn describe(
                 && difference > 0
                 && changed.iter().all(|site| site.difference() < 0)
             {
-                finding.details.push("no line's own highest has risen: something is kept for longer, or many lines hold a little more".to_owned());
+                finding.details.push("no line that holds memory there has a higher peak of its own: something is kept for longer, or many lines hold a little more".to_owned());
             }
         }
         None => {

@@ -2,7 +2,8 @@
 
 mod bounds;
 mod explain;
-mod short_lived;
+mod gradients;
+mod matching;
 mod sites;
 
 use std::{fmt::Display, ops::RangeInclusive};
@@ -12,7 +13,7 @@ pub use bounds::bounds;
 pub use bounds::{Bound, Fact, Key, Subject, compare, facts};
 use bounds::{Change, Comparison};
 pub use explain::{explain, explain_difference};
-pub use short_lived::ShortLived;
+pub use gradients::Gradients;
 pub use sites::{LISTED, NOISE, SiteChange, SiteRecord};
 
 use crate::{
@@ -88,7 +89,7 @@ pub struct Baseline {
     pub facts: Vec<Fact>,
     /// The bounds of each fact, for readers. A run is judged by the fact and the tolerance.
     pub printed_bounds: Vec<RangeInclusive<u64>>,
-    pub short_lived: ShortLived,
+    pub gradients: Gradients,
     pub sites: Vec<SiteRecord>,
 }
 
@@ -98,7 +99,7 @@ impl Baseline {
         let mut baseline = Self {
             hardware: slot.hardware.clone(),
             printed_bounds: bounds::bounds(&facts, scenario.tolerance),
-            short_lived: short_lived::at_marks_of(&facts, measurement),
+            gradients: gradients::at_marks_of(&facts, measurement),
             facts,
             sites: Vec::new(),
         };
@@ -164,6 +165,8 @@ pub struct Review {
     /// What the snapshot would hold if this run were accepted.
     pub proposal: Baseline,
     recorded: Option<Baseline>,
+    /// Figures that are outside their bounds only because of gradients.
+    excused: Vec<Change>,
 }
 
 /// `stored` is `None` if the snapshot does not exist.
@@ -174,11 +177,18 @@ pub fn review(
     measurement: &Measurement,
 ) -> Review {
     let mut proposal = Baseline::of(&slot, scenario, measurement);
+    let mut excused = Vec::new();
     let (status, recorded) = match stored {
         None => (Status::Missing, None),
         Some(Err(error)) => (Status::Unreadable(error), None),
         Some(Ok(recorded)) => (
-            compare_with(&recorded, &mut proposal, scenario.tolerance, measurement),
+            compare_with(
+                &recorded,
+                &mut proposal,
+                scenario.tolerance,
+                measurement,
+                &mut excused,
+            ),
             Some(recorded),
         ),
     };
@@ -187,6 +197,7 @@ pub fn review(
         status,
         proposal,
         recorded,
+        excused,
     }
 }
 
@@ -196,6 +207,7 @@ fn compare_with(
     proposal: &mut Baseline,
     tolerance: Tolerance,
     measurement: &Measurement,
+    excused: &mut Vec<Change>,
 ) -> Status {
     let is_of_older_format = proposal.has_parts() && !recorded.has_parts();
     if recorded.has_parts() && !measurement.knows(Figure::Live) {
@@ -210,8 +222,9 @@ fn compare_with(
     if !is_of_older_format {
         proposal.facts = merged;
         if proposal.has_parts() {
-            let sites = sites::changes(&recorded.sites, measurement);
-            changes.retain(|change| !short_lived::explains(change, [recorded, proposal], &sites));
+            excused.extend(changes.extract_if(.., |change| {
+                gradients::explain(change, [recorded, proposal])
+            }));
             proposal.sites = sites::records(measurement, &recorded.sites);
         }
         if changes.is_empty() {

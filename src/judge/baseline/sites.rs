@@ -2,11 +2,12 @@
 
 use std::{cmp::Reverse, collections::BTreeMap};
 
+use super::matching;
 use crate::{
     judge::{Amount, Cause, blame},
     ledger::{Holding, Measurement},
     model::{
-        Figure, Site, SiteId, SiteKey, Stack,
+        Figure, Site, SiteId, SiteKey, Stack, Window,
         text::{self, MIB, to_mib},
     },
 };
@@ -37,7 +38,7 @@ impl SiteRecord {
         self.mib.iter().copied().max().unwrap_or(0)
     }
 
-    fn on(&self, device: usize) -> u64 {
+    pub(super) fn on(&self, device: usize) -> u64 {
         self.mib.get(device).map_or(0, |mib| mib * MIB)
     }
 }
@@ -113,35 +114,9 @@ pub fn records(measurement: &Measurement, earlier: &[SiteRecord]) -> Vec<SiteRec
     records
 }
 
-fn is_as_large(one: &SiteRecord, other: &SiteRecord) -> bool {
+pub(super) fn is_as_large(one: &SiteRecord, other: &SiteRecord) -> bool {
     one.mib.len() == other.mib.len()
         && (0..one.mib.len()).all(|device| one.on(device).abs_diff(other.on(device)) <= NOISE)
-}
-
-/// How sure we are that a recorded site is a present line, if it may be. Higher is surer.
-fn likeness(old: &SiteRecord, new: &SiteRecord) -> Option<(u8, bool, u32)> {
-    let (a, b) = (&old.key, &new.key);
-    let similarity = || (strsim::normalized_levenshtein(&a.text, &b.text) * 100.0) as u32;
-    let has_same_text = a.text == b.text && !a.text.is_empty() && a.phase == b.phase;
-    let rank = match () {
-        () if old.figure != new.figure => return None,
-        () if a == b => 5,
-        // Its function was renamed, or its file.
-        () if has_same_text && (a.file == b.file || a.function == b.function) => 4,
-        () if has_same_text => 3,
-        // The line was edited, as when a variable is renamed, and holds what it did.
-        () if is_as_large(old, new) && a.phase == b.phase => 2,
-        () if is_as_large(old, new) && a.file == b.file => 1,
-        // The line was edited, and its size with it.
-        () if (&a.file, &a.phase) == (&b.file, &b.phase)
-            && !a.text.is_empty()
-            && similarity() >= 60 =>
-        {
-            0
-        }
-        () => return None,
-    };
-    Some((rank, is_as_large(old, new), similarity()))
 }
 
 /// A line on one device, as it was and as it is.
@@ -163,21 +138,10 @@ pub struct SiteChange {
 pub fn changes(recorded: &[SiteRecord], measurement: &Measurement) -> Vec<SiteChange> {
     let mut present = lines(measurement);
     present.truncate(4 * MOST_LISTED);
-    let mut pairs = Vec::new();
-    for (old, record) in recorded.iter().enumerate() {
-        pairs.extend(
-            present.iter().enumerate().filter_map(|(new, line)| {
-                Some((Reverse(likeness(record, &line.record)?), old, new))
-            }),
-        );
-    }
-    pairs.sort_unstable();
-    let (mut partners, mut is_taken) = (vec![None; present.len()], vec![false; recorded.len()]);
-    for (_, old, new) in pairs {
-        if partners[new].is_none() && !std::mem::replace(&mut is_taken[old], true) {
-            partners[new] = Some(&recorded[old]);
-        }
-    }
+    let (partners, is_taken) = matching::match_lines(
+        recorded,
+        &Vec::from_iter(present.iter().map(|line| &line.record)),
+    );
     let smallest = recorded
         .iter()
         .map(SiteRecord::largest)
@@ -218,6 +182,24 @@ impl SiteChange {
             Some(was) => self.now as i64 - was as i64,
             None => self.now.saturating_sub(self.unlisted_most) as i64,
         }
+    }
+
+    /// What the line holds in a window.
+    pub fn held_in(&self, window: &Window, measurement: &Measurement) -> u64 {
+        let kinds = LISTED
+            .iter()
+            .filter(|(figure, _)| *figure == self.figure)
+            .flat_map(|(_, kinds)| *kinds);
+        let usage = measurement.at(window).map(|usages| &usages[self.device]);
+        let holdings = kinds.flat_map(|&kind| {
+            usage
+                .into_iter()
+                .flat_map(move |usage| usage.holdings(kind))
+        });
+        holdings
+            .filter(|(site, _)| measurement.line_of(**site) == self.line)
+            .map(|(_, held)| held.bytes)
+            .sum()
     }
 
     /// `+160 MiB, new`, or `+500 MiB, was 532, now 1,032`. A figure other than `live` is named.

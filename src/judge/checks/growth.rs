@@ -2,7 +2,7 @@
 
 use super::{Unknown, View, amount, holding};
 use crate::{
-    judge::{Finding, advice::Clue, blame},
+    judge::{Finding, blame},
     model::{
         CheckKind, Figure,
         text::{self, MIB},
@@ -67,19 +67,13 @@ fn growth(from: &View, to: &View, figure: Figure, limit: u64, room: u64) -> Opti
         holding(figure, to.value(device, figure)),
         amount(figure, limit),
     );
-    let [then, now] = [from, to].map(|view| view.usages[device].short_lived);
-    let is_short_lived =
-        blame::parts_of(figure) == [Figure::Live] && now.saturating_sub(then) >= grown(device);
-    Some(
-        to.blamed(
-            to.evidence(CheckKind::Growth)
-                .given(Clue::ShortLived, is_short_lived),
-            message,
-            (device, figure),
-            Some(&from.usages[device]),
-            grown(device),
-        ),
-    )
+    Some(to.blamed(
+        to.evidence(CheckKind::Growth),
+        message,
+        (device, figure),
+        Some(&from.usages[device]),
+        grown(device),
+    ))
 }
 
 /// Such as `` (`live` +2 MiB, `cache` +18 MiB)``. Empty for a figure that has no parts.

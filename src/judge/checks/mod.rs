@@ -124,7 +124,7 @@ fn expects_no_context(check: &Check, scenario: &Scenario) -> bool {
 pub fn amount(figure: Figure, value: u64) -> String {
     match figure {
         Figure::ContextCount => text::count(value, "context"),
-        Figure::Live | Figure::Tensors => text::fine_size(value),
+        Figure::Live | Figure::Tensors | Figure::Cache => text::fine_size(value),
         _ => text::size(value),
     }
 }

@@ -109,10 +109,6 @@ impl Account {
         self.devices[device].note_provisional_peak();
     }
 
-    pub fn set_short_lived(&mut self, device: usize, bytes: u64) {
-        self.devices[device].short_lived = bytes;
-    }
-
     pub fn change_block_sites(&mut self, device: usize, changes: &SiteChanges, lines: &Lines) {
         self.devices[device]
             .sites(Holding::Live)

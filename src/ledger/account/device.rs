@@ -26,8 +26,6 @@ pub struct Device {
     pub plain: u64,
     /// The live tensors and pooled blocks.
     pub blocks: BlockTotals,
-    /// The part of `blocks` that was short-lived at the last mark.
-    pub short_lived: u64,
     /// Negative if memory was freed by a call that we do not see.
     pub other: i64,
     pub provisional: Option<Provisional>,
@@ -80,7 +78,6 @@ impl Device {
     pub fn usage_now(&self) -> Usage {
         Usage {
             figures: self.figures(),
-            short_lived: self.short_lived,
             holdings: self.sites.each_ref().map(|sites| sites.now().clone()),
             ..Usage::default()
         }
@@ -89,7 +86,6 @@ impl Device {
     pub fn usage_at_peak(&self) -> Usage {
         Usage {
             figures: self.peak,
-            short_lived: 0,
             holdings: self.sites.each_ref().map(|sites| sites.at_peak().clone()),
             highs: self.sites.each_ref().map(|sites| sites.highs.clone()),
         }
