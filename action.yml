@@ -29,7 +29,11 @@ runs:
             echo "::error::install vramgate's wheel, or Rust 1.95 or later, before this action"
             exit 1
           fi
-          cargo install --locked --path "$GITHUB_ACTION_PATH" --root "$RUNNER_TEMP/vramgate-tool"
+          # Inside the checkout, cargo would take it for a stray member of the user's workspace.
+          rm -rf "$RUNNER_TEMP/vramgate-source" && mkdir -p "$RUNNER_TEMP/vramgate-source"
+          tar -C "$GITHUB_ACTION_PATH" --exclude=./target --exclude=./.git -c . | tar -C "$RUNNER_TEMP/vramgate-source" -x
+          cd "$RUNNER_TEMP/vramgate-source"
+          cargo install --locked --path . --root "$RUNNER_TEMP/vramgate-tool"
           echo "$RUNNER_TEMP/vramgate-tool/bin" >>"$GITHUB_PATH"
         fi
 
@@ -50,8 +54,16 @@ runs:
           --markdown "$out/report.md" --html "$out/report.html" --record "$out/recordings" \
           -- "${words[@]}" || status=$?
         if [ -d "$VRAMGATE_ROOT/snapshots" ]; then
-          (cd "$VRAMGATE_ROOT" && find snapshots -name '*.snap.new' -exec cp --parents -t "$out" {} +)
+          (cd "$VRAMGATE_ROOT" && find -L snapshots -name '*.snap.new' -exec cp --parents -t "$out" {} +)
         fi
+        # upload-artifact refuses these characters. `vramgate accept` restores them.
+        (cd "$out" && find . -depth -name '*[\":<>|*?]*' -print0 | while IFS= read -r -d '' path; do
+          name="${path##*/}"
+          for character in '"' : '<' '>' '|' '*' '?'; do
+            name="${name//"$character"/$(printf %%%02X "'$character")}"
+          done
+          mv -- "$path" "${path%/*}/$name"
+        done)
         if [ -f "$out/report.md" ]; then
           cat "$out/report.md" >>"$GITHUB_STEP_SUMMARY"
         fi

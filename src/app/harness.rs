@@ -15,7 +15,7 @@ use libtest_mimic::{Arguments, ColorSetting, Completion, Trial};
 use crate::{
     app::{
         judging::Purpose,
-        mark,
+        leftovers, mark,
         options::RunFlags,
         suite::{Activity, Plan, Suite},
     },
@@ -28,6 +28,8 @@ use crate::{
 };
 
 const LIBTEST_FAILURE: i32 = 101;
+/// No scenario can have this name.
+const ORPHANS_TEST: &str = "@snapshots-without-a-case";
 
 /// Runs every scenario under `cases/` as a test, and exits as libtest does.
 ///
@@ -82,6 +84,13 @@ pub fn harness() -> ! {
             .unwrap_or_else(|interrupted| interrupted.exit());
         rigs.extend(plan.rig().cloned());
         trials.push(session.clone().trial(scenario.clone(), plan));
+    }
+    let orphans = leftovers::orphans(&suite.options.root, &scenarios);
+    let complaint = leftovers::describe(&orphans, suite.options.strict);
+    if suite.options.strict && !orphans.is_empty() {
+        trials.push(Trial::test(ORPHANS_TEST, || Err(complaint.into())));
+    } else if !arguments.list {
+        eprint!("{complaint}");
     }
     if arguments.list {
         libtest_mimic::run(arguments, trials).exit();
@@ -147,6 +156,13 @@ impl Session {
                     .unwrap_or_else(|interrupted| interrupted.exit());
                 let result = match outcome.verdict() {
                     Verdict::Passed => Ok(Completion::Completed),
+                    // `cargo insta test` wants this, and then reviews the pending files or fails itself.
+                    _ if outcome.only_awaits_review()
+                        && env::var_os("INSTA_FORCE_PASS").is_some_and(|set| set == "1") =>
+                    {
+                        eprintln!("{}", terminal::in_full(&outcome));
+                        Ok(Completion::Completed)
+                    }
                     Verdict::Skipped if !under_nextest() => Ok(Completion::ignored()),
                     _ => Err(self.paint(terminal::in_full(&outcome)).into()),
                 };

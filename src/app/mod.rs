@@ -7,6 +7,7 @@ mod exit;
 pub mod fuzz;
 pub mod harness;
 mod judging;
+mod leftovers;
 mod mark;
 mod options;
 mod suite;

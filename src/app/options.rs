@@ -172,7 +172,7 @@ fn policy(update: bool) -> Result<Policy, Problem> {
     }
     match variable("INSTA_UPDATE").as_deref() {
         Some("always" | "1" | "force") => Ok(Policy::InPlace),
-        Some("no") => Ok(Policy::Never),
+        Some("no") => Ok(Policy::Report),
         None | Some("auto" | "new" | "unseen") => Ok(Policy::Pending),
         Some(value) => Err(Problem::new(
             format!("INSTA_UPDATE is `{value}`"),

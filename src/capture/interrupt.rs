@@ -1,12 +1,30 @@
 //! Catches SIGINT, SIGTERM, SIGQUIT and SIGHUP. The handlers only set a flag, so that the runner
 //! can end its processes before it exits.
 
-use std::sync::{
-    Arc, LazyLock,
-    atomic::{AtomicUsize, Ordering},
+#![allow(unsafe_code)]
+
+use std::{
+    ffi::c_int,
+    os::unix::process::CommandExt,
+    process::Command,
+    sync::{
+        Arc, LazyLock,
+        atomic::{AtomicUsize, Ordering},
+    },
 };
 
-use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
+use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
+
+pub const ENDING: [c_int; 4] = [SIGINT, SIGTERM, SIGQUIT, SIGHUP];
+/// Schedulers send these to have a checkpoint written.
+pub const USERS: [c_int; 2] = [SIGUSR1, SIGUSR2];
+
+const DEFAULT: usize = 0;
+const IGNORE: usize = 1;
+
+unsafe extern "C" {
+    fn signal(number: c_int, action: usize) -> usize;
+}
 
 #[derive(Debug, Clone, Copy)]
 pub struct Interrupted {
@@ -14,21 +32,47 @@ pub struct Interrupted {
 }
 
 static RECEIVED: LazyLock<Arc<AtomicUsize>> = LazyLock::new(Arc::default);
-static UNHANDLED: LazyLock<Arc<AtomicUsize>> = LazyLock::new(Arc::default);
+/// The signals that we were started with ignored, a bit each.
+static IGNORED: LazyLock<u64> = LazyLock::new(|| {
+    let status = procfs::process::Process::myself().and_then(|me| me.status());
+    status.map_or(0, |status| status.sigign)
+});
+
+pub fn was_ignored(signal: c_int) -> bool {
+    *IGNORED & (1 << (signal - 1)) != 0
+}
+
+/// While SIGCHLD is ignored, the kernel discards how our children ended.
+pub fn keep_exit_statuses() {
+    if was_ignored(SIGCHLD) {
+        // SAFETY: this only restores the default action.
+        unsafe { signal(SIGCHLD, DEFAULT) };
+    }
+}
+
+/// Has a command ignore the signals that it would have ignored without us in between.
+pub fn ignore_as_we_did(command: &mut Command) {
+    let ours = ENDING.into_iter().chain(USERS).chain([SIGCHLD]);
+    let ignored = Vec::from_iter(ours.filter(|&signal| was_ignored(signal)));
+    // SAFETY: the closure only makes system calls, which are safe between fork and exec.
+    unsafe {
+        command.pre_exec(move || {
+            ignored
+                .iter()
+                .for_each(|&number| _ = signal(number, IGNORE));
+            Ok(())
+        })
+    };
+}
 
 pub fn catch() {
-    let ignored = procfs::process::Process::myself()
-        .and_then(|me| me.status())
-        .map_or(0, |status| status.sigign);
-    let under_nohup = ignored & (1 << (SIGHUP - 1)) != 0;
-    for signal in [SIGINT, SIGTERM, SIGQUIT]
+    let under_nohup = was_ignored(SIGHUP);
+    for signal in ENDING
         .into_iter()
-        .chain((!under_nohup).then_some(SIGHUP))
+        .filter(|&signal| signal != SIGHUP || !under_nohup)
     {
-        for flag in [&RECEIVED, &UNHANDLED] {
-            signal_hook::flag::register_usize(signal, Arc::clone(flag), signal as usize)
-                .expect("these signals can be caught");
-        }
+        signal_hook::flag::register_usize(signal, Arc::clone(&RECEIVED), signal as usize)
+            .expect("these signals can be caught");
     }
 }
 
@@ -37,23 +81,11 @@ pub fn check() -> Result<(), Interrupted> {
     Interrupted::by(RECEIVED.load(Ordering::Relaxed)).map_or(Ok(()), Err)
 }
 
-/// Returns the latest signal since the last call, if there was one.
-pub fn take() -> Option<Interrupted> {
-    Interrupted::by(UNHANDLED.swap(0, Ordering::Relaxed))
-}
-
 impl Interrupted {
     fn by(signal: usize) -> Option<Self> {
         (signal != 0).then_some(Self {
             signal: signal as i32,
         })
-    }
-
-    /// True if the signal probably came from a key such as Ctrl-C. The terminal sends those to its
-    /// whole foreground process group, so children in that group have received it too.
-    pub fn was_typed(self) -> bool {
-        let stat = procfs::process::Process::myself().and_then(|me| me.stat());
-        [SIGINT, SIGQUIT].contains(&self.signal) && stat.is_ok_and(|stat| stat.tpgid == stat.pgrp)
     }
 
     /// Exits by raising the signal again, so that a calling shell script stops too.

@@ -82,9 +82,11 @@ pub fn run<'a>(job: &'a Job<'a>, sink: &'a mut dyn Sink) -> Result<(), Stopped> 
     supervisor::Supervisor::new(job, sink)?.run()
 }
 
-/// The runner starts its own executable again as a step worker, a guardian or a GPU probe. In such
+/// The runner starts its own executable again as a step worker, a guardian, a witness or a GPU probe. In such
 /// a process this does that job and exits.
 pub fn take_over_if_asked() {
     process::guardian::take_over_if_asked();
+    process::relay::take_over_if_asked();
     worker::take_over_if_asked();
+    interrupt::keep_exit_statuses();
 }

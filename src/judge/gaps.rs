@@ -51,8 +51,8 @@ pub fn explain(gap: &Gap, scenario: &Scenario, measurement: &Measurement) -> Fin
             "see `nvidia-smi -q`: the compute mode must be `Default`, MPS off, and the GPU licensed and free of errors",
         ),
         Gap::LostCall => finding(
-            "a process made driver calls while it could not reach vramgate",
-            "see whether it runs out of file descriptors (`ulimit -n`)",
+            "a process made driver calls that vramgate could not measure",
+            "see whether it runs out of file descriptors (`ulimit -n`), or whether one thread allocates while another waits over 20 s in a free",
         ),
         Gap::UnreportedTensors => finding(
             "PyTorch's allocator took memory without reporting the tensors in it, so `live` is not known",

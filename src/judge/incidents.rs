@@ -39,6 +39,10 @@ pub fn judge(scenario: &Scenario, measurement: &Measurement) -> Judgement {
             Incident::Failed { process, status, site, output } => {
                 let help = if measurement.out_of_memory.is_some() || text::says_out_of_memory(output) {
                     "use less memory, or state the need with `requires: {free: SIZE}`"
+                } else if is_from_musls_loader(output) {
+                    "a program that is linked to musl cannot load vramgate's library: start it with `env -u LD_PRELOAD`, if it does not use the GPU"
+                } else if output.is_empty() && status.ends_with(" 127") {
+                    "a program or library was not found. One that is linked to musl cannot load vramgate's: start it with `env -u LD_PRELOAD`"
                 } else {
                     "every process must end with exit code 0"
                 };
@@ -95,6 +99,15 @@ pub fn judge(scenario: &Scenario, measurement: &Measurement) -> Judgement {
             .map(|gap| gaps::explain(gap, scenario, measurement)),
     );
     judgement
+}
+
+fn is_from_musls_loader(output: &str) -> bool {
+    let is_complaint = |line: &str| {
+        line.starts_with("Error relocating ") || line.starts_with("Error loading shared library ")
+    };
+    output
+        .lines()
+        .any(|line| is_complaint(line) && line.contains("libvramgate_shim.so"))
 }
 
 fn describe_shortage(

@@ -9,6 +9,7 @@ mod gaps;
 mod home;
 mod incidents;
 mod opaque;
+mod openers;
 mod outcome;
 mod released;
 mod remarks;
@@ -81,6 +82,9 @@ pub fn judge(scenario: &Scenario, measurement: &Measurement) -> Judgement {
         }
     }
     judgement.notes.extend(opaque::notes(measurement));
+    if measurement.has_managed_memory {
+        judgement.notes.push("managed memory counts as `live` by what was requested, wherever its pages are. `nvidia-smi` leaves it out".to_owned());
+    }
     let is_flaw = |finding: &Finding| {
         finding.kind == Kind::Unmeasured
             || finding.check == CheckKind::Released && finding.kind != Kind::Known

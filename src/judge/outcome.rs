@@ -124,6 +124,17 @@ impl Outcome {
         Duration::from_micros(end)
     }
 
+    /// True if it fails, and would pass once its pending snapshots were accepted.
+    pub fn only_awaits_review(&self) -> bool {
+        let is_settled = |finding: &Finding| {
+            finding.check == CheckKind::Snapshot
+                || matches!(finding.kind, Kind::Known | Kind::Remark)
+        };
+        self.verdict() == Verdict::Failed
+            && self.recorded.is_all_pending
+            && self.findings.iter().all(is_settled)
+    }
+
     pub fn verdict(&self) -> Verdict {
         let has = |kind| self.findings.iter().any(|finding| finding.kind == kind);
         if has(Kind::Violation) {

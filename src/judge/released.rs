@@ -3,7 +3,7 @@
 use super::{
     Finding,
     advice::{Clue, Evidence},
-    home,
+    openers::openers,
 };
 use crate::{
     ledger::Measurement,
@@ -48,7 +48,7 @@ pub fn judge(scenario: &Scenario, measurement: &Measurement) -> Option<Finding> 
         Evidence::new(CheckKind::Released, measurement).given(Clue::Background, is_background);
     Some(Finding {
         details,
-        causes: home::openers(measurement, |holder, _| pids.contains(&holder.pid)),
+        causes: openers(measurement, |holder, _| pids.contains(&holder.pid)),
         ..evidence.finding(message)
     })
 }

@@ -1,6 +1,6 @@
 //! What is worth saying about a program that has no checks.
 
-use super::{Finding, Kind, advice::Evidence, blame::Blame, checks, home};
+use super::{Finding, Kind, advice::Evidence, blame::Blame, checks, home, openers::openers};
 use crate::{
     ledger::{Holder, Measurement, Opening},
     model::{CheckKind, Figure, Window, text},
@@ -66,10 +66,16 @@ pub fn remarks(scenario: &Scenario, measurement: &Measurement) -> Vec<Finding> {
         .collect()
 }
 
+/// The device that it used most, or else the one that it chose last.
+fn busiest_device(holder: &Holder) -> Option<usize> {
+    let devices = holder.openings.iter().map(|opening| opening.device);
+    devices.max_by_key(|&device| holder.peak[device].figures.or_zero(Figure::Used))
+}
+
 /// Contexts that hold nothing, in processes that are on more than one device.
 fn idle_contexts(scenario: &Scenario, measurement: &Measurement) -> Option<Finding> {
     let is_idle = |holder: &Holder, device: usize| {
-        let (figures, home) = (holder.peak[device].figures, home::busiest_device(holder));
+        let (figures, home) = (holder.peak[device].figures, busiest_device(holder));
         figures.has_a_context() && figures.get(Figure::Allocated) == Some(0) && home != Some(device)
     };
     let (mut devices, mut bytes) = (Vec::new(), 0);
@@ -95,7 +101,7 @@ fn idle_contexts(scenario: &Scenario, measurement: &Measurement) -> Option<Findi
     Some(
         evidence
             .finding(message)
-            .caused_by(home::openers(measurement, wanted)),
+            .caused_by(openers(measurement, wanted)),
     )
 }
 
@@ -109,7 +115,7 @@ fn composition(measurement: &Measurement, device: usize) -> Finding {
     );
     let mut causes = Blame::of(measurement, usage, Figure::Allocated, None).causes(measurement);
     if causes.is_empty() {
-        causes = home::openers(measurement, |_, opening| opening.device == device);
+        causes = openers(measurement, |_, opening| opening.device == device);
     }
     let blame = Blame::of(measurement, usage, Figure::Used, None);
     Evidence::new(CheckKind::Peak, measurement)

@@ -1,9 +1,9 @@
 //! The ledger's result: every figure of a run, and what stands in the way of trusting it.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, ops::Range};
 
 use super::{
-    Timeline,
+    MarkTimes, Timeline,
     tally::{self, Highs, Holdings},
 };
 use crate::{
@@ -97,9 +97,16 @@ pub struct Holder {
     pub id: ProcessId,
     pub pid: u32,
     pub group: usize,
+    pub ancestors: Vec<ProcessId>,
     pub rank: Option<u32>,
     /// A `LOCAL_RANK` that other processes have too, and that therefore does not count as its rank.
     pub inherited_rank: Option<u32>,
+    /// The devices that it sees, in its own order. Empty where that is not known.
+    pub visible: Vec<usize>,
+    /// From its start to its end, counted in events.
+    pub life: Range<u64>,
+    /// Each time that it lost what it held by loading another program.
+    pub replaced: Vec<u64>,
     pub command: String,
     /// Those of `wire::MEMORY_SETTINGS` that it had.
     pub variables: BTreeMap<String, String>,
@@ -131,8 +138,7 @@ pub struct Measurement {
     pub devices: usize,
     /// Each window's devices.
     pub windows: BTreeMap<Window, Vec<Usage>>,
-    /// When each mark was first and last sent, counted in events.
-    pub sent: BTreeMap<String, (u64, u64)>,
+    pub mark_times: BTreeMap<String, MarkTimes>,
     pub holders: Vec<Holder>,
     /// The group and rank of each process that the runner started, by id.
     pub started: Vec<(usize, Option<u32>)>,
@@ -141,6 +147,7 @@ pub struct Measurement {
     pub(super) lines: Vec<Option<SiteId>>,
     /// The sites at which allocators took memory from the driver.
     pub reserves: BTreeMap<Option<SiteId>, Reserve>,
+    pub has_managed_memory: bool,
     pub incidents: Vec<Incident>,
     pub gaps: Vec<Gap>,
     pub cut_short: bool,
@@ -165,14 +172,6 @@ impl Measurement {
             .iter()
             .map(|device| device.figures.or_zero(Figure::Used));
         peaks.max().unwrap_or(0)
-    }
-
-    /// Whether `mark` was sent for the last time before `other` was sent at all.
-    pub fn precedes(&self, mark: &Window, other: &Window) -> bool {
-        let sent = |window: &Window| self.sent.get(window.name());
-        sent(mark)
-            .zip(sent(other))
-            .is_some_and(|((_, last), (first, _))| last < first)
     }
 
     /// Whether the figure was measured. It is then present on every device, in every window.

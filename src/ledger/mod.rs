@@ -1,7 +1,9 @@
 //! From events to figures. Pure, and it keeps totals and not history, so a long run costs no memory.
 
 mod account;
+mod marks;
 mod measurement;
+mod process;
 mod ranks;
 mod tally;
 mod timeline;
@@ -9,7 +11,10 @@ mod timeline;
 use std::collections::BTreeMap;
 
 use account::Account;
+use marks::Mark;
+pub use marks::MarkTimes;
 pub use measurement::{Holder, Holding, Measurement, Opening, OutOfMemory, Reserve, Usage};
+use process::{NOT_YET, Process};
 use tally::Place;
 pub use tally::{Held, Holdings};
 pub use timeline::Timeline;
@@ -24,44 +29,6 @@ use crate::{
 /// How many gaps of one kind are kept.
 const MAX_GAPS: usize = 16;
 
-struct Process {
-    pid: u32,
-    group: usize,
-    parent: Option<ProcessId>,
-    command: String,
-    ranks: ranks::Seen,
-    variables: BTreeMap<String, String>,
-    /// When it began and ended, counted in events. The processes that the runner starts all begin
-    /// at 0, so that their peaks are summed however they were scheduled.
-    began: u64,
-    gone: u64,
-    /// `None` until it touches a GPU.
-    account: Option<Box<Account>>,
-}
-
-impl Process {
-    fn overlaps(&self, other: &Self) -> bool {
-        self.began < other.gone && other.began < self.gone
-    }
-
-    fn usages(&self) -> Vec<Usage> {
-        self.account
-            .as_ref()
-            .map(|account| account.usages())
-            .unwrap_or_default()
-    }
-}
-
-#[derive(Default)]
-struct Mark {
-    /// When it was first and last sent.
-    sent: Option<(u64, u64)>,
-    /// What each process that sent the mark held when it last did so.
-    senders: BTreeMap<ProcessId, Vec<Usage>>,
-    /// What every process held when the mark was last sent, by anyone.
-    bystanders: BTreeMap<ProcessId, Vec<Usage>>,
-}
-
 pub struct Ledger {
     layout: Layout,
     clock: u64,
@@ -71,6 +38,7 @@ pub struct Ledger {
     lines: Lines,
     reserves: BTreeMap<Option<SiteId>, Reserve>,
     has_seen_tensors: bool,
+    has_managed_memory: bool,
     incidents: Vec<Incident>,
     gaps: Vec<Gap>,
     cut_short: bool,
@@ -90,6 +58,7 @@ impl Ledger {
             lines: Lines::default(),
             reserves: BTreeMap::new(),
             has_seen_tensors: false,
+            has_managed_memory: false,
             incidents,
             gaps,
             cut_short: false,
@@ -134,7 +103,7 @@ impl Ledger {
         match &self.processes[process] {
             Process {
                 account: Some(account),
-                gone: u64::MAX,
+                gone: NOT_YET,
                 ..
             } => account.figures(),
             _ => vec![Figures::default(); self.layout.devices],
@@ -180,9 +149,12 @@ impl Ledger {
                 parent,
                 command,
                 ranks: ranks::Seen::at_start(rank),
+                visible: Vec::new(),
                 variables: BTreeMap::new(),
+                loaded: 0,
+                replaced: Vec::new(),
                 began: parent.map_or(0, |_| self.clock),
-                gone: u64::MAX,
+                gone: NOT_YET,
                 account: None,
             }),
             Event::Loaded {
@@ -191,9 +163,13 @@ impl Ledger {
                 command,
             } => {
                 let process = &mut self.processes[process];
-                process.ranks.loaded = rank;
-                if let Some(account) = &mut process.account {
-                    account.empty();
+                process.ranks.load(rank, process.parent.is_none());
+                match &mut process.account {
+                    Some(account) => {
+                        account.empty();
+                        process.replaced.push(self.clock);
+                    }
+                    None => process.loaded = self.clock,
                 }
                 process.command = command;
             }
@@ -208,13 +184,11 @@ impl Ledger {
                 if call == Call::Nothing && self.processes[process].account.is_none() {
                     return self.read(process, &reading, Account::read);
                 }
-                if let Call::Open {
-                    rank: rank @ Some(_),
-                    ..
-                } = call
-                {
-                    self.processes[process].ranks.opening = rank;
+                if let Call::Open { rank, visible, .. } = &call {
+                    self.processes[process].ranks.open(*rank);
+                    self.processes[process].visible.clone_from(visible);
                 }
+                self.has_managed_memory |= matches!(call, Call::Managed { .. });
                 if let Call::Alloc {
                     allocator: Some(allocator),
                     bytes,
@@ -242,7 +216,13 @@ impl Ledger {
             } => {
                 self.processes[process].variables.insert(name, value);
             }
-            Event::Marked { process, name } => self.mark(process, name),
+            Event::Marked { process, name } => {
+                self.timeline.mark(&name);
+                self.marks
+                    .entry(name)
+                    .or_default()
+                    .send(process, &self.processes, self.clock);
+            }
             Event::Gone { process } => self.processes[process].gone = self.clock,
             Event::OutOfMemory { device, request } => {
                 self.out_of_memory = Some(OutOfMemory {
@@ -286,33 +266,6 @@ impl Ledger {
         }
     }
 
-    fn mark(&mut self, sender: Option<ProcessId>, name: String) {
-        self.timeline.mark(&name);
-        let mark = self.marks.entry(name).or_default();
-        let alive = self
-            .processes
-            .iter()
-            .enumerate()
-            .filter(|(_, p)| p.gone == u64::MAX && p.account.is_some());
-        mark.bystanders = alive.map(|(id, process)| (id, process.usages())).collect();
-        // A sender that uses no GPU, such as `vramgate mark`, marks for the ancestor that does.
-        let (mut next, mut began) = (sender, 0);
-        while let Some(id) = next {
-            let process = &self.processes[id];
-            if process.gone == u64::MAX {
-                mark.senders.insert(id, process.usages());
-            }
-            began = process.began;
-            next = process.parent.filter(|_| process.account.is_none());
-        }
-        // As at the peak, a sender that was gone before this one began is not counted beside it.
-        mark.senders.retain(|&id, _| {
-            let earlier = &self.processes[id];
-            earlier.gone == u64::MAX || earlier.account.is_some() && earlier.gone > began
-        });
-        mark.sent = Some((mark.sent.map_or(self.clock, |(first, _)| first), self.clock));
-    }
-
     pub fn finish(mut self) -> Measurement {
         if !self.has_seen_tensors
             && !self.cut_short
@@ -335,6 +288,10 @@ impl Ledger {
                 command,
                 ranks,
                 variables,
+                visible,
+                began,
+                gone,
+                replaced,
                 ..
             } = &self.processes[id];
             let rank = ranks::own_rank(&self.processes, id);
@@ -342,23 +299,28 @@ impl Ledger {
                 id,
                 pid: *pid,
                 group: *group,
+                ancestors: process::lineage(&self.processes, id).skip(1).collect(),
                 rank,
-                inherited_rank: ranks.opening.filter(|_| rank.is_none()),
+                inherited_rank: ranks.local_at_opening().filter(|_| rank.is_none()),
                 command: command.clone(),
                 variables: variables.clone(),
+                visible: visible.clone(),
+                life: *began..*gone,
+                replaced: replaced.clone(),
                 peak,
                 openings,
             });
         }
-        let mut windows = BTreeMap::from([(Window::Run, self.peak(&holders))]);
-        let sent = self
-            .marks
-            .iter()
-            .filter_map(|(name, mark)| Some((name.clone(), mark.sent?)))
-            .collect();
-        for (name, mut mark) in std::mem::take(&mut self.marks) {
-            mark.bystanders.append(&mut mark.senders);
-            windows.insert(Window::Mark(name), self.sum(mark.bystanders.values()));
+        let devices = self.layout.devices;
+        let mut windows = BTreeMap::from([(
+            Window::Run,
+            process::peak(devices, &self.processes, &holders),
+        )]);
+        let mut mark_times = BTreeMap::new();
+        for (name, mark) in self.marks {
+            let (usages, times) = mark.settle(devices);
+            windows.insert(Window::Mark(name.clone()), usages);
+            mark_times.insert(name, times);
         }
         let started = self
             .processes
@@ -367,16 +329,17 @@ impl Ledger {
         let mut measurement = Measurement {
             devices: self.layout.devices,
             windows,
-            sent,
+            mark_times,
             holders,
             started: started
-                .map(|process| (process.group, process.ranks.start))
+                .map(|process| (process.group, process.ranks.local_at_start()))
                 .collect(),
             lines: (0..self.sites.len())
                 .map(|site| self.lines.of(Some(site)))
                 .collect(),
             sites: self.sites,
             reserves: self.reserves,
+            has_managed_memory: self.has_managed_memory,
             incidents: self.incidents,
             gaps: self.gaps,
             cut_short: self.cut_short,
@@ -390,39 +353,6 @@ impl Ledger {
             }
         }
         measurement
-    }
-
-    fn sum<'a>(&self, processes: impl Iterator<Item = &'a Vec<Usage>>) -> Vec<Usage> {
-        let mut totals = vec![Usage::default(); self.layout.devices];
-        for usages in processes {
-            totals
-                .iter_mut()
-                .zip(usages)
-                .for_each(|(total, usage)| total.add(usage));
-        }
-        totals
-    }
-
-    /// Sums the peaks of the processes that were alive together. The set of living processes only
-    /// grows when one begins, so only those moments need to be tried.
-    fn peak(&self, holders: &[Holder]) -> Vec<Usage> {
-        let mut moments: Vec<u64> = holders
-            .iter()
-            .map(|holder| self.processes[holder.id].began)
-            .collect();
-        moments.dedup();
-        let mut peak = vec![Usage::default(); self.layout.devices];
-        for moment in moments {
-            let alive = |holder: &&Holder| {
-                let process = &self.processes[holder.id];
-                (process.began..process.gone).contains(&moment)
-            };
-            let together = self.sum(holders.iter().filter(alive).map(|holder| &holder.peak));
-            peak.iter_mut()
-                .zip(together)
-                .for_each(|(peak, together)| peak.raise_to(together));
-        }
-        peak
     }
 }
 

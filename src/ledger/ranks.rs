@@ -1,50 +1,116 @@
-//! Decides whether a process's `LOCAL_RANK` is its own, or something that it merely inherited.
+//! Decides which of a process's rank variables is its own, and which it has merely inherited.
 
-use super::Process;
-use crate::model::ProcessId;
+use super::process::{Process, lineage};
+use crate::{
+    model::ProcessId,
+    native::wire::{RANK_VARS, Ranks},
+};
 
-/// `LOCAL_RANK` at the moments when it was seen.
+/// The place of `LOCAL_RANK` among [`RANK_VARS`].
+const LOCAL: usize = 0;
+
+/// The variables at the moments when they were seen.
 pub struct Seen {
-    pub start: Option<u32>,
-    pub loaded: Option<u32>,
-    /// When it last opened a context with the variable set.
-    pub opening: Option<u32>,
+    pub start: Ranks,
+    /// When it last loaded a program. `None` until it has.
+    loaded: Option<Ranks>,
+    /// When it last opened a context with each one set.
+    opening: Ranks,
 }
 
 impl Seen {
-    pub fn at_start(rank: Option<u32>) -> Self {
+    pub fn at_start(ranks: Ranks) -> Self {
         Self {
-            start: rank,
-            loaded: rank,
-            opening: None,
+            start: ranks,
+            loaded: None,
+            opening: Ranks::default(),
         }
+    }
+
+    /// The runner knows only the `LOCAL_RANK` of a process that it starts. The rest comes with the
+    /// process's first handshake.
+    pub fn load(&mut self, ranks: Ranks, is_launched: bool) {
+        if self.loaded.replace(ranks).is_none() && is_launched {
+            self.start.0[LOCAL + 1..].copy_from_slice(&ranks.0[LOCAL + 1..]);
+        }
+    }
+
+    pub fn open(&mut self, ranks: Ranks) {
+        self.opening
+            .0
+            .iter_mut()
+            .zip(ranks.0)
+            .for_each(|(known, now)| *known = now.or(*known));
+    }
+
+    pub fn local_at_start(&self) -> Option<u32> {
+        self.start.0[LOCAL]
+    }
+
+    pub fn local_at_opening(&self) -> Option<u32> {
+        self.opening.0[LOCAL]
+    }
+
+    /// Whether a child would have inherited this value.
+    fn passes_on(&self, variable: usize, value: Option<u32>) -> bool {
+        [self.loaded.unwrap_or(self.start), self.opening]
+            .iter()
+            .any(|ranks| ranks.0[variable] == value)
     }
 }
 
-fn lineage(processes: &[Process], id: ProcessId) -> impl Iterator<Item = ProcessId> {
-    std::iter::successors(Some(id), |&id| processes[id].parent)
+/// The value that was set nearest to the process, among those that are its own.
+pub(super) fn own_rank(processes: &[Process], id: ProcessId) -> Option<u32> {
+    let candidates = (0..RANK_VARS.len()).filter_map(|variable| {
+        let rank = own_value(processes, id, variable)?;
+        Some((distance(processes, id, variable, rank)?, rank))
+    });
+    candidates
+        .min_by_key(|(distance, _)| *distance)
+        .map(|(_, rank)| rank)
 }
 
-pub(super) fn own_rank(processes: &[Process], id: ProcessId) -> Option<u32> {
+/// How far up the value was set: 0 by the process itself, 1 when it was started, and so on. `None`
+/// if it comes from outside the scenario, as a CI job's `SLURM_LOCALID` does.
+fn distance(processes: &[Process], id: ProcessId, variable: usize, rank: u32) -> Option<usize> {
+    for (steps, id) in lineage(processes, id).enumerate() {
+        let process = &processes[id];
+        if process.ranks.start.0[variable] != Some(rank) {
+            return Some(2 * steps);
+        }
+        let was_set_for_it = match process.parent {
+            Some(parent) => !processes[parent].ranks.passes_on(variable, Some(rank)),
+            None => variable == LOCAL,
+        };
+        if was_set_for_it {
+            return Some(2 * steps + 1);
+        }
+    }
+    None
+}
+
+fn own_value(processes: &[Process], id: ProcessId, variable: usize) -> Option<u32> {
     let process = &processes[id];
+    let (start, rank) = (
+        process.ranks.start.0[variable],
+        process.ranks.opening.0[variable],
+    );
     let Some(parent) = process.parent else {
-        return process.ranks.opening.or(process.ranks.start);
+        return rank.or(start);
     };
-    let rank = process.ranks.opening;
-    if rank != process.ranks.start {
+    if rank != start || rank.is_none() {
         return rank;
     }
     // A launcher's value and an inherited one look alike from inside. Two things tell them apart:
     // the parent had it too, or another holder has it at the same time.
-    let parents = &processes[parent].ranks;
-    let inherited = [parents.loaded, parents.opening].contains(&rank);
+    let is_inherited = processes[parent].ranks.passes_on(variable, rank);
     let origin = lineage(processes, id).last();
-    let shared = processes.iter().enumerate().any(|(other_id, other)| {
+    let is_shared = processes.iter().enumerate().any(|(other_id, other)| {
         other.account.is_some()
-            && other.ranks.opening == rank
-            && (inherited || other.overlaps(process))
+            && other.ranks.opening.0[variable] == rank
+            && (is_inherited || other.overlaps(process))
             && lineage(processes, other_id).all(|ancestor| ancestor != id)
             && lineage(processes, other_id).last() == origin
     });
-    rank.filter(|_| !shared)
+    rank.filter(|_| !is_shared)
 }

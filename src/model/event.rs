@@ -4,7 +4,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Figure, Site};
-use crate::native::wire::{Call, Obstacle};
+use crate::native::wire::{Call, Obstacle, Ranks};
 
 /// Processes are numbered in the order of their `Began` events. Unlike a pid, a number is never reused.
 pub type ProcessId = usize;
@@ -19,18 +19,18 @@ pub enum Event {
     Site(Site),
     /// The events that follow came this many microseconds after the start. No figure depends on it.
     Time(u64),
-    /// A process with no parent is one that the runner started. `rank` is its `LOCAL_RANK`.
+    /// A process with no parent is one that the runner started.
     Began {
         pid: u32,
         group: usize,
         parent: Option<ProcessId>,
-        rank: Option<u32>,
+        rank: Ranks,
         command: String,
     },
     /// The process loaded a program, as `exec` does. That frees whatever it held.
     Loaded {
         process: ProcessId,
-        rank: Option<u32>,
+        rank: Ranks,
         command: String,
     },
     /// A reading taken while the process waited for the runner.
@@ -183,6 +183,7 @@ pub enum Incident {
     Abandoned {
         commands: Vec<String>,
     },
+    /// Only in recordings of format 1, whose figures leave managed memory out.
     Managed {
         bytes: u64,
     },

@@ -3,13 +3,21 @@
 use super::text;
 
 #[derive(Debug, thiserror::Error)]
-#[error("error: {}\n  help: {}", text::inert(.message), text::inert(.help))]
+#[error("{}", self.labelled("error"))]
 pub struct Problem {
     message: String,
     help: String,
 }
 
 impl Problem {
+    pub fn labelled(&self, label: &str) -> String {
+        format!(
+            "{label}: {}\n  help: {}",
+            text::inert(&self.message),
+            text::inert(&self.help)
+        )
+    }
+
     pub fn new(message: impl Into<String>, help: impl Into<String>) -> Self {
         Self {
             message: message.into(),

@@ -102,9 +102,10 @@ impl<'a> Recorder<'a> {
             {
                 Detail::TotalsAndSites
             }
-            Call::Free { .. } | Call::FreeLater { .. } | Call::Close { .. } => {
-                Detail::TotalsAndSites
-            }
+            Call::Managed { .. }
+            | Call::Free { .. }
+            | Call::FreeLater { .. }
+            | Call::Close { .. } => Detail::TotalsAndSites,
             _ => Detail::Totals,
         };
         // A pooled block may be freed with the call for plain ones.

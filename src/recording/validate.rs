@@ -160,8 +160,17 @@ impl<'a> Validator<'a> {
 
     fn call(&self, call: &Call) -> Result<(), Cause> {
         match *call {
-            Call::Open { device, .. } | Call::Switch { device } => self.device(device),
+            Call::Open {
+                device,
+                ref visible,
+                ..
+            } => visible
+                .iter()
+                .chain([&device])
+                .try_for_each(|&device| self.device(device)),
+            Call::Switch { device } => self.device(device),
             Call::Alloc { device, bytes, .. }
+            | Call::Managed { device, bytes, .. }
             | Call::Pool {
                 device,
                 reserved: bytes,
@@ -170,6 +179,7 @@ impl<'a> Validator<'a> {
             Call::Close { .. }
             | Call::Free { .. }
             | Call::FreeLater { .. }
+            | Call::PoolDestroyed { .. }
             | Call::Stack { .. }
             | Call::Loading { .. }
             | Call::Loaded { .. }

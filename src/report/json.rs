@@ -120,7 +120,7 @@ fn scenario(outcome: &Outcome) -> ScenarioEntry<'_> {
     let sent = || {
         measurement
             .iter()
-            .flat_map(|measurement| measurement.sent.keys())
+            .flat_map(|measurement| measurement.mark_times.keys())
     };
     let device = |index| DeviceEntry {
         index,

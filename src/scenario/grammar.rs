@@ -12,7 +12,6 @@ pub enum Type {
     Number(u64, u64),
     Size,
     Share,
-    ShareOrSize,
     /// One of these words.
     Word(&'static [&'static str]),
     Ratio,
@@ -25,6 +24,7 @@ pub enum Type {
     Steps,
     Checks,
     List(&'static Type),
+    Either(&'static Type, &'static Type),
     /// A mapping whose keys the user chooses.
     Named(&'static Type),
     Record(&'static Record),
@@ -122,7 +122,7 @@ records! {
     TOLERANCE "tolerance" {
         optional("absolute", Type::Size, "Default: 4 MiB."),
         optional("relative", Type::Share, "Default: 0.5%."),
-        optional("cache", Type::ShareOrSize, "How far `cache` may rise: a share of the recorded `allocated`, or a size. Default: 30%, and at least 64 MiB."),
+        optional("cache", Type::Either(&Type::Share, &Type::Size), "How far `cache` may rise: a share of the recorded `allocated`, or a size. Default: 30%, and at least 64 MiB."),
     }
     GROUP "group" {
         optional("count", Type::Number(1, MAX_PROCESSES), "Copies, with ranks from 0. Default: 1."),
@@ -130,7 +130,7 @@ records! {
         optional("run", Type::Command, "A program and its arguments, in place of `steps`. No shell is used."),
         optional("background", Type::Boolean, "The program is stopped when the others have finished."),
         optional("env", Type::Named(&Type::Text), "Variables for these processes."),
-        optional("home", Type::Device(&["none"]), "The device that each is meant to use. Default: its rank modulo `devices`."),
+        optional("home", Type::Either(&Type::Device(&["none"]), &Type::List(&Type::Device(&[]))), "The device that each is meant to use, or a list that the ranks take in turn. Default: its rank among the devices that it sees."),
     }
 
     ALLOC "alloc" {

@@ -47,9 +47,13 @@ pub fn expand<'a>(
             let message = format!("the matrix has over {MAX_COMBINATIONS} combinations");
             return Err(key.fault(message, "list fewer values"));
         }
-        if combinations[0].len() == MAX_NAMES
-            || combinations.len() * values.len() * each > MAX_TOTAL_BYTES
-        {
+        if combinations[0].len() == MAX_NAMES {
+            return Err(key.fault(
+                format!("the matrix has over {MAX_NAMES} names"),
+                "join some of them",
+            ));
+        }
+        if combinations.len() * values.len() * each > MAX_TOTAL_BYTES {
             return Err(key.fault(
                 "the scenario is too large to have this many combinations",
                 "list fewer values, or use `repeat`",

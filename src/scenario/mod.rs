@@ -23,6 +23,7 @@ pub use grammar::{Choice, StepKind};
 pub use schema::schema;
 use serde::{Deserialize, Serialize};
 pub use steps::mark_name_problem;
+pub use yaml::decode;
 
 use crate::model::{CheckKind, Figure, Location, StepSource, Window, text::MIB};
 
@@ -72,7 +73,7 @@ impl Scenario {
         let work = |scenario: &Self| {
             let of_group = |group: &Group| {
                 // Steps act on their home. A program is only judged by it.
-                let home = group.has_steps().then_some(group.home);
+                let home = group.has_steps().then(|| group.home.clone());
                 (
                     BTreeMap::from_iter(group.env.clone()),
                     group.work.clone(),
@@ -181,19 +182,20 @@ pub enum Work {
     },
 }
 
-#[derive(Debug, Clone, Copy, PartialEq)]
+#[derive(Debug, Clone, PartialEq)]
 pub enum Home {
     ByRank,
-    Device(usize),
+    /// The ranks take these in turn.
+    Devices(Vec<usize>),
     /// The process is meant to use no device at all.
     None,
 }
 
 impl Home {
-    pub fn of_rank(self, rank: u32, devices: usize) -> Option<usize> {
+    pub fn of_rank(&self, rank: u32, devices: usize) -> Option<usize> {
         match self {
             Self::ByRank => Some(rank as usize % devices),
-            Self::Device(device) => Some(device),
+            Self::Devices(listed) => Some(listed[rank as usize % listed.len()]),
             Self::None => None,
         }
     }

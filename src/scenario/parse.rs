@@ -141,8 +141,12 @@ fn groups(processes: &Node, scenario: &mut Scenario, source: &Source) -> Parsed<
                     .fault("only a program can run in the background", help));
             }
             (Some(steps), None) => {
-                let mut reader =
-                    StepReader::new(source, &mut scenario.step_sources, scenario.devices, home);
+                let mut reader = StepReader::new(
+                    source,
+                    &mut scenario.step_sources,
+                    scenario.devices,
+                    home.clone(),
+                );
                 let steps = reader.steps(steps)?;
                 marks_by_group.push((key.text()?, reader.marks));
                 Work::Steps(steps)
@@ -221,9 +225,15 @@ fn home(fields: &Fields, devices: usize) -> Parsed<Home> {
                 .text()
                 .is_ok_and(|text| text.starts_with(char::is_alphabetic)) =>
         {
-            Err(node.expected("a device", "write its number, counting from 0, or `none`"))
+            Err(node.expected(
+                "a device",
+                "write its number, counting from 0, a list of them, or `none`",
+            ))
         }
-        Some(node) => units::device(node, devices).map(Home::Device),
+        Some(list) if list.text().is_err() => {
+            units::distinct(list, |node| units::device(node, devices)).map(Home::Devices)
+        }
+        Some(node) => units::device(node, devices).map(|device| Home::Devices(vec![device])),
     }
 }
 

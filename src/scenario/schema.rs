@@ -82,7 +82,7 @@ fn of(kind: Type) -> Value {
             pattern("^[0-9_.,]+ *([KkMmGgTt][Ii]?[Bb]|[Bb])?$"),
         ]),
         Type::Share => or_variable(vec![pattern("^[0-9.]+ *%$"), json!({"const": 0})]),
-        Type::ShareOrSize => json!({"anyOf": [of(Type::Share), of(Type::Size)]}),
+        Type::Either(one, other) => json!({"anyOf": [of(*one), of(*other)]}),
         Type::Word(words) => or_variable(vec![json!({"enum": words})]),
         Type::Ratio => or_variable(vec![
             json!({"type": "number", "minimum": 1}),

@@ -158,7 +158,7 @@ impl<'a> StepReader<'a> {
     }
 
     fn target(&self, node: &Node) -> Parsed<Target> {
-        match (node.is("home"), self.home) {
+        match (node.is("home"), &self.home) {
             (true, Home::None) => {
                 Err(node.fault("this group has `home: none`", "name a device by its number"))
             }

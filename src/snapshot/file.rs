@@ -1,6 +1,16 @@
 //! The snapshot format: insta's header, then one fact a line. Format 2 adds a line for each site.
 
-use std::{collections::HashSet, fs, ops::RangeInclusive, path::Path};
+use std::{
+    collections::HashSet,
+    error::Error,
+    fs::{self, File},
+    io::Write,
+    ops::RangeInclusive,
+    os::fd::AsRawFd,
+    path::Path,
+};
+
+use rustix::fs::{MemfdFlags, memfd_create};
 
 use crate::{
     judge::baseline::{
@@ -10,6 +20,7 @@ use crate::{
         Figure, SiteKey, Window,
         text::{clipped, join},
     },
+    scenario::decode,
 };
 
 const FORMAT: u32 = 2;
@@ -35,7 +46,7 @@ pub enum Author {
 }
 
 pub fn author(path: &Path) -> Author {
-    let text = String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into_owned();
+    let text = decode(&fs::read(path).unwrap_or_default()).unwrap_or_else(|readable| readable);
     if text.contains(&format!("expression: {EXPRESSION}")) {
         Author::Vramgate
     } else if text
@@ -62,11 +73,12 @@ pub fn with_source(text: &str, source: &str) -> String {
 }
 
 pub fn read(path: &Path) -> Result<Baseline, Unreadable> {
-    let text = fs::read_to_string(path).map_err(|error| damaged(1, error))?;
+    let bytes = fs::read(path).map_err(|error| damaged(1, error))?;
+    let text = decode(&bytes)
+        .map_err(|readable| damaged(readable.lines().count().max(1), "this is not UTF-8"))?;
+    // A mark may be named `=======`.
     let is_marker = |line: &str| {
-        ["<<<<<<<", "=======", ">>>>>>>"]
-            .iter()
-            .any(|marker| line.starts_with(marker))
+        line.starts_with("<<<<<<<") || line.starts_with(">>>>>>>") || line.trim_end() == "======="
     };
     if let Some(index) = text.lines().position(is_marker) {
         let help = "take either side, then run the scenario and accept what it measures";
@@ -84,7 +96,7 @@ pub fn read(path: &Path) -> Result<Baseline, Unreadable> {
     let (Some(1), Some(header_end)) = (fences.next(), fences.next()) else {
         return Err(damaged(1, "the header between two `---` lines is missing"));
     };
-    let snapshot = insta::Snapshot::from_file(path).map_err(|error| damaged(2, error))?;
+    let snapshot = read_with_insta(&text).map_err(|error| damaged(2, error))?;
     let metadata = snapshot.metadata();
     let format = match metadata
         .expression()
@@ -139,6 +151,13 @@ pub fn read(path: &Path) -> Result<Baseline, Unreadable> {
         return Err(damaged(header_end + 1, "the lines for `live` are missing"));
     }
     Ok(recorded)
+}
+
+/// insta reads only files, and none that starts with a byte order mark.
+fn read_with_insta(text: &str) -> Result<insta::Snapshot, Box<dyn Error>> {
+    let mut copy = File::from(memfd_create("snapshot", MemfdFlags::CLOEXEC)?);
+    copy.write_all(text.as_bytes())?;
+    insta::Snapshot::from_file(Path::new(&format!("/proc/self/fd/{}", copy.as_raw_fd())))
 }
 
 /// `site  live  160 0 MiB | file | function | phase | source text`, with a size for each device.

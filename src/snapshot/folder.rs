@@ -31,6 +31,15 @@ impl Stored {
         stem.split_once('@').map_or(stem, |(scenario, _)| scenario)
     }
 
+    /// The GitHub action percent-encodes the characters that an artifact's file names cannot have.
+    pub fn restore_name(&mut self) {
+        for character in "\":<>|*?".chars() {
+            self.name = self
+                .name
+                .replace(&format!("%{:02X}", character as u8), &character.to_string());
+        }
+    }
+
     pub fn belongs_to(&self, scenarios: &[Scenario]) -> bool {
         scenarios
             .iter()
@@ -95,8 +104,19 @@ pub fn stored(folder: &Path) -> io::Result<Vec<Stored>> {
     if !folder.exists() {
         return Ok(stored);
     }
-    for entry in WalkDir::new(folder).sort_by_file_name() {
-        let path = entry?.into_path();
+    for entry in WalkDir::new(folder).follow_links(true).sort_by_file_name() {
+        let path = match entry {
+            // A link that leads nowhere, or back up, holds no snapshot.
+            Err(error)
+                if error.loop_ancestor().is_some()
+                    || error
+                        .path()
+                        .is_some_and(|path| !path.exists() && path.is_symlink()) =>
+            {
+                continue;
+            }
+            entry => entry?.into_path(),
+        };
         let inside = path
             .strip_prefix(folder)
             .unwrap_or(&path)

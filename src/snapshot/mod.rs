@@ -17,6 +17,9 @@ use crate::judge::baseline::{Baseline, Review, Slot, Status, Unreadable, Written
 pub enum Policy {
     Pending,
     InPlace,
+    /// Nothing is written, and a pending file that this run does not bear out is removed.
+    Report,
+    /// Nothing is touched.
     Never,
 }
 
@@ -36,9 +39,13 @@ pub fn store(root: &Path, source: &str, review: &Review, policy: Policy) -> Writ
         | (Status::Unreadable(Unreadable { is_newer: true, .. }) | Status::LacksFigures, _) => {
             Ok(Written::Nothing)
         }
-        (Status::Matches, _) | (Status::OlderFormat, Policy::Pending) => {
+        (Status::Matches, _) | (Status::OlderFormat, Policy::Pending | Policy::Report) => {
             remove_stale(&pending).map(|()| Written::Nothing)
         }
+        (_, Policy::Report) if file::read(&pending).is_ok_and(|known| known == review.proposal) => {
+            Ok(Written::Nothing)
+        }
+        (_, Policy::Report) => remove_stale(&pending).map(|()| Written::Nothing),
         (_, Policy::Pending) => write(&pending).map(|()| Written::Pending),
         (_, Policy::InPlace) => write(&path)
             .and_then(|()| remove_stale(&pending))

@@ -334,13 +334,15 @@ fn other(verb: &str, value: &str) {
                 .read_line(&mut String::new())
                 .unwrap();
         }
-        // Holds a process until that many have come here.
-        "meet" => {
-            fs::create_dir_all("met")
-                .and_then(|()| fs::write(format!("met/{}", process::id()), ""))
+        // Holds a process until that many have come here. `meet-NAME` is another such place.
+        place if place.starts_with("meet") => {
+            fs::create_dir_all(place)
+                .and_then(|()| fs::write(format!("{place}/{}", process::id()), ""))
                 .unwrap();
-            retry(|| (fs::read_dir("met").unwrap().count() >= count()).then_some(()));
+            retry(|| (fs::read_dir(place).unwrap().count() >= count()).then_some(()));
         }
+        "brief-child" if fork() == 0 => _exit(0),
+        "brief-child" => assert!(wait(None) > 0),
         "ready" => {
             println!("ready");
             std::io::stdin().read_line(&mut String::new()).unwrap();

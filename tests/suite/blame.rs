@@ -103,3 +103,18 @@ if __name__ == '__main__':
         assert_eq!(project.figure("peak", "contexts"), [3, 1, 1], "{method}");
     }
 }
+
+#[test]
+#[ignore = "needs Python"]
+fn a_large_allocation_gets_its_line_after_thousands_of_other_stacks() {
+    let main = "import gpu, torch
+def left(path): descend(path)
+def right(path): descend(path)
+def descend(path): (left if path & 1 else right)(path >> 1) if path > 1 else torch.empty(0.001)
+for path in range(1, 5000): descend(path)
+big = torch.empty(500)";
+    crate::torch::torch(main, "expect: [max: {live: 100 MiB}]")
+        .vramgate("run")
+        .exits(1)
+        .says("--> main.py:7  big = ");
+}

@@ -122,3 +122,20 @@ fn the_manifest_is_read_as_toml_however_it_is_written() {
     ran.exits(2).says("Cargo.toml:2:");
     assert!(!project.path("cases").exists());
 }
+
+#[test]
+fn in_a_workspace_the_workflow_goes_to_the_top_and_names_the_package() {
+    let project = Project::new();
+    project.write("Cargo.toml", "[workspace]\nmembers = [\"crates/a\"]");
+    project.write("crates/a/Cargo.toml", "[package]\nname = \"a\"");
+    project.vramgate("init --root crates/a").exits(0);
+    assert!(
+        project
+            .read(".github/workflows/vramgate.yml")
+            .ends_with("with:\n          root: \"crates/a\"\n")
+    );
+    assert!(
+        project.path(".config/nextest.toml").exists()
+            && project.path("crates/a/tests/gpu.rs").exists()
+    );
+}

@@ -205,3 +205,20 @@ fn no_gpu_outside_the_users_variable_is_touched() {
         assert_eq!(touched(&project), gpus, "{variable}");
     }
 }
+
+#[test]
+fn the_process_list_of_early_535_drivers_is_read_right() {
+    let project = Project::with_case("processes: {p: {count: 20, steps: [alloc: {size: 2 MiB}]}}")
+        .on("gpus 1\ndriver 535.54.03");
+    project.vramgate("run --update").exits(0);
+    assert_eq!(project.figure("peak", "used"), [20 * 520]);
+}
+
+#[test]
+fn a_driver_that_is_too_old_is_named() {
+    let project = Project::with_program("open=0", "").on("gpus 1\ndriver 470.57.02");
+    project
+        .vramgate("run")
+        .exits(3)
+        .says("driver 470.57.02 is too old: vramgate needs 510 or later");
+}

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 
 import jsonschema
 import pytest
@@ -50,6 +51,27 @@ def test_the_action_hands_back_what_accept_takes(shell):
     shell.env = runner
     run_action(shell, 0, root="laptop")
     assert not (shell.folder / "temp/vramgate-out/snapshots").exists()
+
+
+def test_the_artifact_has_only_names_that_github_takes(shell):
+    shell.run("vramgate init && mkdir cases/a:b && mv cases/first.yaml 'cases/a:b/why?.yaml'")
+    run_action(shell, 1, rig="sim")
+    assert not re.search(r"[:?]", shell.run("find temp/vramgate-out"))
+    shell.run("rm -r snapshots && vramgate accept --from temp/vramgate-out")
+    run_action(shell, 0, rig="sim")
+
+
+def test_the_action_builds_inside_a_cargo_workspace(shell):
+    """A stand-in for cargo has the real one find the package, and builds nothing."""
+    cargo = shutil.which("cargo")
+    shell.write("Cargo.toml", "[workspace]\n")
+    shell.write("bin/cargo", f'#!/bin/sh\ncd "$4" && {cargo} metadata --no-deps --offline\n')
+    shell.run(f"chmod +x bin/cargo && git clone -q {REPOSITORY} .vramgate")
+    outside = shell.folder.with_name(shell.folder.name + "-temp")
+    shell.env.update(RUNNER_TEMP=str(outside), GITHUB_PATH=str(outside / "path"))
+    shell.env.update(GITHUB_ACTION_PATH=str(shell.folder / ".vramgate"))
+    shell.env["PATH"] = f"{shell.folder}/bin:/usr/bin:/bin"
+    assert '"name":"vramgate"' in shell.run(ACTION["runs"]["steps"][0]["run"])
 
 
 def test_the_action_never_assumes_the_simulator(shell):

@@ -7,7 +7,7 @@ use crate::{
     app::options::{self, RootFlag},
     model::{Problem, text},
     scenario,
-    snapshot::{self, SNAPSHOTS},
+    snapshot::{self, SNAPSHOTS, Stored},
 };
 
 pub(super) fn accept(
@@ -33,6 +33,14 @@ pub(super) fn accept(
     // An invalid scenario, perhaps one that is being edited, must not prevent accepting.
     let scenarios = scenario::load_all(&root);
     pending.retain(|snapshot| snapshot.is_pending);
+    let has_a_case = |snapshot: &Stored| match &scenarios {
+        Ok(scenarios) => scenarios.is_empty() || snapshot.belongs_to(scenarios),
+        Err(_) => snapshot.has_a_case_file(&root),
+    };
+    pending
+        .iter_mut()
+        .filter(|snapshot| !has_a_case(snapshot))
+        .for_each(Stored::restore_name);
     let names: Vec<&str> = pending
         .iter()
         .map(|snapshot| snapshot.name.as_str())
@@ -57,11 +65,7 @@ pub(super) fn accept(
     let mut exit = Exit::Passed;
     for snapshot in &pending {
         let file = format!("{SNAPSHOTS}/{}", snapshot.name);
-        let has_a_case = match &scenarios {
-            Ok(scenarios) => scenarios.is_empty() || snapshot.belongs_to(scenarios),
-            Err(_) => snapshot.has_a_case_file(&root),
-        };
-        if !has_a_case {
+        if !has_a_case(snapshot) {
             let message = format!(
                 "{} was not accepted: there is no scenario `{}`",
                 snapshot.path.display(),

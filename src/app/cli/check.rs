@@ -2,7 +2,7 @@
 
 use super::{Abort, Exit, complain, load, say, stored};
 use crate::{
-    app::options::RootFlag,
+    app::{leftovers, options::RootFlag},
     model::{Problem, text},
     snapshot::SNAPSHOTS,
 };
@@ -16,15 +16,7 @@ pub(super) fn check(root: RootFlag) -> Result<Exit, Abort> {
     for snapshot in &stored {
         let file = format!("{SNAPSHOTS}/{}", snapshot.name);
         let problem = if !snapshot.belongs_to(&scenarios) {
-            let message = format!(
-                "{file} belongs to `{}`, which is no longer a scenario",
-                snapshot.scenario()
-            );
-            let help = format!(
-                "if the case was renamed, run `vramgate rename {} NEW`; if it was deleted, `vramgate prune --delete`",
-                snapshot.scenario()
-            );
-            Problem::new(message, help)
+            leftovers::orphan(snapshot)
         } else if let Err(error) = snapshot.validate() {
             Problem::new(error.in_file(&file), error.help)
         } else {

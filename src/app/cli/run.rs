@@ -1,10 +1,11 @@
 //! `vramgate run`.
 
-use super::{Abort, Exit, load, say};
+use super::{Abort, Exit, complain, load, say};
 use crate::{
     app::{
         cli::progress::Progress,
         judging::Purpose,
+        leftovers,
         options::{self, Options, RunFlags},
         suite::{Plan, Suite},
     },
@@ -22,8 +23,8 @@ pub(super) fn run(filters: &[String], verbose: bool, flags: RunFlags) -> Result<
         .iter()
         .filter(|s| options::matches(filters, &s.name) && !suite.options.skips(&s.name))
         .collect();
+    let names: Vec<&str> = all.iter().map(|scenario| scenario.name.as_str()).collect();
     if chosen.is_empty() {
-        let names: Vec<&str> = all.iter().map(|scenario| scenario.name.as_str()).collect();
         let help = filters.first().map_or("skip fewer".to_owned(), |filter| {
             text::clipped(&text::suggest(filter, &names), 300)
         });
@@ -32,6 +33,17 @@ pub(super) fn run(filters: &[String], verbose: bool, flags: RunFlags) -> Result<
             Problem::new("no scenario is left after the filters", help).to_string(),
         ));
     }
+
+    let unmatched = filters
+        .iter()
+        .filter(|filter| !names.iter().any(|name| name.contains(*filter)));
+    let mut leftovers = Vec::from_iter(unmatched.map(|filter| {
+        Problem::new(
+            format!("the filter `{filter}` matches no scenario"),
+            text::clipped(&text::suggest(filter, &names), 300),
+        )
+    }));
+    leftovers.extend(leftovers::orphans(&suite.options.root, &all));
 
     interrupt::catch();
     let plans = chosen
@@ -48,7 +60,13 @@ pub(super) fn run(filters: &[String], verbose: bool, flags: RunFlags) -> Result<
         show(&outcome, verbose, outcomes.is_empty());
         outcomes.push(outcome);
     }
-    finish(&outcomes, &suite.options)
+    let exit = finish(&outcomes, &suite.options)?;
+    complain(leftovers::describe(&leftovers, suite.options.strict));
+    Ok(if suite.options.strict && !leftovers.is_empty() {
+        Exit::Failed
+    } else {
+        exit
+    })
 }
 
 pub(super) fn show(outcome: &Outcome, verbose: bool, is_first: bool) {

@@ -93,7 +93,10 @@ pub(super) fn watch(
     ));
     complain(suite.options.annotations(outcomes));
     suite.options.reports.write(outcomes)?;
-    interrupt::check()?;
+    // A program that answers a signal by ending well has succeeded, as it would have without us.
+    if case.is_some() || outcome.verdict() != Verdict::Passed {
+        interrupt::check()?;
+    }
     saved.map(|()| Exit::of(outcomes))
 }
 

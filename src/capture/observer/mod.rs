@@ -1,6 +1,7 @@
 //! Turns the processes' messages and NVML's readings into events.
 
 mod crowding;
+mod departures;
 mod journals;
 mod notices;
 mod nvml_ids;
@@ -28,7 +29,7 @@ use super::{
 use crate::{
     capture::rig::{Listing, Meter},
     model::{Event, Gap, Incident, ProcessId, Reading, Site, SiteId, Stack},
-    native::wire::{Call, Frame, Message},
+    native::wire::{Call, Frame, Message, Ranks},
     scenario::END,
 };
 
@@ -69,12 +70,13 @@ pub struct Observer<'a> {
     in_call: HashMap<ConnectionId, u32>,
     /// Holders that have ended. A forked child can keep their memory alive.
     departed: HashSet<u32>,
+    /// Those of them whose memory NVML still lists. They count as alive until it stops.
+    outlived: BTreeMap<u32, ProcessId>,
     /// Listed pids that have been looked into, for as long as they stay listed.
     examined: HashSet<u32>,
     contexts: u64,
     /// The highest reading of any one process.
     most_held: u64,
-    managed: u64,
     overlapped: bool,
     has_lost_calls: bool,
     /// Nothing that follows could be measured.
@@ -101,10 +103,10 @@ impl<'a> Observer<'a> {
             known,
             in_call,
             departed,
+            outlived: BTreeMap::new(),
             examined,
             contexts: 0,
             most_held: 0,
-            managed: 0,
             overlapped: false,
             has_lost_calls: false,
             must_stop: false,
@@ -118,10 +120,10 @@ impl<'a> Observer<'a> {
             group: launched.group,
             ..Origin::default()
         });
-        self.begin(pid, origin, None, launched.rank);
+        self.begin(pid, origin, None, Ranks::local(launched.rank));
     }
 
-    fn begin(&mut self, pid: u32, origin: usize, parent: Option<ProcessId>, rank: Option<u32>) {
+    fn begin(&mut self, pid: u32, origin: usize, parent: Option<ProcessId>, rank: Ranks) {
         let id = self.processes;
         self.processes += 1;
         let group = self.origins[origin].group;
@@ -143,6 +145,7 @@ impl<'a> Observer<'a> {
                     identity,
                     origin,
                     has_called: false,
+
                     last: None,
                     inbox: None,
                 },
@@ -151,12 +154,7 @@ impl<'a> Observer<'a> {
     }
 
     /// Returns the descriptor of the process's journal, unless it is none of the scenario's.
-    pub fn hello(
-        &mut self,
-        pid: u32,
-        origin: usize,
-        rank: Option<u32>,
-    ) -> io::Result<Option<OwnedFd>> {
+    pub fn hello(&mut self, pid: u32, origin: usize, rank: Ranks) -> io::Result<Option<OwnedFd>> {
         // Whoever has ended by now was never alive together with this process.
         if self
             .known
@@ -178,6 +176,7 @@ impl<'a> Observer<'a> {
                 origin.greeted = true;
             }
         } else if origin < self.origins.len() {
+            self.forget_outlived(|outlived| outlived == pid);
             let parent = Identity::of(pid).and_then(|(_, parent)| self.known.get(&parent));
             self.begin(
                 pid,
@@ -192,21 +191,6 @@ impl<'a> Observer<'a> {
         let (journal, descriptor) = SharedJournal::create()?;
         known.inbox = Some(Inbox::new(journal));
         Ok(Some(descriptor))
-    }
-
-    fn notice_departures(&mut self, among: fn(&Known) -> bool) {
-        let departed = self
-            .known
-            .iter()
-            .filter(|(_, known)| among(known) && !known.identity.is_alive());
-        for pid in Vec::from_iter(departed.map(|(pid, _)| *pid)) {
-            self.read_journal(pid);
-            self.nvml_ids.forget(pid);
-            if let Some(known) = self.known.remove(&pid) {
-                self.sink.event(Event::Gone { process: known.id });
-                self.departed.extend(known.has_called.then_some(pid));
-            }
-        }
     }
 
     pub fn listing(&mut self) -> Listing {
@@ -397,11 +381,6 @@ impl<'a> Observer<'a> {
 
     pub fn finish(mut self) {
         self.read_journals();
-        if self.managed > 0 {
-            self.incident(Incident::Managed {
-                bytes: self.managed,
-            });
-        }
         if self.overlapped {
             self.incident(Incident::Overlap);
         }

@@ -11,7 +11,6 @@ impl Observer<'_> {
     pub(super) fn notice(&mut self, notice: Notice, origin: usize) {
         let simulated = self.job.rig.info.kind == RigKind::Sim;
         match notice {
-            Notice::Managed { bytes } => self.managed = self.managed.saturating_add(bytes),
             Notice::Overlap => self.overlapped = true,
             Notice::UnreportedTensor => self.gap(Gap::UnreportedTensors),
             Notice::ForeignDevice => self.gap(Gap::ForeignDevice),

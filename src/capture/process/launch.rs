@@ -8,6 +8,7 @@ use std::{
     io,
     net::{Ipv4Addr, TcpListener},
     os::unix::process::{CommandExt, ExitStatusExt},
+    path::PathBuf,
     process::{Child, Command, ExitStatus},
 };
 
@@ -18,7 +19,7 @@ use rustix::process::{
 use super::{guardian::Guardian, output::Output};
 use crate::{
     capture::{
-        Job, MARK_VAR, Stopped,
+        Job, MARK_VAR, Stopped, interrupt,
         worker::{self, Plan},
     },
     model::Incident,
@@ -64,6 +65,12 @@ pub fn launch(
                 }
             };
             job.rig.equip(&mut command, &group.env);
+            if let Some(programs) = programs.as_ref().filter(|_| !group.has_steps()) {
+                command.env("PATH", programs.path(&group.env));
+            }
+            if job.attached {
+                interrupt::ignore_as_we_did(&mut command);
+            }
             command
                 .env(wire::ORIGIN_VAR, origin.to_string())
                 .current_dir(job.root);
@@ -127,16 +134,14 @@ fn step_worker(job: &Job, plan: &Plan, origin: usize) -> Result<Command, Stopped
 
 /// What a scenario's programs share.
 struct Programs {
-    path: OsString,
+    /// Has the `vramgate` command.
+    folder: PathBuf,
     /// A `MASTER_PORT` for each group, then the scenario's `VRAMGATE_PORT`.
     ports: Vec<u16>,
 }
 
 impl Programs {
     fn prepare(job: &Job) -> Result<Self, Stopped> {
-        let mut path = env::var_os("PATH").unwrap_or_else(|| "/usr/bin:/bin".into());
-        path.push(":");
-        path.push(job.rig.stage.add_command()?);
         // Keep all the listeners open together, so that each gets a different port.
         let listeners =
             (0..=job.scenario.groups.len()).map(|_| TcpListener::bind((Ipv4Addr::LOCALHOST, 0)));
@@ -145,17 +150,28 @@ impl Programs {
             .iter()
             .map(|listener| Ok(listener.local_addr()?.port()));
         Ok(Self {
-            path,
+            folder: job.rig.stage.add_command()?,
             ports: ports.collect::<io::Result<_>>()?,
         })
     }
 
+    /// `own` is the group's `env`.
+    fn path(&self, own: &[(String, String)]) -> OsString {
+        let own = own
+            .iter()
+            .find(|(name, _)| name == "PATH")
+            .map(|(_, path)| path.into());
+        let mut path = own
+            .or_else(|| env::var_os("PATH"))
+            .unwrap_or_else(|| "/usr/bin:/bin".into());
+        path.push(":");
+        path.push(&self.folder);
+        path
+    }
+
     fn command(&self, job: &Job, words: &[String], group: usize, rank: Option<u32>) -> Command {
         let mut command = Command::new(&words[0]);
-        command
-            .args(&words[1..])
-            .env("PATH", &self.path)
-            .env(wire::STACKS_VAR, "1");
+        command.args(&words[1..]).env(wire::STACKS_VAR, "1");
         command.env(MARK_VAR, job.rig.stage.mark_socket());
         command.env(
             "VRAMGATE_PORT",

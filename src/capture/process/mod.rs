@@ -5,3 +5,4 @@ pub mod guardian;
 pub mod helper;
 pub mod launch;
 pub mod output;
+pub mod relay;

@@ -18,6 +18,25 @@ const NCCL_DEFAULTS: [(&str, &str); 3] = [
 ];
 
 impl Rig {
+    /// The numbers that stand for the devices in `CUDA_VISIBLE_DEVICES`. Programs use them as NVML's
+    /// indices, so that is what they are. But a child may also select devices by counting from 0, and
+    /// where one number could then mean two devices, they are 0, 1, 2…
+    fn device_numbers(&self) -> Vec<usize> {
+        let (devices, indices) = (
+            self.info.devices,
+            self.gpus.iter().map(|gpu| gpu.index as usize),
+        );
+        let is_ambiguous = indices
+            .clone()
+            .zip(0..)
+            .any(|(index, device)| index < devices && index != device);
+        if self.info.layout().folded || is_ambiguous {
+            (0..devices).collect()
+        } else {
+            indices.collect()
+        }
+    }
+
     /// Puts a command under the shim and on this rig's devices. `own` is the group's `env`.
     pub fn equip(&self, command: &mut Command, own: &[(String, String)]) {
         let inherited = |name: &str| {
@@ -46,20 +65,21 @@ impl Rig {
                 .map(|gpu| gpu.uuid.clone())
                 .collect::<Vec<_>>(),
         };
-        // The shim accepts numbers or UUIDs in `CUDA_VISIBLE_DEVICES`. Many programs expect
-        // numbers, but some use them as NVML indices, which is only right if our GPUs are NVML's
-        // first, in order.
-        let in_order = folded
+        let numbers = text::join(self.device_numbers(), ",");
+        let user_chose_uuids =
+            env::var("CUDA_VISIBLE_DEVICES").is_ok_and(|chosen| chosen.contains("GPU-"));
+        let is_in_order = folded
             || self
                 .gpus
                 .iter()
                 .zip(0..)
                 .all(|(gpu, index)| gpu.index == index);
-        let visible = if in_order {
-            text::join(0..self.info.devices, ",")
-        } else {
+        let visible = if user_chose_uuids && !is_in_order {
             uuids.join(",")
+        } else {
+            numbers.clone()
         };
+        command.env(wire::NUMBERS_VAR, numbers);
         command
             .env("CUDA_VISIBLE_DEVICES", visible)
             .envs(own.iter().cloned());

@@ -9,6 +9,9 @@ use crate::capture::worker;
 
 const VISIBLE: &str = "CUDA_VISIBLE_DEVICES";
 
+/// The first whose NVML tells reserved memory from used.
+const OLDEST_DRIVER: u32 = 510;
+
 pub enum Host {
     Ready(Arc<Machine>),
     Absent(String),
@@ -53,7 +56,17 @@ impl Host {
                 .iter()
                 .any(|path| Path::new(path).exists())
         };
-        let mut machine = match Nvml::init().and_then(Machine::new) {
+        let nvml = Nvml::init();
+        let driver = nvml
+            .as_ref()
+            .ok()
+            .and_then(|nvml| nvml.sys_driver_version().ok());
+        if let Some(driver) = driver.filter(|driver| is_too_old(driver)) {
+            return Self::Broken(format!(
+                "driver {driver} is too old: vramgate needs {OLDEST_DRIVER} or later"
+            ));
+        }
+        let mut machine = match nvml.and_then(Machine::new) {
             Ok(machine) => machine,
             Err(NvmlError::LibloadingError(_)) if !has_driver() => {
                 return Self::Absent("no NVIDIA driver was found".into());
@@ -87,6 +100,15 @@ impl Host {
         std::mem::forget(machine.clone());
         Self::Ready(machine)
     }
+}
+
+/// The simulator's version is 0.
+fn is_too_old(driver: &str) -> bool {
+    let major = driver
+        .split('.')
+        .next()
+        .and_then(|major| major.parse().ok());
+    major.is_some_and(|major| (1..OLDEST_DRIVER).contains(&major))
 }
 
 /// The GPUs that `CUDA_VISIBLE_DEVICES` selects. Its indices follow CUDA's order, which only CUDA

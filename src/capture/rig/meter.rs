@@ -134,10 +134,12 @@ impl<'a> Meter<'a> {
 }
 
 fn processes(device: &Device) -> Result<Vec<(u32, u64)>, NvmlError> {
-    let mut result = device.running_compute_processes();
+    // Drivers 535.43 to 535.86 write past the end of the buffer for version 3 of this list. Version 2
+    // has the same fields on every driver.
+    let mut result = device.running_compute_processes_v2();
     for _ in 1..ATTEMPTS {
         if matches!(result, Err(NvmlError::InsufficientSize(_))) {
-            result = device.running_compute_processes();
+            result = device.running_compute_processes_v2();
         }
     }
     let bytes = |memory| match memory {

@@ -21,6 +21,7 @@ use super::{
     process::{
         family::{self, Family, command_line},
         launch::{self, Launched, describe_exit},
+        relay::{Received, Relay},
     },
 };
 use crate::{
@@ -56,6 +57,8 @@ pub struct Supervisor<'a> {
     refused_a_mark: bool,
     /// The background process groups that have been told to stop.
     dismissed: HashSet<Pid>,
+    /// Only for an attached program.
+    relay: Option<Relay>,
     /// An attached program has been given one signal to end by.
     signalled: bool,
 }
@@ -63,8 +66,11 @@ pub struct Supervisor<'a> {
 impl<'a> Supervisor<'a> {
     pub fn new(job: &'a Job<'a>, sink: &'a mut dyn Sink) -> Result<Self, Stopped> {
         let (channel, observer) = (Channel::open(&job.rig.stage)?, Observer::new(job, sink)?);
+        // It starts before the family is taken stock of, so that its witness is no part of that.
+        let relay = job.attached.then(Relay::start).transpose()?;
         Ok(Self {
             job,
+            relay,
             family: Family::adopt()?,
             channel,
             observer,
@@ -220,15 +226,21 @@ impl<'a> Supervisor<'a> {
 
     /// An attached program may answer the first signal as it likes, and is killed at the second.
     fn heed_signals(&mut self) -> Result<Course, Stopped> {
-        if !self.job.attached {
+        let Some(relay) = &mut self.relay else {
             interrupt::check()?;
-        } else if let Some(interrupted) = interrupt::take() {
-            if std::mem::replace(&mut self.signalled, true) {
+            return Ok(Course::Continue);
+        };
+        for Received {
+            signal,
+            has_reached_program,
+        } in relay.take()
+        {
+            let asks_to_end =
+                interrupt::ENDING.contains(&signal) && !interrupt::was_ignored(signal);
+            if asks_to_end && std::mem::replace(&mut self.signalled, true) {
                 return Ok(Course::Stop);
             }
-            if let Some(signal) =
-                Signal::from_named_raw(interrupted.signal).filter(|_| !interrupted.was_typed())
-            {
+            if let Some(signal) = Signal::from_named_raw(signal).filter(|_| !has_reached_program) {
                 for origin in self.running() {
                     let _ = kill_process(Pid::from_child(&self.launched[origin].child), signal);
                 }

@@ -139,18 +139,24 @@ impl<'a> Evidence<'a> {
                 .iter()
                 .all(|device| device.figures.has_a_context())
         };
-        for holder in holders {
-            let home = home::home_of(holder, scenario);
-            let group = || holders.iter().filter(|other| other.group == holder.group);
-            let all_open_all = group().all(opens_all)
-                && group().any(|other| home::home_of(other, scenario) != home);
+        let places = home::places(scenario, self.measurement);
+        for (holder, place) in holders.iter().zip(&places) {
+            let home = place.device();
+            let group = || {
+                holders
+                    .iter()
+                    .zip(&places)
+                    .filter(|(other, _)| other.group == holder.group)
+            };
+            let all_open_all = group().all(|(other, _)| opens_all(other))
+                && group().any(|(_, other)| other.device() != home);
             let mut before_home = true;
             for opening in &holder.openings {
                 let is_away = home.is_some_and(|home| home != opening.device);
                 if wanted(holder, opening) {
                     let clues = those_that_hold([
                         (Clue::Context, true),
-                        (Clue::Homeless, home.is_none()),
+                        (Clue::Homeless, *place == home::Place::Given(None)),
                         (Clue::Away, is_away),
                         (Clue::BeforeHome, before_home),
                         (Clue::OnDeviceZero, opening.device == 0),

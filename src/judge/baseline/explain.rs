@@ -62,6 +62,10 @@ pub fn explain(
             "a program has no snapshot on the simulator, so only its checks apply".to_owned(),
         );
     }
+    judgement.recorded.is_all_pending = reviews.iter().all(|(review, written)| match written {
+        Written::Nothing => matches!(review.status, Status::Matches | Status::OlderFormat),
+        written => *written == Written::Pending,
+    });
     let (mut differing, mut changes) = (Vec::new(), Vec::new());
     for entry @ (review, written) in reviews {
         remember(review, scenario, measurement, judgement);

@@ -256,6 +256,8 @@ pub struct Recorded {
     pub bounds: Vec<Bound>,
     /// Whether or not they have changed.
     pub sites: Vec<SiteChange>,
+    /// Each snapshot that does not match has a pending file.
+    pub is_all_pending: bool,
 }
 
 impl Review {

@@ -3,6 +3,7 @@
 use super::{Unknown, View, amount, holding};
 use crate::{
     judge::{Finding, blame},
+    ledger::{Holder, MarkTimes},
     model::{
         CheckKind, Figure,
         text::{self, MIB},
@@ -19,15 +20,7 @@ pub(super) fn judge(
     of: Option<Figure>,
     limit: u64,
 ) -> Result<Option<Finding>, Unknown> {
-    if to.measurement.precedes(to.window, from.window) {
-        return Err(Unknown::Because {
-            message: format!(
-                "`{}` was sent before `{}`, so a leak would look like a gain",
-                to.window, from.window
-            ),
-            help: "swap `from` and `to`".to_owned(),
-        });
-    }
+    check_order(from, to)?;
     if from.has_a_context() && !to.has_a_context() {
         return Err(Unknown::Because {
             message: format!(
@@ -37,13 +30,84 @@ pub(super) fn judge(
             help: "send the mark while the process that uses the GPU is still running".to_owned(),
         });
     }
+    if [from, to].iter().all(|view| {
+        view.usages
+            .iter()
+            .all(|usage| !usage.figures.has_a_context())
+    }) {
+        return Err(Unknown::Because {
+            message: format!(
+                "no process had a context at `{}` or at `{}`, so there was nothing to compare",
+                from.window, to.window
+            ),
+            help: "send the marks while the process that uses the GPU is running".to_owned(),
+        });
+    }
     let figure = of.unwrap_or(Figure::Used);
     // A leak can fit into memory that the allocator already has, and leave `used` as it is.
     let checks_live = of.is_none() && to.measurement.knows(Figure::Live);
     let hidden_leak = || growth(from, to, Figure::Live, limit, LIVE_ROOM).filter(|_| checks_live);
     match growth(from, to, figure, limit, 0).or_else(hidden_leak) {
-        None => to.unless_preallocated(figure),
+        None => check_survival(from, to).and_then(|()| to.unless_preallocated(figure)),
         found => Ok(found),
+    }
+}
+
+fn times<'a>(view: &View<'a>) -> Option<&'a MarkTimes> {
+    view.measurement.mark_times.get(view.window.name())
+}
+
+/// A mark that is sent again replaces its earlier figures, so `from` may have come last.
+fn check_order(from: &View, to: &View) -> Result<(), Unknown> {
+    let is_reversed = times(from).zip(times(to)).is_some_and(|(first, second)| {
+        let is_read_backwards =
+            |(process, then)| second.read.get(process).is_some_and(|now| now < then);
+        second.last_sent < first.last_sent || first.read.iter().any(is_read_backwards)
+    });
+    if !is_reversed {
+        return Ok(());
+    }
+    Err(Unknown::Because {
+        message: format!(
+            "`{}` was sent before the last `{}`, so a leak would look like a gain",
+            to.window, from.window
+        ),
+        help: format!("swap `from` and `to`, or send `{}` only once", from.window),
+    })
+}
+
+/// A process that ends between the marks takes its growth with it, and its loss hides that of others.
+fn check_survival(from: &View, to: &View) -> Result<(), Unknown> {
+    let Some((first, second)) = times(from).zip(times(to)) else {
+        return Ok(());
+    };
+    let has_ended = |holder: &&Holder| {
+        let (then, now) = (first.read.get(&holder.id), second.read.get(&holder.id));
+        let between = *then.unwrap_or(&first.last_sent)..*now.unwrap_or(&second.last_sent);
+        let was_there = then.is_some() || holder.life.contains(&between.start);
+        was_there
+            && from
+                .devices
+                .iter()
+                .any(|&device| holder.peak[device].figures.has_a_context())
+            && (now.is_none() && (then.is_some() || holder.life.end < between.end)
+                || holder.replaced.iter().any(|time| between.contains(time)))
+    };
+    match from.measurement.holders.iter().find(has_ended) {
+        None => Ok(()),
+        Some(holder) => Err(Unknown::Because {
+            message: format!(
+                "pid {} (`{}`) ended between `{}` and `{}`, and any leak with it",
+                holder.pid,
+                text::clipped(&holder.command, 60),
+                from.window,
+                to.window
+            ),
+            help: format!(
+                "have each process that uses the GPU send `{}` itself, or keep it running until then",
+                to.window
+            ),
+        }),
     }
 }
 

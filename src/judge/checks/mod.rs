@@ -8,7 +8,9 @@ use super::{
     Finding,
     advice::{Clue, Evidence},
     blame::{self, Blame},
-    home, opaque, released,
+    home, opaque,
+    openers::openers,
+    released,
 };
 use crate::{
     ledger::{Holder, Holding, Measurement, Opening, Usage},
@@ -54,6 +56,25 @@ pub fn apply(
         });
     }
     let view = |window, devices| View::new(scenario, measurement, window, devices, limits);
+    let checked_at = match check {
+        Check::Max { limits, .. } if limits.iter().all(|(_, limit)| *limit == 0) => None,
+        Check::Max { at, .. } | Check::Balance { at, .. } | Check::Overhead { at, .. } => Some(at),
+        _ => None,
+    };
+    let is_empty = |at: &&Window| {
+        measurement
+            .at(at)
+            .is_some_and(|usages| usages.iter().all(|usage| !usage.figures.has_a_context()))
+    };
+    if let Some(mark) = checked_at
+        .filter(is_empty)
+        .filter(|_| !expects_no_context(check, scenario))
+    {
+        return Err(Unknown::Because {
+            message: format!("no process had a context at `{mark}`, so there was nothing to check"),
+            help: "send the mark while the process that uses the GPU is running; to require that nothing is there, write `max: {contexts: 0}`".to_owned(),
+        });
+    }
     Ok(match check {
         Check::StayHome { group } => home::stay_home(scenario, *group, measurement),
         Check::Max {
@@ -313,7 +334,7 @@ impl<'a> View<'a> {
             return Some(
                 evidence
                     .finding(message)
-                    .caused_by(home::openers(self.measurement, wanted)),
+                    .caused_by(openers(self.measurement, wanted)),
             );
         }
         let excess = value - limit;

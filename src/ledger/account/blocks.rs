@@ -13,6 +13,7 @@ pub struct Block {
     pub item: Item,
     /// `Live`, or `Reserves` for an allocator's block. `None` once it was freed in stream order.
     pub counts_as: Option<Holding>,
+    pub is_managed: bool,
 }
 
 impl Account {
@@ -23,7 +24,9 @@ impl Account {
             bytes,
         } = block.item;
         let most = bytes.next_multiple_of(PAGE) as i64;
-        let taken = if self.is_listed(device) {
+        let taken = if block.is_managed {
+            0
+        } else if self.is_listed(device) {
             self.unexplained(device, reading).clamp(0, most)
         } else {
             most
@@ -35,6 +38,7 @@ impl Account {
         }
         let account = &mut self.devices[device];
         *account.allocated.entry(block.context).or_default() += taken as u64;
+        account.managed += if block.is_managed { bytes } else { 0 };
         if let Some(kind) = block.counts_as {
             account.sites(kind).add(place, bytes);
             account.plain += if kind == Holding::Live { bytes } else { 0 };
@@ -45,10 +49,14 @@ impl Account {
     pub(super) fn write_off(
         &mut self,
         Block {
-            item, counts_as, ..
+            item,
+            counts_as,
+            is_managed,
+            ..
         }: Block,
     ) {
         let account = &mut self.devices[item.device];
+        account.managed -= if is_managed { item.bytes } else { 0 };
         if let Some(kind) = counts_as {
             account.sites(kind).remove(item.place, item.bytes);
             account.plain -= if kind == Holding::Live { item.bytes } else { 0 };
@@ -59,7 +67,9 @@ impl Account {
     pub(super) fn free(&mut self, id: u64, reading: &[u64]) -> Option<usize> {
         let block = self.blocks.remove(&id)?;
         let Item { device, bytes, .. } = block.item;
-        let fall = if self.is_listed(device) {
+        let fall = if block.is_managed {
+            0
+        } else if self.is_listed(device) {
             (-self.unexplained(device, reading)).max(0) as u64
         } else {
             u64::MAX
@@ -75,8 +85,10 @@ impl Account {
         Some(device)
     }
 
-    pub(super) fn free_later(&mut self, id: u64) {
-        if let Some(block) = self.blocks.get_mut(&id) {
+    pub(super) fn free_later(&mut self, id: u64, reading: &[u64]) {
+        if self.blocks.get(&id).is_some_and(|block| block.is_managed) {
+            self.free(id, reading);
+        } else if let Some(block) = self.blocks.get_mut(&id) {
             let before = *block;
             block.counts_as = None;
             self.write_off(before);

@@ -22,6 +22,8 @@ pub struct Device {
     /// What allocations took, by the context whose end frees them.
     pub allocated: HashMap<Option<u64>, u64>,
     pub pooled: u64,
+    /// Managed memory as it was asked for. No reading includes it.
+    pub managed: u64,
     /// The live bytes in blocks straight from the driver, as they were asked for.
     pub plain: u64,
     /// The live tensors and pooled blocks.
@@ -39,8 +41,9 @@ impl Device {
     }
 
     pub fn figures(&self) -> Figures {
-        let used = (self.context + self.allocated()).saturating_add_signed(self.other);
-        let allocated = self.allocated().min(used);
+        let allocated = self.allocated() + self.managed;
+        let used = (self.context + allocated).saturating_add_signed(self.other);
+        let allocated = allocated.min(used);
         let context = self.context.min(used - allocated);
         Figures::default()
             .with(Figure::ContextCount, self.contexts)

@@ -44,6 +44,8 @@ pub struct Account {
     leaving: Vec<(u64, i64)>,
     /// Each time that a pool grew, oldest first.
     pools: HashMap<u64, Vec<Item>>,
+    /// What is left of pools that were destroyed with blocks in use.
+    destroyed_pools: Vec<Item>,
     /// What each context's raised stack limit has taken.
     stacks: HashMap<u64, Item>,
     /// What launches and loads have taken in each context.
@@ -64,6 +66,7 @@ impl Account {
             blocks: HashMap::new(),
             leaving: Vec::new(),
             pools: HashMap::new(),
+            destroyed_pools: Vec::new(),
             stacks: HashMap::new(),
             loads: HashMap::new(),
             other_before_load: HashMap::new(),
@@ -75,6 +78,12 @@ impl Account {
     /// that it has stopped listing are gone, as after an `exec` that shed the shim.
     pub fn has_unexplained_context(&self, reading: &[u64]) -> bool {
         (0..reading.len()).any(|gpu| reading[gpu] > 0 && self.last[gpu] == 0)
+    }
+
+    /// True once NVML has stopped listing contexts that were never closed: the process is ending.
+    pub fn has_vanished(&self) -> bool {
+        self.last.iter().all(|&bytes| bytes == 0)
+            && self.contexts.values().any(|context| context.bytes > 0)
     }
 
     fn devices_on_same_gpu(&mut self, device: usize) -> &mut [Device] {
@@ -100,6 +109,7 @@ impl Account {
     /// device of the call just made, or else to the one that the process is working on.
     fn book_rest_as_other(&mut self, reading: &[u64], changed: Option<usize>) {
         self.notice_late_frees(reading);
+        self.notice_released_pools(reading);
         for (gpu, &bytes) in reading.iter().enumerate() {
             let device = if self.layout.folded {
                 changed.or(self.focus).unwrap_or(0)
@@ -192,16 +202,43 @@ impl Account {
                             bytes,
                         },
                         counts_as,
+                        is_managed: false,
                     },
                     reading,
                 );
             }
+            Call::Managed {
+                block,
+                context,
+                device,
+                bytes,
+            } => {
+                changed = Some(device);
+                let item = Item {
+                    device,
+                    place,
+                    bytes,
+                };
+                self.allocate(
+                    block,
+                    Block {
+                        context,
+                        item,
+                        counts_as: Some(Holding::Live),
+                        is_managed: true,
+                    },
+                    reading,
+                );
+            }
+            Call::PoolDestroyed { pool } => self
+                .destroyed_pools
+                .extend(self.pools.remove(&pool).into_iter().flatten()),
             Call::Free { blocks } => {
                 for block in blocks {
                     changed = self.free(block, reading).or(changed);
                 }
             }
-            Call::FreeLater { block } => self.free_later(block),
+            Call::FreeLater { block } => self.free_later(block, reading),
             Call::Stack { context } => {
                 changed = self.device_of(context);
                 let change = changed.map_or(0, |device| self.unexplained(device, reading));
@@ -305,6 +342,7 @@ impl Account {
         self.contexts.clear();
         self.blocks.clear();
         self.pools.clear();
+        self.destroyed_pools.clear();
         self.stacks.clear();
         self.loads.clear();
         self.devices.iter_mut().for_each(Device::empty);

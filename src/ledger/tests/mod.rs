@@ -1,7 +1,7 @@
 mod properties;
 
 use super::*;
-use crate::model::text::MIB;
+use crate::{model::text::MIB, native::wire::Ranks};
 
 const PEAK: &str = "peak";
 
@@ -19,7 +19,8 @@ pub fn open(context: u64, device: usize) -> Call {
     Call::Open {
         context,
         device,
-        rank: None,
+        rank: Ranks::default(),
+        visible: Vec::new(),
     }
 }
 
@@ -65,7 +66,7 @@ impl Script {
             pid: 100,
             group: 0,
             parent,
-            rank,
+            rank: Ranks::local(rank),
             command: "program".into(),
         });
         self.processes += 1;
@@ -284,7 +285,7 @@ fn exec_ends_what_the_process_held() {
         s.call(0, open(1, 0), &[300])
             .event(Event::Loaded {
                 process: 0,
-                rank: None,
+                rank: Ranks::default(),
                 command: "next".into(),
             })
             .call(0, open(2, 0), &[200])
@@ -367,7 +368,8 @@ fn ranks(processes: &[(Option<ProcessId>, Option<u32>, Option<u32>)]) -> Vec<Opt
                 Call::Open {
                     context: 1,
                     device: 0,
-                    rank: at_open,
+                    rank: Ranks::local(at_open),
+                    visible: Vec::new(),
                 },
                 &[1],
             );

@@ -132,11 +132,44 @@ extern "C" fn nvmlDeviceGetMigMode(_device: usize, current: &mut u32, pending: &
 /// it is gone by then.
 static LISTED: Mutex<BTreeSet<(usize, String)>> = Mutex::new(BTreeSet::new());
 
+/// Drivers 535.43 to 535.86 write longer entries here than every other driver does.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn nvmlDeviceGetComputeRunningProcesses_v3(
     device: usize,
     count: &mut u32,
     list: *mut ProcessInfo,
+) -> Status {
+    let has_long_entries = ("535.43".."535.87").contains(&MACHINE.driver_version.as_str());
+    // SAFETY: the arguments are the caller's own.
+    unsafe {
+        list_processes(
+            device,
+            count,
+            list,
+            if has_long_entries {
+                32
+            } else {
+                size_of::<ProcessInfo>()
+            },
+        )
+    }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn nvmlDeviceGetComputeRunningProcesses_v2(
+    device: usize,
+    count: &mut u32,
+    list: *mut ProcessInfo,
+) -> Status {
+    // SAFETY: the arguments are the caller's own.
+    unsafe { list_processes(device, count, list, size_of::<ProcessInfo>()) }
+}
+
+unsafe fn list_processes(
+    device: usize,
+    count: &mut u32,
+    list: *mut ProcessInfo,
+    entry_bytes: usize,
 ) -> Status {
     let mut listed = LISTED.lock().unwrap_or_else(PoisonError::into_inner);
     if MACHINE.is_lost() {
@@ -174,7 +207,7 @@ unsafe extern "C" fn nvmlDeviceGetComputeRunningProcesses_v3(
         };
         // SAFETY: the caller's list has room for `capacity` entries.
         unsafe {
-            list.add(index).write(ProcessInfo {
+            list.byte_add(index * entry_bytes).write(ProcessInfo {
                 pid,
                 bytes,
                 instances: [u32::MAX; 2],

@@ -42,6 +42,9 @@ impl Context {
 #[derive(Default)]
 pub struct Pool {
     pub gpu: usize,
+    /// Its handle is no longer valid, and it lasts until its last block is freed.
+    pub is_destroyed: bool,
+    pub is_managed: bool,
     pub in_use: u64,
     pub reserved: u64,
     pub release_threshold: u64,
@@ -300,8 +303,12 @@ impl Process {
         for pool in self.pools.values_mut() {
             pool.freed_on
                 .retain(|on, _| stream.is_some_and(|stream| stream != *on));
-            pool.trim(pool.release_threshold);
+            if !pool.is_destroyed {
+                pool.trim(pool.release_threshold);
+            }
         }
+        self.pools
+            .retain(|_, pool| !pool.is_destroyed || pool.in_use > 0);
         Ok(())
     }
 

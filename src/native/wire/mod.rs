@@ -6,6 +6,7 @@
 
 pub mod hash;
 pub mod journal;
+mod ranks;
 mod text;
 
 use std::{
@@ -15,12 +16,16 @@ use std::{
     path::Path,
 };
 
+pub use ranks::{RANK_VARS, Ranks};
+
 /// The runner's socket.
 pub const SOCKET_VAR: &str = "VRAMGATE_SOCKET";
 /// Which of the runner's own children this process descends from.
 pub const ORIGIN_VAR: &str = "VRAMGATE_ORIGIN";
 /// The UUIDs of the scenario's devices, in order, with commas between them.
 pub const DEVICES_VAR: &str = "VRAMGATE_DEVICE_UUIDS";
+/// The numbers that stand for those devices in `CUDA_VISIBLE_DEVICES`.
+pub const NUMBERS_VAR: &str = "VRAMGATE_DEVICE_NUMBERS";
 /// The UUID of the one GPU that holds all devices. Unset unless they are folded.
 pub const FOLD_VAR: &str = "VRAMGATE_FOLD_ONTO";
 /// The name by which NCCL tells hosts apart.
@@ -50,7 +55,7 @@ pub enum Message {
     /// descriptor of the process's journal.
     Hello {
         origin: usize,
-        rank: Option<u32>,
+        rank: Ranks,
     },
     /// A call that may change memory is about to be made.
     Before,
@@ -98,7 +103,10 @@ pub enum Call {
     Open {
         context: u64,
         device: usize,
-        rank: Option<u32>,
+        rank: Ranks,
+        /// The devices that the process sees, in its own order. Empty in recordings of format 1.
+        #[cfg_attr(not(embedded), serde(default))]
+        visible: Vec<usize>,
     },
     Close {
         context: u64,
@@ -113,6 +121,13 @@ pub enum Call {
         #[cfg_attr(not(embedded), serde(default, skip_serializing_if = "Option::is_none"))]
         allocator: Option<Allocator>,
     },
+    /// Managed memory, which NVML charges to no process.
+    Managed {
+        block: u64,
+        context: Option<u64>,
+        device: usize,
+        bytes: u64,
+    },
     Free {
         blocks: Vec<u64>,
     },
@@ -125,6 +140,10 @@ pub enum Call {
         pool: u64,
         device: usize,
         reserved: u64,
+    },
+    /// A pool was destroyed with blocks in use. The driver keeps its memory until they are freed.
+    PoolDestroyed {
+        pool: u64,
     },
     /// The context's stack limit was set.
     Stack {
@@ -155,6 +174,7 @@ impl Call {
             self,
             Self::Open { .. }
                 | Self::Alloc { .. }
+                | Self::Managed { .. }
                 | Self::Pool { .. }
                 | Self::Stack { .. }
                 | Self::Loaded { .. }
@@ -208,8 +228,6 @@ impl Allocator {
 /// Something that limits what the figures say.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Notice {
-    /// Managed memory was requested, which NVML charges to no process.
-    Managed { bytes: u64 },
     /// A CUDA runtime started, which the simulator cannot serve.
     Runtime,
     /// The driver lacks a function that the program asked for.

@@ -105,7 +105,11 @@ impl Project<'_> {
     }
 
     /// Returns what is left for the user to do.
-    fn add_test(&self, manifest: &DocumentMut) -> Result<Vec<&'static str>, Problem> {
+    fn add_test(
+        &self,
+        manifest: &DocumentMut,
+        workspace: &Project,
+    ) -> Result<Vec<&'static str>, Problem> {
         let tests = manifest.get("test");
         let mut names = (0..)
             .map_while(|index| tests?.get(index))
@@ -125,10 +129,10 @@ impl Project<'_> {
             self.append(MANIFEST, TEST_TARGET)?;
         }
         let mut next = Vec::new();
-        if has_entry(&self.toml(NEXTEST)?, "test-groups", "gpu") {
+        if has_entry(&workspace.toml(NEXTEST)?, "test-groups", "gpu") {
             Self::report(NEXTEST, Ok("kept"))?;
-        } else if self.can_append(NEXTEST, NEXTEST_GROUP) {
-            self.append(NEXTEST, NEXTEST_GROUP)?;
+        } else if workspace.can_append(NEXTEST, NEXTEST_GROUP) {
+            workspace.append(NEXTEST, NEXTEST_GROUP)?;
         } else {
             next.push(
                 "in .config/nextest.toml, put `binary(gpu)` in a test group with `max-threads = 1`",
@@ -159,10 +163,29 @@ pub(super) fn init(root: RootFlag) -> Result<Exit, Abort> {
         project.create(&format!("{CASES}/first.yaml"), include_str!("first.yaml"))?;
     }
     project.create("vramgate.schema.json", &scenario::schema())?;
-    project.create(
-        ".github/workflows/vramgate.yml",
-        include_str!("workflow.yml"),
-    )?;
+    // GitHub and nextest look for their files at the top of a workspace.
+    let is_workspace = |folder: &&Path| {
+        Project(folder)
+            .toml(MANIFEST)
+            .is_ok_and(|manifest| manifest.contains_key("workspace"))
+    };
+    let top = root
+        .ancestors()
+        .find(is_workspace)
+        .filter(|_| manifest.contains_key("package"))
+        .unwrap_or(&root);
+    let (workspace, mut workflow) = (Project(top), include_str!("workflow.yml").to_owned());
+    if let Some(package) = root.strip_prefix(top).ok().filter(|_| top != root) {
+        workflow += &format!(
+            "        with:\n          root: {}\n",
+            serde_json::Value::from(package.to_string_lossy())
+        );
+        say(format!(
+            "the workflow and nextest's settings go to the workspace, {}\n",
+            top.display()
+        ));
+    }
+    workspace.create(".github/workflows/vramgate.yml", &workflow)?;
     if project
         .read(".gitignore")
         .lines()
@@ -174,7 +197,7 @@ pub(super) fn init(root: RootFlag) -> Result<Exit, Abort> {
     }
     let mut next = Vec::new();
     if manifest.contains_key("package") {
-        next = project.add_test(&manifest)?;
+        next = project.add_test(&manifest, &workspace)?;
     } else if root.join(MANIFEST).exists() {
         next.push(
             "for `cargo test --test gpu`, run `vramgate init` in one of the workspace's packages",

@@ -60,6 +60,11 @@ pub extern "C" fn cuCtxDestroy_v2(context: Handle) -> Status {
     follow(observed::cuCtxDestroy_v2(context))
 }
 
+#[unsafe(no_mangle)]
+extern "C" fn cuCtxDetach(context: Handle) -> Status {
+    follow(observed::cuCtxDetach(context))
+}
+
 /// The plain hook measures only the stack limit. Other limits take memory too, such as the size of
 /// the kernels' heap, so they are set with the thread's device in focus.
 #[unsafe(no_mangle)]

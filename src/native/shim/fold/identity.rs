@@ -113,7 +113,6 @@ redirect! {
     cuDeviceGetName(name: usize, length: i32, [Ordinal]);
     cuDeviceGetPCIBusId(text: usize, length: i32, [Ordinal]);
     cuDeviceGetProperties(properties: usize, [Ordinal]);
-    cuDeviceGraphMemTrim([Ordinal]);
     cuDevicePrimaryCtxSetFlags([Ordinal], flags: u32);
     cuDevicePrimaryCtxSetFlags_v2([Ordinal], flags: u32);
     cuDeviceSetGraphMemAttribute([Ordinal], attribute: u32, value: usize);

@@ -3,10 +3,10 @@
 
 use super::tuning::tuned;
 use crate::{
-    fold::focus,
-    observe::contexts,
+    fold::{devices::physical, focus},
+    observe::{contexts, hooks::kernels::trim_graph_memory},
     plumbing::{
-        driver::{Handle, Out, Status, query},
+        driver::{Handle, Ordinal, Out, Status, query},
         runner,
     },
     wire::{Message, Notice},
@@ -45,6 +45,11 @@ pub fn in_focus(kernel: Option<Handle>, call: &mut dyn FnMut() -> Status) -> Sta
     })
 }
 
+#[unsafe(no_mangle)]
+extern "C" fn cuDeviceGraphMemTrim(ordinal: Ordinal) -> Status {
+    trim_graph_memory(physical(ordinal))
+}
+
 /// Eager loading puts a library into every context of the process in one call.
 fn note_if_shared(library: usize) -> usize {
     if contexts::span_devices() && query(real::cuModuleGetLoadingMode) == Ok(EAGER_LOADING) {
@@ -54,18 +59,14 @@ fn note_if_shared(library: usize) -> usize {
 }
 
 in_focus! {
-    cuArrayDestroy(array: usize);
     cuEventCreate(event: usize, flags: u32);
-    cuGraphExecDestroy(executable: usize);
     cuLibraryGetGlobal(pointer: usize, bytes: usize, library: usize, name: usize);
     cuLibraryGetKernel(kernel: usize, library: usize, name: usize);
     cuLibraryLoadData(library: usize => note_if_shared, code: usize, jit_options: usize,
         jit_values: usize, jit_count: u32, options: usize, values: usize, count: u32);
     cuLibraryLoadFromFile(library: usize => note_if_shared, path: usize, jit_options: usize,
         jit_values: usize, jit_count: u32, options: usize, values: usize, count: u32);
-    cuMipmappedArrayDestroy(array: usize);
     cuModuleGetGlobal_v2(pointer: usize, bytes: usize, module: usize, name: usize);
-    cuModuleUnload(module: usize);
     cuOccupancyMaxActiveBlocksPerMultiprocessor(blocks: usize, function: usize => tuned, size: i32, shared: usize);
     cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(blocks: usize, function: usize => tuned, size: i32,
         shared: usize, flags: u32);

@@ -10,15 +10,13 @@ use crate::{
     observe::{hooks::pools as observed, pools},
     plumbing::{
         driver::{
-            self, Handle, INVALID_CONTEXT, INVALID_VALUE, Location, Ordinal, Out, PoolProperties,
-            SUCCESS, Status, answer,
+            self, Handle, INVALID_CONTEXT, INVALID_VALUE, Location, Ordinal, Out, PINNED,
+            PoolProperties, SUCCESS, Status, answer,
         },
         per_process::PerProcess,
         turn::in_turn,
     },
 };
-
-const PINNED: u32 = 1;
 
 static DEFAULTS: PerProcess<Mutex<HashMap<Ordinal, Handle>>> = PerProcess::new();
 /// The pools that the program has put in place of the default ones.
@@ -74,7 +72,7 @@ fn allocate(
     observed::allocate(
         pointer,
         bytes,
-        Some(pool),
+        (Some(pool), None),
         (stream, per_thread),
         |pointer| from_pool(pointer, bytes, pool.handle, stream),
     )
@@ -106,7 +104,55 @@ callers::export! {
     cuDeviceGetDefaultMemPool => get_default;
     cuDeviceGetMemPool => get_current;
     cuDeviceSetMemPool => set_current;
+    cuMemGetDefaultMemPool => get_default_at;
+    cuMemGetMemPool => get_current_at;
+    cuMemSetMemPool => set_current_at;
     cuMemPoolCreate => create_for;
+}
+
+/// CUDA 13 names a pool by a place and a kind. This is the device, if that is a device's ordinary pool.
+fn device_named(location: Option<&Location>, kind: u32) -> Option<Ordinal> {
+    location?.ordinal().filter(|_| kind == PINNED)
+}
+
+fn on_the_gpu(location: Option<&Location>) -> Option<Location> {
+    location.map(|location| location.map(physical))
+}
+
+extern "C" fn get_default_at(
+    caller: Caller,
+    out: Out<Handle>,
+    location: Option<&Location>,
+    kind: u32,
+) -> Status {
+    match device_named(location, kind) {
+        Some(ordinal) => get_default(caller, out, ordinal),
+        None => driver::cuMemGetDefaultMemPool(out, on_the_gpu(location).as_ref(), kind),
+    }
+}
+
+extern "C" fn get_current_at(
+    caller: Caller,
+    out: Out<Handle>,
+    location: Option<&Location>,
+    kind: u32,
+) -> Status {
+    match device_named(location, kind) {
+        Some(ordinal) => get_current(caller, out, ordinal),
+        None => driver::cuMemGetMemPool(out, on_the_gpu(location).as_ref(), kind),
+    }
+}
+
+extern "C" fn set_current_at(
+    caller: Caller,
+    location: Option<&Location>,
+    kind: u32,
+    pool: Handle,
+) -> Status {
+    match device_named(location, kind) {
+        Some(ordinal) => set_current(caller, ordinal, pool),
+        None => driver::cuMemSetMemPool(on_the_gpu(location).as_ref(), kind, pool),
+    }
 }
 
 extern "C" fn get_default(caller: Caller, out: Out<Handle>, ordinal: Ordinal) -> Status {

@@ -3,12 +3,17 @@
 //! An *ordinal* is a device's number within one process. `CUDA_VISIBLE_DEVICES` selects among the
 //! scenario's devices, so the two numberings can differ.
 
-use std::{env, sync::OnceLock};
+use std::{
+    env,
+    ffi::{CStr, CString, c_char},
+    sync::OnceLock,
+};
 
 use crate::plumbing::{
     driver::{self, Ordinal, query},
+    imports::Library,
     per_process::PerProcess,
-    settings::{Settings, settings},
+    settings::{Settings, getenv, settings},
 };
 
 pub const VISIBLE: &str = "CUDA_VISIBLE_DEVICES";
@@ -28,11 +33,13 @@ pub fn selected(settings: &Settings) -> Vec<usize> {
             .map(|text| text.to_string_lossy())
             .as_deref(),
         &settings.device_uuids,
+        &settings.device_numbers,
     )
 }
 
 /// The driver's rules: an entry is an index or the start of a UUID, and a bad one ends the list.
-fn select(variable: Option<&str>, uuids: &[String]) -> Vec<usize> {
+/// The runner chooses `numbers` so that none of them is another device's index.
+fn select(variable: Option<&str>, uuids: &[String], numbers: &[String]) -> Vec<usize> {
     let Some(variable) = variable else {
         return (0..uuids.len()).collect();
     };
@@ -41,7 +48,8 @@ fn select(variable: Option<&str>, uuids: &[String]) -> Vec<usize> {
         let device = if entry.starts_with("GPU-") {
             uuids.iter().position(|uuid| uuid.starts_with(entry))
         } else {
-            entry.parse().ok().filter(|&index| index < uuids.len())
+            let index = entry.parse().ok().filter(|&index| index < uuids.len());
+            numbers.iter().position(|number| number == entry).or(index)
         };
         match device {
             Some(device) if selected.contains(&device) => return Vec::new(),
@@ -52,19 +60,44 @@ fn select(variable: Option<&str>, uuids: &[String]) -> Vec<usize> {
     selected
 }
 
-/// Starts the driver with these physical GPUs visible, whatever the program's variable says.
-pub fn start_driver_on(uuids: &[&str]) {
-    let original = env::var_os(VISIBLE);
-    // SAFETY: the runner sets the variable, so glibc swaps one pointer and frees nothing:
-    // another thread reads the old value or the new.
+/// What the driver is told that [`VISIBLE`] holds.
+static SHOWN_TO_DRIVER: PerProcess<OnceLock<CString>> = PerProcess::new();
+
+unsafe extern "C" fn drivers_getenv(name: *const c_char) -> *const c_char {
+    // SAFETY: the caller of `getenv` passes a C string.
     unsafe {
-        env::set_var(VISIBLE, uuids.join(","));
-        driver::cuInit(0);
-        match original {
-            Some(original) => env::set_var(VISIBLE, original),
-            None => env::remove_var(VISIBLE),
+        match SHOWN_TO_DRIVER.get().get() {
+            Some(value) if CStr::from_ptr(name).to_bytes() == VISIBLE.as_bytes() => value.as_ptr(),
+            _ => getenv(name),
         }
     }
+}
+
+/// Starts the driver with these physical GPUs visible, whatever the program's variable says. Only
+/// the driver gets another answer from `getenv`, so no thread or child of the program sees it.
+pub fn start_driver_on(uuids: &[&str]) {
+    SHOWN_TO_DRIVER
+        .get()
+        .get_or_init(|| CString::new(uuids.join(",")).unwrap_or_default());
+    if let Some(handle) = driver::loaded() {
+        let replacement =
+            |name: &CStr| (name == c"getenv").then_some(drivers_getenv as *const () as usize);
+        // SAFETY: that handle is never closed.
+        unsafe { Library::of(handle) }.redirect(replacement);
+    }
+    driver::cuInit(0);
+}
+
+/// The scenario's devices that the process sees, by ordinal.
+pub fn visible() -> Vec<usize> {
+    NUMBERING
+        .get()
+        .get()
+        .into_iter()
+        .flatten()
+        .flatten()
+        .copied()
+        .collect()
 }
 
 /// `None` until the driver has started.
@@ -105,13 +138,18 @@ mod tests {
         for (variable, selected) in [
             (None, &[0, 1, 2][..]),
             (Some("2, 0"), &[2, 0]),
+            (Some("5,4"), &[2, 0]),
             (Some("GPU-b,2"), &[1, 2]),
             (Some("1,7,0"), &[1]),
             (Some("1,GPU-bb"), &[]),
             (Some(""), &[]),
             (Some("-1"), &[]),
         ] {
-            assert_eq!(select(variable, &uuids), selected, "{variable:?}");
+            assert_eq!(
+                select(variable, &uuids, &["4", "1", "5"].map(String::from)),
+                selected,
+                "{variable:?}"
+            );
         }
     }
 }

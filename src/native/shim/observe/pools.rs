@@ -28,6 +28,7 @@ use crate::{
 };
 
 const RESERVED_NOW: u32 = 5;
+const USED_NOW: u32 = 7;
 const CAPTURE_RELAXED: u32 = 2;
 
 pub struct Pool {
@@ -193,10 +194,21 @@ pub fn refresh() {
 /// Must be called in a turn. The lock keeps other threads from asking a destroyed pool for its size.
 pub fn destroy(handle: Handle) -> Result<(), Status> {
     let mut pools = POOLS.lock();
+    let used =
+        beside_capture(|| query(|bytes| driver::cuMemPoolGetAttribute(handle, USED_NOW, bytes)));
     checked(driver::cuMemPoolDestroy(handle))?;
     let pool = pools.remove(&handle);
     drop(pools);
     forget_recent();
-    pool.inspect(|pool| pool.tell(0));
+    match pool {
+        Some(pool) if used == Ok(0) => pool.tell(0),
+        Some(_) => runner::report(
+            Call::PoolDestroyed {
+                pool: handle as u64,
+            },
+            Vec::new(),
+        ),
+        None => {}
+    }
     Ok(())
 }

@@ -24,6 +24,9 @@ pub const INVALID_DEVICE: Status = 101;
 pub const INVALID_CONTEXT: Status = 201;
 pub const NOT_FOUND: Status = 500;
 
+/// The kind of allocation that stays on its device, as managed memory does not.
+pub const PINNED: u32 = 1;
+
 /// `CUmemLocation`.
 #[repr(C)]
 #[derive(Clone, Copy, PartialEq)]
@@ -178,6 +181,7 @@ functions! {
     cuGetProcAddress_v2(name: usize, function: Out<usize>, version: i32, flags: u64, outcome: usize);
 
     cuDeviceGet(device: Out<Ordinal>, ordinal: Ordinal);
+    cuDeviceGraphMemTrim(device: Ordinal);
     cuDeviceGetCount(count: Out<i32>);
     cuDeviceGetUuid(uuid: Out<[u8; 16]>, device: Ordinal);
     cuDeviceGetUuid_v2(uuid: Out<[u8; 16]>, device: Ordinal);
@@ -195,6 +199,7 @@ functions! {
     cuCtxCreate_v4(context: Out<Handle>, parameters: usize, flags: u32, device: Ordinal);
     cuGreenCtxCreate(context: usize, resources: usize, device: Ordinal, flags: u32);
     cuCtxDestroy(context: Handle);
+    cuCtxDetach(context: Handle);
     cuCtxDestroy_v2(context: Handle);
     cuCtxGetApiVersion(context: Handle, version: usize);
     cuCtxGetLimit(value: Out<usize>, limit: u32);
@@ -210,6 +215,7 @@ functions! {
     cuMemAllocPitch_v2(pointer: Out<u64>, pitch: Out<usize>, width: usize, height: usize, element: u32);
     cuMemAllocManaged(pointer: Out<u64>, bytes: usize, flags: u32);
     cuMemFree_v2(pointer: u64);
+    cuPointerGetAttribute(value: Out<u64>, attribute: u32, pointer: u64);
 
     cuMemAllocAsync(pointer: Out<u64>, bytes: usize, stream: Handle);
     cuMemAllocAsync_ptsz(pointer: Out<u64>, bytes: usize, stream: Handle);
@@ -218,6 +224,9 @@ functions! {
     cuDeviceGetDefaultMemPool(pool: Out<Handle>, device: Ordinal);
     cuDeviceGetMemPool(pool: Out<Handle>, device: Ordinal);
     cuDeviceSetMemPool(device: Ordinal, pool: Handle);
+    cuMemGetDefaultMemPool(pool: Out<Handle>, location: Option<&Location>, kind: u32);
+    cuMemGetMemPool(pool: Out<Handle>, location: Option<&Location>, kind: u32);
+    cuMemSetMemPool(location: Option<&Location>, kind: u32, pool: Handle);
     cuMemPoolCreate(pool: Out<Handle>, properties: Option<&PoolProperties>);
     cuMemPoolDestroy(pool: Handle);
     cuMemPoolGetAttribute(pool: Handle, attribute: u32, value: Out<u64>);

@@ -21,6 +21,7 @@ struct DlInfo {
 
 unsafe extern "C" {
     fn dlopen(path: *const c_char, flags: c_int) -> usize;
+    fn dlclose(handle: usize) -> c_int;
     fn dlvsym(handle: usize, name: *const c_char, version: *const c_char) -> usize;
     fn dladdr(address: *const c_void, info: *mut DlInfo) -> c_int;
     safe fn dlerror() -> *const c_char;
@@ -78,28 +79,40 @@ pub fn already_loaded(name: &CStr) -> Option<usize> {
     found(unsafe { dlopen(name.as_ptr(), RTLD_NOW | RTLD_NOLOAD) })
 }
 
-/// The path of the library that this code is part of.
-pub fn own_path() -> &'static CStr {
-    static PATH: Cached = Cached::new();
+/// Gives back a handle from [`already_loaded`], so that the program can still unload the library.
+pub fn close(handle: usize) {
+    // SAFETY: the handle is from `dlopen`, and the program holds the library too.
+    unsafe { dlclose(handle) };
+}
+
+fn path_at(address: *const c_void) -> Option<usize> {
     let mut info = DlInfo {
         file: c"".as_ptr(),
         base: 0,
         symbol: ptr::null(),
         address: 0,
     };
-    // SAFETY: `info` is writable, and the loader keeps the name for as long as this code exists.
-    unsafe {
-        let path = PATH.get(|| {
-            (dladdr(own_path as *const c_void, &mut info) != 0).then_some(info.file as usize)
-        });
-        path.map_or(c"", |path| CStr::from_ptr(path as *const c_char))
-    }
+    // SAFETY: `info` is writable.
+    (unsafe { dladdr(address, &mut info) } != 0).then_some(info.file as usize)
+}
+
+/// The path of the library that this code is part of.
+pub fn own_path() -> &'static CStr {
+    static PATH: Cached = Cached::new();
+    let path = PATH.get(|| path_at(own_path as *const c_void));
+    // SAFETY: the loader keeps the name for as long as this code exists.
+    path.map_or(c"", |path| unsafe { CStr::from_ptr(path as *const c_char) })
 }
 
 /// What the library that this code is part of exports under `name`.
 pub fn own_export(name: &CStr) -> Option<usize> {
     static HANDLE: Cached = Cached::new();
     symbol(HANDLE.get(|| already_loaded(own_path()))?, name)
+}
+
+/// As [`own_export`], but never a function of the C library that this one depends on.
+pub fn own_definition(name: &CStr) -> Option<usize> {
+    own_export(name).filter(|&address| path_at(address as _) == Some(own_path().as_ptr() as usize))
 }
 
 /// Turns 0 into `None` and clears the error, so that our failed lookup does not show up in the

@@ -4,6 +4,7 @@ use std::ffi::{CStr, CString, c_char};
 
 use crate::{
     plumbing::{
+        deep_binding,
         driver::{self, SUCCESS, Status},
         loader::{self, RTLD_DEFAULT, RTLD_NEXT},
         modules, runner,
@@ -11,50 +12,49 @@ use crate::{
     wire::{Message, Notice},
 };
 
-/// What `dlsym` finds depends on its caller's address. So this hook jumps to the function that
-/// `route` chooses instead of calling it, which keeps the program's return address.
-#[cfg(target_arch = "x86_64")]
-#[unsafe(naked)]
-#[unsafe(no_mangle)]
-unsafe extern "C" fn dlsym(handle: usize, name: *const c_char) -> usize {
-    std::arch::naked_asm!(
-        "push rdi",
-        "push rsi",
-        "sub rsp, 8",
-        "call {route}",
-        "add rsp, 8",
-        "pop rsi",
-        "pop rdi",
-        "jmp rax",
-        route = sym route,
-    )
+/// Exports a function of two arguments that depends on its caller's address. `$route` is given the
+/// arguments and that address, and returns the function to jump on to. No frame is left behind.
+macro_rules! routed {
+    ($($name:ident => $route:path;)*) => {$(
+        #[cfg(target_arch = "x86_64")]
+        #[unsafe(naked)]
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn $name() {
+            std::arch::naked_asm!(
+                "mov rdx, [rsp]", "push rdi", "push rsi", "sub rsp, 8", "call {}", "add rsp, 8",
+                "pop rsi", "pop rdi", "jmp rax", sym $route,
+            )
+        }
+
+        #[cfg(target_arch = "aarch64")]
+        #[unsafe(naked)]
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn $name() {
+            std::arch::naked_asm!(
+                "mov x2, x30", "stp x29, x30, [sp, #-32]!", "stp x0, x1, [sp, #16]", "bl {}", "mov x16, x0",
+                "ldp x0, x1, [sp, #16]", "ldp x29, x30, [sp], #32", "br x16", sym $route,
+            )
+        }
+    )*};
 }
 
-#[cfg(target_arch = "aarch64")]
-#[unsafe(naked)]
-#[unsafe(no_mangle)]
-unsafe extern "C" fn dlsym(handle: usize, name: *const c_char) -> usize {
-    std::arch::naked_asm!(
-        "stp x29, x30, [sp, #-32]!",
-        "stp x0, x1, [sp, #16]",
-        "bl {route}",
-        "mov x16, x0",
-        "ldp x0, x1, [sp, #16]",
-        "ldp x29, x30, [sp], #32",
-        "br x16",
-        route = sym route,
-    )
+routed! {
+    dlsym => route;
+    dlopen => deep_binding::route_dlopen;
 }
 
 /// Chooses the function that answers a lookup. A global lookup can go to the C library: the shim is
 /// preloaded, so its hooks are found first.
-unsafe extern "C" fn route(handle: usize, name: *const c_char) -> usize {
+unsafe extern "C" fn route(handle: usize, name: *const c_char, caller: usize) -> usize {
+    deep_binding::rebind_pending();
     // SAFETY: the caller of `dlsym` passes a C string.
     let name = unsafe { CStr::from_ptr(name) };
     // True if we hook this function of a library other than the driver, such as the runtime.
     let hooks_a_library = modules::library_of(name).is_some() && loader::own_export(name).is_some();
     let in_library = handle != RTLD_DEFAULT && handle != RTLD_NEXT;
-    if hooks_a_library && handle != RTLD_NEXT && modules::next_definition(name).is_none() {
+    if hooks_a_library && handle != RTLD_NEXT && modules::next_definition(name).is_none()
+        || driver::is_driver_name(name) && would_find_only_the_hook(handle, name, caller)
+    {
         find_nothing as *const () as usize
     } else if in_library && (hooks_a_library || driver::is_driver_name(name)) {
         find_in_library as *const () as usize
@@ -145,4 +145,31 @@ unsafe extern "C" fn cuGetProcAddress_v2(
     let status = driver::cuGetProcAddress_v2(name as usize, found, version, flags, outcome);
     // SAFETY: the name is the one that the driver was given.
     unsafe { substitute(status, name, function) }
+}
+
+/// True if the search would find nothing in a program that is not watched.
+fn would_find_only_the_hook(handle: usize, name: &CStr, caller: usize) -> bool {
+    let Some(hook) = loader::own_export(name) else {
+        return false;
+    };
+    let searches_everywhere = handle == RTLD_DEFAULT || handle == RTLD_NEXT;
+    // Such a search also covers the calling library's own dependencies.
+    let caller_has_it = || {
+        let found = modules::handle_at(caller).and_then(|library| {
+            let found = loader::symbol(library, name);
+            loader::close(library);
+            found
+        });
+        found.is_some_and(|found| found != hook)
+    };
+    loader::symbol(
+        if searches_everywhere {
+            RTLD_DEFAULT
+        } else {
+            handle
+        },
+        name,
+    ) == Some(hook)
+        && loader::symbol(RTLD_NEXT, name).is_none()
+        && !(searches_everywhere && caller_has_it())
 }

@@ -1,8 +1,10 @@
 //! Living inside another program: the loader, the driver's own functions, stacks, and the
 //! connection to the runner. Nothing here knows what the driver's calls mean.
 
+mod deep_binding;
 pub mod driver;
-mod handshake;
+pub mod handshake;
+pub mod imports;
 pub mod journal;
 mod lifetime;
 pub mod loader;

@@ -9,6 +9,7 @@ use std::{
 use crate::plumbing::loader;
 
 const LOADED_SEGMENT: u32 = 1;
+const READ_ONLY_AFTER_LOADING: u32 = 0x6474_e552;
 
 /// `Elf64_Phdr`.
 #[repr(C)]
@@ -74,15 +75,35 @@ impl Module {
 
     /// The addresses of the segment that holds `address`, if one does.
     pub fn segment_at(&self, address: u64) -> Option<Range<u64>> {
+        self.segments(LOADED_SEGMENT)
+            .find(|range| range.contains(&address))
+    }
+
+    /// The addresses that the loader makes read-only once it has filled them in.
+    pub fn sealed(&self) -> Option<Range<u64>> {
+        self.segments(READ_ONLY_AFTER_LOADING).next()
+    }
+
+    fn segments(&self, kind: u32) -> impl Iterator<Item = Range<u64>> {
         // SAFETY: the loader passes that many segments.
         let segments = unsafe { slice::from_raw_parts(self.segments, self.segment_count.into()) };
         segments
             .iter()
-            .filter(|segment| segment.kind == LOADED_SEGMENT)
+            .filter(move |segment| segment.kind == kind)
             .map(|segment| (self.bias.wrapping_add(segment.address), segment.size))
             .map(|(start, size)| start..start + size)
-            .find(|range| range.contains(&address))
     }
+}
+
+/// The loader's handle of the module that holds `address`.
+pub fn handle_at(address: usize) -> Option<usize> {
+    let mut name = None;
+    each(|module| {
+        if module.segment_at(address as u64).is_some() {
+            name = Some(CString::from(module.name()));
+        }
+    });
+    loader::already_loaded(&name?)
 }
 
 /// The stem of the library, other than the driver, that a function belongs to.

@@ -8,16 +8,18 @@ use std::{
 };
 
 use super::handshake;
-use crate::wire::{self, Message};
+use crate::wire::{self, Message, RANK_VARS, Ranks};
 
 unsafe extern "C" {
-    fn getenv(name: *const c_char) -> *const c_char;
+    pub fn getenv(name: *const c_char) -> *const c_char;
 }
 
 pub struct Settings {
     pub socket: PathBuf,
     origin: usize,
     pub device_uuids: Vec<String>,
+    /// See [`wire::NUMBERS_VAR`].
+    pub device_numbers: Vec<String>,
     pub wants_stacks: bool,
 }
 
@@ -32,6 +34,11 @@ pub fn settings() -> Option<&'static Settings> {
                 socket: env::var_os(wire::SOCKET_VAR)?.into(),
                 origin: env::var(wire::ORIGIN_VAR).ok()?.parse().ok()?,
                 device_uuids: uuids.split(',').map(String::from).collect(),
+                device_numbers: env::var(wire::NUMBERS_VAR)
+                    .unwrap_or_default()
+                    .split_terminator(',')
+                    .map(String::from)
+                    .collect(),
                 wants_stacks: env::var_os(wire::STACKS_VAR).is_some(),
             };
             greet(&settings);
@@ -43,7 +50,7 @@ pub fn settings() -> Option<&'static Settings> {
 pub fn greet(settings: &Settings) {
     let hello = Message::Hello {
         origin: settings.origin,
-        rank: local_rank(),
+        rank: ranks(),
     };
     handshake::greet(&settings.socket, &hello);
 }
@@ -59,6 +66,10 @@ pub fn with_variable<T>(name: &CStr, read: impl FnOnce(&str) -> Option<T>) -> Op
     read(text?.to_str().ok()?)
 }
 
-pub fn local_rank() -> Option<u32> {
-    with_variable(c"LOCAL_RANK", |text| text.trim().parse().ok())
+pub fn ranks() -> Ranks {
+    // A launcher's ranks are small. Leaving out the rest keeps the handshake short.
+    Ranks(
+        RANK_VARS
+            .map(|name| with_variable(name, |text| text.trim().parse::<u16>().ok().map(u32::from))),
+    )
 }

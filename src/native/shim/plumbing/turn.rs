@@ -10,7 +10,10 @@ use std::{
     time::{Duration, Instant},
 };
 
-use crate::plumbing::per_process::{PerProcess, lock};
+use crate::plumbing::{
+    handshake,
+    per_process::{PerProcess, lock},
+};
 
 #[derive(Default)]
 struct Turn {
@@ -24,7 +27,8 @@ struct Turn {
 static TURN: PerProcess<Turn> = PerProcess::new();
 
 /// A free waits for running kernels, which may wait for another thread's allocation. After this
-/// long that thread goes ahead, so that observing a program cannot deadlock it.
+/// long that thread goes ahead without a turn, so that observing a program cannot deadlock it.
+/// Its readings may then be mixed up with the other thread's, which counts as a loss.
 const PATIENCE: Duration = Duration::from_secs(20);
 
 thread_local! {
@@ -33,17 +37,57 @@ thread_local! {
 
 /// Runs `work` while no other thread of the process is in a call that takes memory.
 pub fn in_turn<T>(work: impl FnOnce() -> T) -> T {
-    if HAS_TURN.replace(true) {
-        return work();
+    TURN.get()
+        .wait_and_take(PATIENCE, handshake::note_loss, work)
+}
+
+impl Turn {
+    fn wait_and_take<T>(
+        &self,
+        patience: Duration,
+        on_giving_up: impl FnOnce(),
+        work: impl FnOnce() -> T,
+    ) -> T {
+        if HAS_TURN.replace(true) {
+            return work();
+        }
+        let mut is_ours = false;
+        let waited = self
+            .returned
+            .wait_timeout_while(lock(&self.queue), patience, |()| {
+                is_ours = !self.taken.swap(true, SeqCst);
+                !is_ours
+            });
+        drop(waited.unwrap_or_else(PoisonError::into_inner));
+        if !(is_ours && self.is_clear_within(patience)) {
+            on_giving_up();
+        }
+        let result = work();
+        HAS_TURN.set(false);
+        if is_ours {
+            self.give_back();
+        }
+        result
     }
-    let (turn, start) = (TURN.get(), Instant::now());
-    let waited = turn
-        .returned
-        .wait_timeout_while(lock(&turn.queue), PATIENCE, |()| {
-            turn.taken.swap(true, SeqCst)
-        });
-    drop(waited.unwrap_or_else(PoisonError::into_inner));
-    take(turn, start, work)
+
+    /// Waits for the threads in [`between_turns`] to leave.
+    fn is_clear_within(&self, patience: Duration) -> bool {
+        let start = Instant::now();
+        while self.passing.load(SeqCst) > 0 {
+            if start.elapsed() >= patience {
+                return false;
+            }
+            thread::yield_now();
+        }
+        true
+    }
+
+    fn give_back(&self) {
+        let queue = lock(&self.queue);
+        self.taken.store(false, SeqCst);
+        drop(queue);
+        self.returned.notify_one();
+    }
 }
 
 /// As [`in_turn`], for work that is better left undone than waited for.
@@ -52,23 +96,13 @@ pub fn if_turn_is_free(work: impl FnOnce()) {
     if HAS_TURN.get() {
         work();
     } else if !turn.taken.swap(true, SeqCst) {
-        HAS_TURN.set(true);
-        take(turn, Instant::now(), work);
+        if turn.is_clear_within(PATIENCE) {
+            HAS_TURN.set(true);
+            work();
+            HAS_TURN.set(false);
+        }
+        turn.give_back();
     }
-}
-
-/// Runs `work` in a turn that has just been marked as taken, and gives the turn back.
-fn take<T>(turn: &Turn, start: Instant, work: impl FnOnce() -> T) -> T {
-    while turn.passing.load(SeqCst) > 0 && start.elapsed() < PATIENCE {
-        thread::yield_now();
-    }
-    let result = work();
-    let queue = lock(&turn.queue);
-    turn.taken.store(false, SeqCst);
-    drop(queue);
-    turn.returned.notify_one();
-    HAS_TURN.set(false);
-    result
 }
 
 /// For calls that are too quick to take a turn for. Many may run at once, but none during another
@@ -89,6 +123,22 @@ pub fn between_turns<T>(work: impl FnOnce() -> T) -> T {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_thread_that_gives_up_waiting_says_so_and_leaves_the_turn_with_its_holder() {
+        let (turn, losses) = (Turn::default(), AtomicU32::new(0));
+        let attempt =
+            || turn.wait_and_take(Duration::ZERO, || _ = losses.fetch_add(1, SeqCst), || ());
+        turn.wait_and_take(
+            PATIENCE,
+            || unreachable!(),
+            || {
+                thread::scope(|scope| _ = scope.spawn(|| [attempt(), attempt()]));
+            },
+        );
+        attempt();
+        assert_eq!(losses.load(SeqCst), 2);
+    }
 
     #[test]
     fn nothing_runs_during_another_threads_turn() {

@@ -86,7 +86,7 @@ export! {
         |p| create(p, out, ordinal);
     [cuCtxCreate_v4](out: Out<Handle>, _parameters: usize, _flags: u32, ordinal: i32) =>
         |p| create(p, out, ordinal);
-    [cuCtxDestroy, cuCtxDestroy_v2](context: Handle) => |p| destroy(p, context);
+    [cuCtxDestroy, cuCtxDestroy_v2, cuCtxDetach](context: Handle) => |p| destroy(p, context);
 
     [cuDevicePrimaryCtxRetain](out: Out<Handle>, ordinal: i32) => |p| retain(p, out, ordinal);
     [cuDevicePrimaryCtxRelease, cuDevicePrimaryCtxRelease_v2](ordinal: i32) => |p| release(p, ordinal);

@@ -33,8 +33,8 @@ pub fn free(process: &mut Process, address: u64) -> Result<(), Error> {
     Ok(())
 }
 
-/// Answers three values of `CUpointer_attribute`: a pointer's context (1), device (9) and pool
-/// (17).
+/// Answers four values of `CUpointer_attribute`: a pointer's context (1), whether it is managed (8),
+/// its device (9) and its pool (17).
 fn attribute(
     process: &mut Process,
     out: *mut u64,
@@ -47,6 +47,13 @@ fn attribute(
         .range(..=address)
         .next_back()
         .map(|(_, block)| block.owner);
+    if attribute == 8 {
+        // SAFETY: the driver's callers pass room for the attribute's type.
+        return put(
+            unsafe { out.cast::<u32>().as_mut() },
+            (owner == Some(Owner::Managed)).into(),
+        );
+    }
     let (context, pool, gpu) = match owner {
         Some(Owner::Context(context)) => (context, 0, process.context(context)?.gpu),
         Some(Owner::Pool(pool)) => (0, pool, process.pool(pool)?.gpu),

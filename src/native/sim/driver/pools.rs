@@ -6,9 +6,13 @@ use crate::process::{Block, Handle, Owner, Process, ensure_room, named_stream};
 const RELEASE_THRESHOLD: u32 = 4;
 const RESERVED_NOW: u32 = 5;
 const USED_NOW: u32 = 7;
+const MANAGED: u32 = 2;
 
 fn allocate(process: &mut Process, out: Out<u64>, bytes: u64, handle: Handle) -> Result<(), Error> {
     let pool = process.pool(handle)?;
+    if pool.is_managed {
+        return put(out, process.add_block(Owner::Managed, bytes));
+    }
     ensure_room(
         pool.gpu,
         pool.in_use
@@ -52,8 +56,13 @@ export! {
     };
     [cuMemPoolCreate](out: Out<Handle>, properties: &Properties) => |p| {
         let gpu = p.device(properties.ordinal)?.gpu;
-        put(out, p.create_pool(gpu))
+        let pool = p.create_pool(gpu);
+        p.pool(pool)?.is_managed = properties.kinds[0] == MANAGED;
+        put(out, pool)
     };
+    [cuMemGetDefaultMemPool](out: Out<Handle>, place: &[i32; 2]) => |p| put(out, p.device(place[1])?.default_pool);
+    [cuMemGetMemPool](out: Out<Handle>, place: &[i32; 2]) => |p| put(out, p.device(place[1])?.pool);
+    [cuMemSetMemPool](place: &[i32; 2], _kind: u32, pool: Handle) => |p| p.device(place[1]).map(|device| device.pool = pool);
     [cuMemPoolDestroy](pool: Handle) => |p| {
         for ordinal in 0..p.device_count() {
             let device = p.device(ordinal as i32)?;
@@ -61,7 +70,9 @@ export! {
                 device.pool = device.default_pool;
             }
         }
-        p.pools.remove(&pool).map(drop).ok_or(Error::InvalidValue)
+        p.pool(pool)?.is_destroyed = true;
+        p.pools.retain(|_, pool| !pool.is_destroyed || pool.in_use > 0);
+        Ok(())
     };
     [cuMemPoolTrimTo](pool: Handle, keep: u64) => |p| p.pool(pool).map(|pool| pool.trim(keep));
     [cuMemPoolSetAccess](pool: Handle) => |p| p.pool(pool).map(drop);

@@ -43,7 +43,8 @@ pub fn open(
         Ok(Call::Open {
             context: context as u64,
             device,
-            rank: settings::local_rank(),
+            rank: settings::ranks(),
+            visible: devices::visible(),
         })
     })
     .map_err(|status| refusals::of_context(status, ordinal))?;
@@ -120,6 +121,23 @@ pub extern "C" fn cuCtxDestroy(context: Handle) -> Status {
 #[cfg_attr(plain, unsafe(no_mangle))]
 pub extern "C" fn cuCtxDestroy_v2(context: Handle) -> Status {
     destroy(context, driver::cuCtxDestroy_v2)
+}
+
+/// This destroys the context when its last user lets go. PyCUDA ends its contexts so.
+#[cfg_attr(plain, unsafe(no_mangle))]
+pub extern "C" fn cuCtxDetach(context: Handle) -> Status {
+    let mut version = 0_u32;
+    status(call::observe(|| {
+        checked(driver::cuCtxDetach(context))?;
+        // The call needs the context to be current. One that lives on still is, and still answers.
+        let is_gone = query(driver::cuCtxGetCurrent) != Ok(context)
+            || driver::cuCtxGetApiVersion(context, &raw mut version as usize) != driver::SUCCESS;
+        Ok(if is_gone {
+            closed(context)
+        } else {
+            Call::Nothing
+        })
+    }))
 }
 
 /// A stack is reserved for every thread that the GPU can run, so a small limit costs much.

@@ -8,7 +8,7 @@ use std::sync::{Mutex, OnceLock};
 use crate::{
     observe::{contexts, pools},
     plumbing::{
-        driver::{self, Handle, Status, query},
+        driver::{self, Handle, Ordinal, Status, query},
         per_process::PerProcess,
         runner,
         turn::if_turn_is_free,
@@ -27,8 +27,8 @@ enum Subject {
     Kernel(Handle),
     /// Likewise, for a handle that need not be a kernel's.
     Object(Handle),
-    /// Something that it makes.
-    New,
+    /// Something that it makes or destroys. A reading before the end of a thing keeps the peak exact.
+    Other,
 }
 
 type Wrapper = fn(Option<Handle>, &mut dyn FnMut() -> Status) -> Status;
@@ -61,7 +61,7 @@ fn worth_reporting(hook: &'static str, subject: Subject) -> Option<Handle> {
                 .uses
                 .insert((hook.as_ptr() as usize, context, handle), ())
                 .is_none(),
-            Subject::New => true,
+            Subject::Other => true,
         };
     seen.reports += usize::from(is_first);
     is_first.then_some(context)
@@ -109,6 +109,19 @@ fn observe(hook: &'static str, subject: Subject, real: impl Fn() -> Status) -> S
     }
 }
 
+/// The allocations of graphs stay reserved after a launch, until this call.
+pub fn trim_graph_memory(ordinal: Ordinal) -> Status {
+    observe("cuDeviceGraphMemTrim", Subject::Other, || {
+        driver::cuDeviceGraphMemTrim(ordinal)
+    })
+}
+
+#[cfg(plain)]
+#[unsafe(no_mangle)]
+extern "C" fn cuDeviceGraphMemTrim(ordinal: Ordinal) -> Status {
+    trim_graph_memory(ordinal)
+}
+
 macro_rules! hooks {
     ($($subject:expr => $name:ident($($argument:ident: $type:ty),*);)*) => {
         pub mod real {
@@ -126,19 +139,28 @@ macro_rules! hooks {
 }
 
 hooks! {
-    New => cuArray3DCreate_v2(array: usize, shape: usize);
-    New => cuArrayCreate_v2(array: usize, shape: usize);
+    Other => cuArray3DCreate_v2(array: usize, shape: usize);
+    Other => cuArrayCreate_v2(array: usize, shape: usize);
+    Other => cuArrayDestroy(array: usize);
+    Other => cuDestroyExternalMemory(memory: usize);
+    Other => cuGraphExecDestroy(executable: usize);
+    Other => cuGraphInstantiate(executable: usize, graph: usize, node: usize, log: usize, length: usize);
+    Other => cuGraphInstantiate_v2(executable: usize, graph: usize, node: usize, log: usize, length: usize);
+    Other => cuImportExternalMemory(memory: usize, description: usize);
+    Other => cuLibraryUnload(library: usize);
+    Other => cuMipmappedArrayDestroy(array: usize);
+    Other => cuModuleUnload(module: usize);
     Object(function) => cuFuncGetAttribute(value: usize, attribute: u32, function: usize);
     Object(function) => cuFuncLoad(function: usize);
     Object(function) => cuFuncSetAttribute(function: usize, attribute: u32, value: i32);
-    New => cuGraphInstantiateWithFlags(executable: usize, graph: usize, flags: u64);
-    New => cuGraphInstantiateWithParams(executable: usize, graph: usize, parameters: usize);
-    New => cuGraphInstantiateWithParams_ptsz(executable: usize, graph: usize, parameters: usize);
+    Other => cuGraphInstantiateWithFlags(executable: usize, graph: usize, flags: u64);
+    Other => cuGraphInstantiateWithParams(executable: usize, graph: usize, parameters: usize);
+    Other => cuGraphInstantiateWithParams_ptsz(executable: usize, graph: usize, parameters: usize);
     Object(executable) => cuGraphLaunch(executable: usize, stream: usize);
     Object(executable) => cuGraphLaunch_ptsz(executable: usize, stream: usize);
     Kernel(kernel) => cuKernelGetFunction(function: usize, kernel: usize);
-    New => cuGraphUpload(executable: usize, stream: usize);
-    New => cuGraphUpload_ptsz(executable: usize, stream: usize);
+    Other => cuGraphUpload(executable: usize, stream: usize);
+    Other => cuGraphUpload_ptsz(executable: usize, stream: usize);
     Kernel(function) => cuLaunchCooperativeKernel(function: usize, x: u32, y: u32, z: u32, bx: u32, by: u32, bz: u32,
         shared: u32, stream: usize, arguments: usize);
     Kernel(function) => cuLaunchCooperativeKernel_ptsz(function: usize, x: u32, y: u32, z: u32, bx: u32, by: u32, bz: u32,
@@ -150,12 +172,12 @@ hooks! {
     Kernel(function) => cuLaunchKernelEx(config: usize, function: usize, arguments: usize, extra: usize);
     Kernel(function) => cuLaunchKernelEx_ptsz(config: usize, function: usize, arguments: usize, extra: usize);
     Object(library) => cuLibraryGetModule(module: usize, library: usize);
-    New => cuMipmappedArrayCreate(array: usize, shape: usize, levels: u32);
-    New => cuModuleGetFunction(function: usize, module: usize, name: usize);
-    New => cuModuleLoad(module: usize, path: usize);
-    New => cuModuleLoadData(module: usize, image: usize);
-    New => cuModuleLoadDataEx(module: usize, image: usize, count: u32, options: usize, values: usize);
-    New => cuModuleLoadFatBinary(module: usize, image: usize);
-    New => cuStreamCreate(stream: usize, flags: u32);
-    New => cuStreamCreateWithPriority(stream: usize, flags: u32, priority: i32);
+    Other => cuMipmappedArrayCreate(array: usize, shape: usize, levels: u32);
+    Other => cuModuleGetFunction(function: usize, module: usize, name: usize);
+    Other => cuModuleLoad(module: usize, path: usize);
+    Other => cuModuleLoadData(module: usize, image: usize);
+    Other => cuModuleLoadDataEx(module: usize, image: usize, count: u32, options: usize, values: usize);
+    Other => cuModuleLoadFatBinary(module: usize, image: usize);
+    Other => cuStreamCreate(stream: usize, flags: u32);
+    Other => cuStreamCreateWithPriority(stream: usize, flags: u32, priority: i32);
 }

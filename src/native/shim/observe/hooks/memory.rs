@@ -11,12 +11,11 @@ use std::{
 use crate::{
     observe::{allocators, call, contexts, devices, refusals},
     plumbing::{
-        driver::{self, Handle, INVALID_VALUE, Out, SUCCESS, Status, checked, status},
+        driver::{self, Handle, INVALID_VALUE, Out, Status, checked, status},
         journal,
         per_process::PerProcess,
-        runner,
     },
-    wire::{Allocator, Call, Message, Notice},
+    wire::{Allocator, Call},
 };
 
 /// Lets a program that has only pooled memory free it without taking a lock.
@@ -24,9 +23,13 @@ static HAS_PLAIN_BLOCKS: AtomicBool = AtomicBool::new(false);
 
 static PLAIN_BLOCKS: PerProcess<Mutex<HashSet<u64>>> = PerProcess::new();
 
-fn allocated(pointer: u64, bytes: usize) -> Call {
+fn remember_plain(pointer: u64) {
     PLAIN_BLOCKS.lock().insert(pointer);
     HAS_PLAIN_BLOCKS.store(true, Relaxed);
+}
+
+fn allocated(pointer: u64, bytes: usize) -> Call {
+    remember_plain(pointer);
     let call = contexts::current().and_then(|(context, ordinal)| {
         Some(Call::Alloc {
             block: pointer,
@@ -79,15 +82,30 @@ extern "C" fn cuMemAllocPitch_v2(
     )
 }
 
+/// It counts on the device whose context asked for it, wherever its pages are. `has_context` is false
+/// for a block from a pool, which outlives that context.
+pub fn managed(pointer: u64, bytes: usize, has_context: bool) -> Call {
+    remember_plain(pointer);
+    let call = contexts::current().and_then(|(context, ordinal)| {
+        Some(Call::Managed {
+            block: pointer,
+            context: has_context.then_some(context as u64),
+            device: devices::in_scenario(ordinal)?,
+            bytes: bytes as u64,
+        })
+    });
+    call.unwrap_or(Call::Nothing)
+}
+
 #[unsafe(no_mangle)]
 extern "C" fn cuMemAllocManaged(pointer: Out<u64>, bytes: usize, flags: u32) -> Status {
-    let status = driver::cuMemAllocManaged(pointer, bytes, flags);
-    if status == SUCCESS {
-        runner::tell(&Message::Notice(Notice::Managed {
-            bytes: bytes as u64,
-        }));
-    }
-    status
+    let Some(pointer) = pointer else {
+        return INVALID_VALUE;
+    };
+    status(call::observe(|| {
+        checked(driver::cuMemAllocManaged(Some(pointer), bytes, flags))?;
+        Ok(managed(*pointer, bytes, true))
+    }))
 }
 
 #[unsafe(no_mangle)]

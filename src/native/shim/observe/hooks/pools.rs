@@ -1,14 +1,17 @@
 //! The calls that choose a pool, allocate from it, or let it give memory back.
 
+use super::memory;
 use crate::{
     observe::{
-        allocators, graphs,
+        allocators, contexts, graphs,
         pools::{self, Pool},
         refusals,
     },
     plumbing::{
-        driver::{self, Handle, Ordinal, Out, SUCCESS, Status, answer, query, status},
+        driver::{self, Handle, Ordinal, Out, PINNED, SUCCESS, Status, answer, query, status},
+        handshake,
         journal::{self, Source},
+        runner,
         turn::{between_turns, in_turn},
     },
 };
@@ -16,20 +19,22 @@ use crate::{
 /// A stream, and whether the call is one in which stream 0 is the thread's own.
 pub type Stream = (Handle, bool);
 
-/// `pool` is `None` if we do not know it.
+/// `pool` is `None` if we do not know it yet. `handle` is the pool that the program named, if any.
 #[inline]
 pub fn allocate(
     mut pointer: Out<u64>,
     bytes: usize,
-    pool: Option<&Pool>,
+    (pool, handle): (Option<&'static Pool>, Option<Handle>),
     (stream, per_thread): Stream,
     real: impl FnOnce(Out<u64>) -> Status,
 ) -> Status {
     let status = between_turns(|| real(pointer.as_deref_mut()));
-    if let Some((pool, &mut address)) = pool.zip(pointer).filter(|_| status == SUCCESS) {
-        pool.report_if_changed();
-        // During a capture the call only adds a node to the graph.
-        if bytes > 0 && !graphs::is_capturing(stream, per_thread) {
+    // During a capture the call only adds a node to the graph.
+    if let Some(&mut address) = pointer
+        .filter(|_| status == SUCCESS && bytes > 0 && !graphs::is_capturing(stream, per_thread))
+    {
+        if let Some(pool) = pool.or_else(|| identify(address, bytes, handle?)) {
+            pool.report_if_changed();
             journal::taken(
                 address,
                 bytes as u64,
@@ -42,6 +47,37 @@ pub fn allocate(
     refusals::of_memory(status, || pool.map(|pool| pool.ordinal), Some(bytes))
 }
 
+/// Finds out from one of its blocks where a pool is, if no hook saw its handle. `None` for a pool
+/// of the host's memory, and for one of managed memory, whose blocks are reported here.
+#[cold]
+fn identify(address: u64, bytes: usize, handle: Handle) -> Option<&'static Pool> {
+    const MEMORY_TYPE: u32 = 2;
+    const IS_MANAGED: u32 = 8;
+    const ORDINAL: u32 = 9;
+    const ON_THE_HOST: u64 = 1;
+    let ask = |attribute| {
+        pools::beside_capture(|| {
+            query(|value| driver::cuPointerGetAttribute(value, attribute, address))
+        })
+    };
+    if ask(IS_MANAGED).is_ok_and(|is_managed| is_managed != 0) {
+        runner::report(memory::managed(address, bytes, false), runner::own_stack());
+        return None;
+    } else if ask(MEMORY_TYPE) == Ok(ON_THE_HOST) {
+        return None;
+    }
+    let Ok(ordinal) = ask(ORDINAL).map(|ordinal| ordinal as Ordinal) else {
+        handshake::note_loss();
+        return None;
+    };
+    // A context may stand for another device than the one that the driver knows it by.
+    let of_context =
+        contexts::current_ordinal().filter(|_| query(driver::cuCtxGetDevice) == Ok(ordinal));
+    pools::recall(handle, || {
+        Some(pools::track(handle, of_context.unwrap_or(ordinal)))
+    })
+}
+
 fn current_pool(ordinal: Ordinal) -> Result<Handle, Status> {
     query(|pool| driver::cuDeviceGetMemPool(pool, ordinal)).map(|pool| pools::track(pool, ordinal))
 }
@@ -51,7 +87,7 @@ pub extern "C" fn cuMemAllocAsync(pointer: Out<u64>, bytes: usize, stream: Handl
     allocate(
         pointer,
         bytes,
-        pools::serving(stream, current_pool),
+        (pools::serving(stream, current_pool), None),
         (stream, false),
         |pointer| driver::cuMemAllocAsync(pointer, bytes, stream),
     )
@@ -62,7 +98,7 @@ pub extern "C" fn cuMemAllocAsync_ptsz(pointer: Out<u64>, bytes: usize, stream: 
     allocate(
         pointer,
         bytes,
-        pools::serving(stream, current_pool),
+        (pools::serving(stream, current_pool), None),
         (stream, true),
         |pointer| driver::cuMemAllocAsync_ptsz(pointer, bytes, stream),
     )
@@ -78,7 +114,7 @@ extern "C" fn cuMemAllocFromPoolAsync(
     allocate(
         pointer,
         bytes,
-        pools::recall(pool, || Some(pool)),
+        (pools::recall(pool, || Some(pool)), Some(pool)),
         (stream, false),
         |pointer| driver::cuMemAllocFromPoolAsync(pointer, bytes, pool, stream),
     )
@@ -94,7 +130,7 @@ extern "C" fn cuMemAllocFromPoolAsync_ptsz(
     allocate(
         pointer,
         bytes,
-        pools::recall(pool, || Some(pool)),
+        (pools::recall(pool, || Some(pool)), Some(pool)),
         (stream, true),
         |pointer| driver::cuMemAllocFromPoolAsync_ptsz(pointer, bytes, pool, stream),
     )
@@ -118,12 +154,26 @@ pub extern "C" fn cuDeviceSetMemPool(ordinal: Ordinal, pool: Handle) -> Status {
     status
 }
 
+#[cfg(plain)]
+#[unsafe(no_mangle)]
+extern "C" fn cuMemSetMemPool(
+    location: Option<&driver::Location>,
+    kind: u32,
+    pool: Handle,
+) -> Status {
+    let status = driver::cuMemSetMemPool(location, kind, pool);
+    pools::forget_recent();
+    status
+}
+
 /// `ordinal` is `None` for a pool of the host's memory.
 pub fn create(
     properties: Option<&driver::PoolProperties>,
     ordinal: Option<Ordinal>,
 ) -> Result<Handle, Status> {
     let pool = query(|pool| driver::cuMemPoolCreate(pool, properties))?;
+    let ordinal =
+        ordinal.filter(|_| properties.is_some_and(|properties| properties.kind == PINNED));
     Ok(ordinal.map_or(pool, |ordinal| pools::track(pool, ordinal)))
 }
 

@@ -16,6 +16,16 @@ impl<T: fmt::Display> fmt::Display for Maybe<T> {
     }
 }
 
+/// A list's length, and then a field for each item.
+struct Counted<'a, T>(&'a [T]);
+
+impl<T: fmt::Display> fmt::Display for Counted<'_, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.len().fmt(f)?;
+        self.0.iter().try_for_each(|item| write!(f, "\t{item}"))
+    }
+}
+
 /// Text that cannot end its field or its line.
 fn field(text: &str) -> String {
     text.replace(['\t', '\n'], "\u{fffd}")
@@ -24,7 +34,7 @@ fn field(text: &str) -> String {
 impl fmt::Display for Message {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Hello { origin, rank } => write!(f, "hello\t{origin}\t{}", Maybe(*rank)),
+            Self::Hello { origin, rank } => write!(f, "hello\t{origin}\t{rank}"),
             Self::Before => f.write_str("before"),
             Self::After { call, stack } => {
                 write!(f, "after\t{call}")?;
@@ -48,7 +58,6 @@ impl fmt::Display for Message {
             Self::Variable { name, value } => {
                 write!(f, "variable\t{}\t{}", field(name), field(value))
             }
-            Self::Notice(Notice::Managed { bytes }) => write!(f, "managed\t{bytes}"),
             Self::Notice(Notice::Runtime) => f.write_str("runtime"),
             Self::Notice(Notice::MissingFunction(name)) => write!(f, "missing\t{}", field(name)),
             Self::Notice(Notice::ForeignDevice) => f.write_str("foreign"),
@@ -83,9 +92,21 @@ impl fmt::Display for Call {
                 context,
                 device,
                 rank,
+                visible,
             } => {
-                write!(f, "open\t{context}\t{device}\t{}", Maybe(*rank))
+                write!(f, "open\t{context}\t{device}\t{rank}\t{}", Counted(visible))
             }
+            Self::Managed {
+                block,
+                context,
+                device,
+                bytes,
+            } => write!(
+                f,
+                "managed\t{block}\t{}\t{device}\t{bytes}",
+                Maybe(*context)
+            ),
+            Self::PoolDestroyed { pool } => write!(f, "destroyed\t{pool}"),
             Self::Close { context } => write!(f, "close\t{context}"),
             Self::Alloc {
                 block,
@@ -103,10 +124,7 @@ impl fmt::Display for Call {
                     "alloc\t{block}\t{context}\t{device}\t{bytes}\t{allocator}"
                 )
             }
-            Self::Free { blocks } => {
-                write!(f, "free\t{}", blocks.len())?;
-                blocks.iter().try_for_each(|block| write!(f, "\t{block}"))
-            }
+            Self::Free { blocks } => write!(f, "free\t{}", Counted(blocks)),
             Self::Pool {
                 pool,
                 device,
@@ -146,7 +164,7 @@ impl Message {
         let message = match fields.0.next()? {
             "hello" => Self::Hello {
                 origin: fields.take()?,
-                rank: fields.maybe()?,
+                rank: fields.take()?,
             },
             "before" => Self::Before,
             "after" => Self::After {
@@ -167,9 +185,6 @@ impl Message {
                 name: fields.take()?,
                 value: fields.take()?,
             },
-            "managed" => Self::Notice(Notice::Managed {
-                bytes: fields.take()?,
-            }),
             "runtime" => Self::Notice(Notice::Runtime),
             "missing" => Self::Notice(Notice::MissingFunction(fields.take()?)),
             "unreported" => Self::Notice(Notice::UnreportedTensor),
@@ -205,13 +220,25 @@ impl Fields<'_> {
         }
     }
 
+    fn counted<T: FromStr>(&mut self) -> Option<Vec<T>> {
+        (0..self.take::<usize>()?).map(|_| self.take()).collect()
+    }
+
     fn call(&mut self) -> Option<Call> {
         Some(match self.0.next()? {
             "open" => Call::Open {
                 context: self.take()?,
                 device: self.take()?,
-                rank: self.maybe()?,
+                rank: self.take()?,
+                visible: self.counted()?,
             },
+            "managed" => Call::Managed {
+                block: self.take()?,
+                context: self.maybe()?,
+                device: self.take()?,
+                bytes: self.take()?,
+            },
+            "destroyed" => Call::PoolDestroyed { pool: self.take()? },
             "close" => Call::Close {
                 context: self.take()?,
             },
@@ -232,11 +259,9 @@ impl Fields<'_> {
                 context: self.take()?,
                 raised_stack: self.take()?,
             },
-            "free" => {
-                let count: usize = self.take()?;
-                let blocks = (0..count).map(|_| self.take()).collect::<Option<_>>()?;
-                Call::Free { blocks }
-            }
+            "free" => Call::Free {
+                blocks: self.counted()?,
+            },
             "pool" => Call::Pool {
                 pool: self.take()?,
                 device: self.take()?,
@@ -292,133 +317,4 @@ impl Fields<'_> {
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn every_message_survives_the_wire() {
-        let stack = vec![
-            Frame::Source {
-                file: "my dir/é.py".into(),
-                line: 3,
-                function: "<module>".into(),
-            },
-            Frame::Native {
-                module: "/lib/a.so".into(),
-                offset: 9,
-            },
-        ];
-        let calls = [
-            Call::Open {
-                context: u64::MAX,
-                device: 2,
-                rank: Some(7),
-            },
-            Call::Close { context: 1 },
-            Call::Alloc {
-                block: 1,
-                context: None,
-                device: 0,
-                bytes: 5,
-                allocator: Some(Allocator::Rmm),
-            },
-            Call::Loading { context: 1 },
-            Call::Loaded {
-                context: 1,
-                raised_stack: true,
-            },
-            Call::Free { blocks: vec![4, 5] },
-            Call::Pool {
-                pool: 1,
-                device: 1,
-                reserved: 0,
-            },
-            Call::FreeLater { block: 8 },
-            Call::Stack { context: 6 },
-            Call::Switch { device: 3 },
-            Call::Nothing,
-        ];
-        let others = [
-            Message::Hello {
-                origin: 3,
-                rank: None,
-            },
-            Message::Before,
-            Message::Leaving,
-            Message::Locate,
-            Message::Notice(Notice::OutOfMemory {
-                device: 1,
-                bytes: Some(9),
-            }),
-            Message::Notice(Notice::DeviceBusy),
-            Message::Notice(Notice::NoStart(803)),
-            Message::Step(4),
-            Message::Variable {
-                name: "A".into(),
-                value: String::new(),
-            },
-            Message::Mark("warm".into()),
-            Message::Notice(Notice::Managed { bytes: 1 }),
-            Message::Notice(Notice::Runtime),
-            Message::Notice(Notice::MissingFunction("cuX".into())),
-            Message::Notice(Notice::ForeignDevice),
-            Message::Notice(Notice::UnreportedTensor),
-            Message::Stack {
-                fingerprint: u64::MAX,
-                stack: stack.clone(),
-            },
-            Message::ForgetStacks,
-            Message::JournalFull,
-            Message::Notice(Notice::Overlap),
-        ];
-        let obstacles = [
-            Obstacle::StaticRuntime {
-                file: "a b.so".into(),
-            },
-            Obstacle::OldRuntime { major: 11 },
-            Obstacle::MixedRuntimes,
-            Obstacle::TwoNccls,
-            Obstacle::NvmlUuids,
-            Obstacle::NcclDevices,
-            Obstacle::HiddenContext,
-        ]
-        .map(|obstacle| Message::Unfoldable {
-            obstacle,
-            stack: stack.clone(),
-        });
-        let afters = calls.map(|call| Message::After {
-            call,
-            stack: stack.clone(),
-        });
-        for message in others.into_iter().chain(afters).chain(obstacles) {
-            assert_eq!(Message::parse(&message.to_string()), Some(message));
-        }
-    }
-
-    #[test]
-    fn a_file_name_cannot_break_the_line() {
-        let stack = vec![Frame::Native {
-            module: "a\tb\nc".into(),
-            offset: 1,
-        }];
-        let line = Message::After {
-            call: Call::Nothing,
-            stack,
-        }
-        .to_string();
-        assert_eq!(line, "after\tnothing\tnative\ta\u{fffd}b\u{fffd}c\t1");
-    }
-
-    #[test]
-    fn damaged_lines_are_refused() {
-        for line in [
-            "",
-            "hello\t1",
-            "before\textra",
-            "after\tfree\t2\t1",
-            "step\tx",
-        ] {
-            assert_eq!(Message::parse(line), None, "{line:?}");
-        }
-    }
-}
+mod tests;

@@ -1,0 +1,81 @@
+//! Which device a process is meant to use.
+
+use crate::{
+    ledger::{Holder, Measurement},
+    scenario::{Home, Scenario},
+};
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Place {
+    /// By its group's `home` or its rank. `None` if it is meant to use no device.
+    Given(Option<usize>),
+    /// It has no rank, and its contexts leave one likely answer.
+    Inferred(usize),
+    /// It has no rank, and any one of its devices may be its own.
+    Unknown,
+}
+
+impl Place {
+    pub fn device(self) -> Option<usize> {
+        match self {
+            Self::Given(device) => device,
+            Self::Inferred(device) => Some(device),
+            Self::Unknown => None,
+        }
+    }
+}
+
+pub fn devices_of(holder: &Holder) -> impl Iterator<Item = usize> {
+    (0..holder.peak.len()).filter(|&device| holder.peak[device].figures.has_a_context())
+}
+
+/// The device of a rank that a launcher has given one device to, by hiding the others or by putting
+/// its own first, as dask-cuda does.
+pub fn pinned_device(holder: &Holder, devices: usize) -> Option<usize> {
+    let (rank, first) = (holder.rank? as usize, *holder.visible.first()?);
+    let is_rotated = holder.visible.len() == devices
+        && first == rank % devices
+        && devices_of(holder).eq([first]);
+    (holder.visible.len() == 1 || is_rotated).then_some(first)
+}
+
+/// By holder, in order.
+pub fn places(scenario: &Scenario, measurement: &Measurement) -> Vec<Place> {
+    let mut users = vec![vec![0; scenario.devices]; scenario.groups.len()];
+    for holder in &measurement.holders {
+        devices_of(holder).for_each(|device| users[holder.group][device] += 1);
+    }
+    measurement
+        .holders
+        .iter()
+        .map(|holder| place(holder, scenario, &users[holder.group]))
+        .collect()
+}
+
+/// `users` is how many processes of the holder's group opened each device.
+fn place(holder: &Holder, scenario: &Scenario, users: &[u32]) -> Place {
+    let home = &scenario.groups[holder.group].home;
+    let mut candidates = Vec::from_iter(devices_of(holder));
+    match (home, holder.rank) {
+        (Home::ByRank, Some(rank)) if !holder.visible.is_empty() => {
+            let among_visible = holder.visible[rank as usize % holder.visible.len()];
+            return Place::Given(pinned_device(holder, scenario.devices).or(Some(among_visible)));
+        }
+        (_, Some(rank)) => return Place::Given(home.of_rank(rank, scenario.devices)),
+        (Home::None, None) => return Place::Given(None),
+        (Home::Devices(listed), None) => {
+            candidates.retain(|device| listed.contains(device));
+            if listed.len() == 1 || candidates.is_empty() {
+                return Place::Given(Some(listed[0]));
+            }
+        }
+        (Home::ByRank, None) => {}
+    }
+    // A stray context is on the device that they all open, however much it holds.
+    let fewest = candidates.iter().map(|&device| users[device]).min();
+    candidates.retain(|&device| Some(users[device]) == fewest);
+    match candidates[..] {
+        [device] => Place::Inferred(device),
+        _ => Place::Unknown,
+    }
+}

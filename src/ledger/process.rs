@@ -1,0 +1,92 @@
+//! A scenario's processes, and which of them were alive together.
+
+use std::collections::BTreeMap;
+
+use super::{Holder, Usage, account::Account, ranks};
+use crate::model::ProcessId;
+
+/// The `gone` of a process that is still alive.
+pub const NOT_YET: u64 = u64::MAX;
+
+/// Its times are counted in events.
+pub struct Process {
+    pub pid: u32,
+    pub group: usize,
+    pub parent: Option<ProcessId>,
+    pub command: String,
+    pub ranks: ranks::Seen,
+    /// The devices that it sees. Empty where that is not known.
+    pub visible: Vec<usize>,
+    pub variables: BTreeMap<String, String>,
+    /// The processes that the runner starts all begin at 0, so that their peaks are summed however
+    /// they were scheduled.
+    pub began: u64,
+    /// When it last loaded a program before it touched a GPU, as a shell does for its last command.
+    pub loaded: u64,
+    /// Each time that it lost what it held by loading another program.
+    pub replaced: Vec<u64>,
+    pub gone: u64,
+    /// `None` until it touches a GPU.
+    pub account: Option<Box<Account>>,
+}
+
+impl Process {
+    pub fn overlaps(&self, other: &Self) -> bool {
+        self.began < other.gone && other.began < self.gone
+    }
+
+    pub fn usages(&self) -> Vec<Usage> {
+        self.account
+            .as_ref()
+            .map(|account| account.usages())
+            .unwrap_or_default()
+    }
+}
+
+/// The process, and then its ancestors.
+pub fn lineage(processes: &[Process], id: ProcessId) -> impl Iterator<Item = ProcessId> {
+    std::iter::successors(Some(id), |&id| processes[id].parent)
+}
+
+/// The ancestors that loaded their program only after this process was gone.
+pub fn successors(processes: &[Process], id: ProcessId) -> impl Iterator<Item = ProcessId> {
+    lineage(processes, id).filter(move |&ancestor| processes[ancestor].loaded > processes[id].gone)
+}
+
+pub fn sum<'a>(devices: usize, processes: impl Iterator<Item = &'a Vec<Usage>>) -> Vec<Usage> {
+    let mut totals = vec![Usage::default(); devices];
+    for usages in processes {
+        totals
+            .iter_mut()
+            .zip(usages)
+            .for_each(|(total, usage)| total.add(usage));
+    }
+    totals
+}
+
+/// Sums the peaks of the processes that were alive together. The set of living processes only
+/// grows when one begins or loads its program, so only those moments need to be tried.
+pub fn peak(devices: usize, processes: &[Process], holders: &[Holder]) -> Vec<Usage> {
+    let mut moments = Vec::from_iter(holders.iter().map(|holder| processes[holder.id].began));
+    let later = holders
+        .iter()
+        .flat_map(|holder| successors(processes, holder.id));
+    moments.extend(later.map(|id| processes[id].loaded));
+    moments.sort_unstable();
+    moments.dedup();
+    let mut peak = vec![Usage::default(); devices];
+    for moment in moments {
+        let alive = || {
+            holders
+                .iter()
+                .filter(|holder| holder.life.contains(&moment))
+        };
+        let waiting = Vec::from_iter(alive().flat_map(|holder| successors(processes, holder.id)));
+        let counted = alive().filter(|holder| !waiting.contains(&holder.id));
+        let together = sum(devices, counted.map(|holder| &holder.peak));
+        peak.iter_mut()
+            .zip(together)
+            .for_each(|(peak, together)| peak.raise_to(together));
+    }
+    peak
+}
