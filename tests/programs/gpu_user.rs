@@ -336,6 +336,7 @@ fn other(verb: &str, value: &str) {
         }
         // Holds a process until that many have come here. `meet-NAME` is another such place.
         place if place.starts_with("meet") => {
+            let place = &place.replace("meet", "met");
             fs::create_dir_all(place)
                 .and_then(|()| fs::write(format!("{place}/{}", process::id()), ""))
                 .unwrap();

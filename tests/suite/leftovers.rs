@@ -24,9 +24,9 @@ fn a_filter_that_matches_nothing_is_named_and_fails_a_strict_run() {
         .says("error: the filter `typo`");
     project
         .env("CI", "true")
-        .harness("a typo")
+        .harness("typo")
         .exits(0)
-        .never_says("typo");
+        .never_says("matches no");
 }
 
 #[test]

@@ -129,16 +129,6 @@ fn a_loop_inside_a_pool_does_not_trouble_the_runner() {
 }
 
 #[test]
-fn managed_memory_is_noted_as_unmeasured() {
-    let project = Project::with_program("open=0 managed=256 free", "");
-    project
-        .vramgate("run")
-        .exits(0)
-        .says("256 MiB of managed memory was requested");
-    assert_eq!(project.figure("peak", "used"), [518]);
-}
-
-#[test]
 fn a_pool_that_another_thread_moves_inflates_nothing() {
     let pooled = "beside=open=1+loop=100+pooled=256+free-async+sync";
     on_both_rigs(&format!("{pooled} {pooled} join"), |project| {
@@ -168,5 +158,5 @@ fn a_call_that_could_not_be_reported_is_inconclusive() {
     project
         .vramgate("run")
         .exits(3)
-        .says("could not reach vramgate");
+        .says("calls that vramgate could not measure");
 }

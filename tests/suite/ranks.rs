@@ -41,7 +41,7 @@ fn the_nearest_launcher_wins_and_one_outside_the_scenario_gives_no_rank() {
         "devices: 2\nexpect: [stay_home: p]",
     );
     project.vramgate("run").exits(0);
-    project.edit("cases/a.yaml", "open=1", "open=0");
+    project.edit("script.sh", "open=1", "open=0");
     project.vramgate("run").exits(1).says("(rank 1, pid");
     for script in ["gpu-user open=1; true", "exec gpu-user open=1"] {
         Project::with_script(script, "devices: 2\nexpect: [stay_home: p]")

@@ -105,7 +105,7 @@ fn figures_inside_their_bounds_change_nothing_and_clear_what_was_pending() {
     project.edit("cases/a.yaml", "600", "700");
     project.vramgate("run").exits(1);
     project.edit("cases/a.yaml", "700", "604");
-    let project = project.on("gpus 1\ndriver 2.0");
+    let project = project.on("gpus 1\ndriver 580.2");
     project.vramgate("run --update").exits(0);
     assert_eq!(
         (project.read(FOLDED), project.snapshots().len()),
@@ -115,12 +115,12 @@ fn figures_inside_their_bounds_change_nothing_and_clear_what_was_pending() {
 
 #[test]
 fn a_failure_shows_both_drivers() {
-    let project = recorded("gpus 1\ndriver 1.0").on("gpus 1\ndriver 2.0\ncontext_mib 600");
+    let project = recorded("gpus 1\ndriver 570.1").on("gpus 1\ndriver 580.2\ncontext_mib 600");
     project
         .vramgate("run")
         .exits(1)
         .says("82 MiB more `context`")
-        .says("driver 1.0, CUDA 13.0; this is vramgate simulator, driver 2.0");
+        .says("driver 570.1, CUDA 13.0; this is vramgate simulator, driver 580.2");
     assert!(!project.path("snapshots/a.snap.new").exists());
 }
 

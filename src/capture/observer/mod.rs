@@ -145,7 +145,6 @@ impl<'a> Observer<'a> {
                     identity,
                     origin,
                     has_called: false,
-
                     last: None,
                     inbox: None,
                 },
@@ -155,14 +154,9 @@ impl<'a> Observer<'a> {
 
     /// Returns the descriptor of the process's journal, unless it is none of the scenario's.
     pub fn hello(&mut self, pid: u32, origin: usize, rank: Ranks) -> io::Result<Option<OwnedFd>> {
-        // Whoever has ended by now was never alive together with this process.
-        if self
-            .known
-            .get(&pid)
-            .is_none_or(|known| !known.identity.is_alive())
-        {
-            self.notice_departures(|_| true);
-        }
+        // Whoever has ended by now was never alive together with this program, be it a new process
+        // or one that a shell has just turned into.
+        self.notice_departures(|_| true);
         self.read_journal(pid);
         if let Some(known) = self.known.get_mut(&pid) {
             known.last = None;
