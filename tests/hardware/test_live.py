@@ -73,7 +73,9 @@ def test_a_leak_inside_cudarcs_pool_fails(project):
 def test_edits_to_a_program_under_the_trainer(project, tmp_path_factory):
     project.copy("tests/hardware/programs")
     case = "processes: {p: {run: [python, programs/finetune.py]}}\n"
-    project.write("cases/a.yaml", case + "expect: [growth: {from: warm, to: done, of: live, max: 2 MiB}]")
+    project.write(
+        "cases/a.yaml", case + "expect: [growth: {from: warm, to: done, of: live, max: 2 MiB}]"
+    )
     project.vramgate("run", "--update", "--record", "saved")
 
     def first_cause(edits, code):

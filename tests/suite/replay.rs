@@ -227,6 +227,13 @@ fn the_committed_recordings_pass_against_the_committed_snapshots() {
 }
 
 #[test]
+fn a_format_1_recording_of_pools_mappings_and_managed_memory_is_read() {
+    let project = Project::new();
+    project.copy("tests/released/every-kind", "");
+    replay(&project, "every-kind.devices=2.jsonl").exits(0).says("16 MiB of managed memory");
+}
+
+#[test]
 fn a_format_1_recording_that_is_cut_before_its_process_has_ended_is_refused() {
     let project = Project::new();
     project.copy("tests/released", "");
