@@ -230,7 +230,9 @@ fn the_committed_recordings_pass_against_the_committed_snapshots() {
 fn a_format_1_recording_of_pools_mappings_and_managed_memory_is_read() {
     let project = Project::new();
     project.copy("tests/released/every-kind", "");
-    replay(&project, "every-kind.devices=2.jsonl").exits(0).says("16 MiB of managed memory");
+    replay(&project, "every-kind.devices=2.jsonl")
+        .exits(0)
+        .says("16 MiB of managed memory");
 }
 
 #[test]
