@@ -101,8 +101,9 @@ def training(options: argparse.Namespace) -> None:
     seconds: list[list[float]] = [[] for _ in commands]
     held = []
     with residents(commands) as started:
-        for turns in (1, 4 * TURNS):
-            take_turns(started, turns, seconds)
+        # The runner maps the program's journal, which the first ten turns fill.
+        for _ in range(2):
+            take_turns(started, 4 * TURNS, seconds)
             held.append(f"{highest_mib(started[1]):.1f} MiB after {len(seconds[1])} turns")
     alone, real, folded = ([s for own in seconds[kind::3] for s in own] for kind in range(3))
     print_table(

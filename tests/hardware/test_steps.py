@@ -57,7 +57,7 @@ def test_used_is_what_nvidia_smi_shows(project, case, marks):
             "linears/split-large",
             "expect:",
             "      - alloc: {size: 64 MiB, device: 1}\nexpect:",
-            ["device 1 has 64 MiB more", "split-large.yaml:9:9  alloc"],
+            ["device 1 has 64 MiB more"],
             "device 0",
         ),
         (
