@@ -13,11 +13,13 @@ use std::{
     },
 };
 
-use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
+use signal_hook::consts::{
+    SIGALRM, SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGXCPU,
+};
 
 pub const ENDING: [c_int; 4] = [SIGINT, SIGTERM, SIGQUIT, SIGHUP];
 /// Schedulers send these to have a checkpoint written.
-pub const USERS: [c_int; 2] = [SIGUSR1, SIGUSR2];
+pub const USERS: [c_int; 4] = [SIGUSR1, SIGUSR2, SIGALRM, SIGXCPU];
 
 const DEFAULT: usize = 0;
 const IGNORE: usize = 1;

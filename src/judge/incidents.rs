@@ -41,7 +41,7 @@ pub fn judge(scenario: &Scenario, measurement: &Measurement) -> Judgement {
                     "use less memory, or state the need with `requires: {free: SIZE}`"
                 } else if is_from_musls_loader(output) {
                     "a program that is linked to musl cannot load vramgate's library: start it with `env -u LD_PRELOAD`, if it does not use the GPU"
-                } else if output.is_empty() && status.ends_with(" 127") {
+                } else if output.is_empty() && status.ends_with(" 127") || output.contains("exit status 127") {
                     "a program or library was not found. One that is linked to musl cannot load vramgate's: start it with `env -u LD_PRELOAD`"
                 } else {
                     "every process must end with exit code 0"

@@ -60,16 +60,16 @@ pub fn judge(scenario: &Scenario, measurement: &Measurement) -> Judgement {
             .iter()
             .filter_map(|e| judge_expectation(e, scenario, measurement));
         judgement.findings.extend(findings);
-        judgement
-            .notes
-            .extend(scenario.expectations.iter().filter_map(
-                |expectation| match expectation.check {
-                    Check::StayHome { group } => {
-                        home::inherited_rank_note(scenario, group, measurement)
-                    }
-                    _ => None,
-                },
-            ));
+        for expectation in &scenario.expectations {
+            if let Check::StayHome { group } = expectation.check {
+                let notes = [home::inherited_rank_note, home::unranked_crowd];
+                judgement.notes.extend(
+                    notes
+                        .iter()
+                        .filter_map(|note| note(scenario, group, measurement)),
+                );
+            }
+        }
         for (index, group) in scenario.groups.iter().enumerate() {
             if group.is_background()
                 && measurement
@@ -80,6 +80,12 @@ pub fn judge(scenario: &Scenario, measurement: &Measurement) -> Judgement {
                 judgement.notes.push(format!("`{}` was stopped without having used the GPU; if it should have, make the others wait for it", group.name));
             }
         }
+    }
+    if measurement.cut_short && judgement.findings.is_empty() {
+        let message = "the program was killed at the second signal to end, before it had finished";
+        judgement
+            .findings
+            .push(Finding::unmeasured(CheckKind::Measurement, message, ""));
     }
     judgement.notes.extend(opaque::notes(measurement));
     if measurement.has_managed_memory {

@@ -53,6 +53,8 @@ pub fn remarks(scenario: &Scenario, measurement: &Measurement) -> Vec<Finding> {
         remarks.extend(home::stay_home(scenario, 0, measurement));
     } else {
         remarks.extend(idle_contexts(scenario, measurement));
+        let crowd = home::unranked_crowd(scenario, 0, measurement);
+        remarks.extend(crowd.map(|message| Finding::violation(CheckKind::StayHome, message, "")));
     }
     let apply =
         |check| checks::apply(check, scenario, measurement, checks::Limits::Unstated).ok()?;

@@ -1,6 +1,6 @@
 //! What each process held at a mark, and when that was read.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
     Usage,
@@ -9,13 +9,15 @@ use super::{
 use crate::model::ProcessId;
 
 /// Readings of processes, each with the time when it was taken.
-type Readings = BTreeMap<ProcessId, (u64, Vec<Usage>)>;
+pub type Readings = BTreeMap<ProcessId, (u64, Vec<Usage>)>;
 
 #[derive(Default)]
 pub struct Mark {
     last_sent: u64,
     /// What each process that sent the mark held when it last did so.
     senders: Readings,
+    /// The senders that a later job has taken the place of.
+    replaced: Readings,
     /// What every process held when the mark was last sent, by anyone.
     bystanders: Readings,
 }
@@ -26,6 +28,10 @@ pub struct MarkTimes {
     pub last_sent: u64,
     /// For each process that counts at the mark.
     pub read: BTreeMap<ProcessId, u64>,
+    /// The senders that were replaced, and so do not count. One may still have leaked.
+    pub replaced: BTreeSet<ProcessId>,
+    /// What each sender held, replaced or not.
+    pub held: Readings,
 }
 
 impl Mark {
@@ -52,21 +58,24 @@ impl Mark {
             next = process.parent.filter(|_| process.account.is_none());
         }
         // As at the peak, a sender that was gone before this one began is not counted beside it.
-        self.senders.retain(|&id, _| {
+        self.senders
+            .retain(|&id, _| processes[id].gone == NOT_YET || processes[id].account.is_some());
+        self.replaced.extend(self.senders.extract_if(.., |&id, _| {
             let earlier = &processes[id];
             let is_replaced_by = |later: ProcessId| {
                 earlier.gone <= processes[later].began
                     || processes[later].account.is_some()
                         && process::successors(processes, id).any(|ancestor| ancestor == later)
             };
-            earlier.gone == NOT_YET
-                || earlier.account.is_some() && !marked_for.is_some_and(is_replaced_by)
-        });
+            earlier.gone != NOT_YET && marked_for.is_some_and(is_replaced_by)
+        }));
     }
 
     pub fn settle(mut self, devices: usize) -> (Vec<Usage>, MarkTimes) {
-        self.bystanders.append(&mut self.senders);
+        self.bystanders.extend(self.senders.clone());
         let times = MarkTimes {
+            replaced: self.replaced.keys().copied().collect(),
+            held: self.senders.into_iter().chain(self.replaced).collect(),
             last_sent: self.last_sent,
             read: self
                 .bystanders

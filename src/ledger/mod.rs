@@ -294,7 +294,7 @@ impl Ledger {
                 replaced,
                 ..
             } = &self.processes[id];
-            let rank = ranks::own_rank(&self.processes, id);
+            let rank = ranks::own_rank(&self.processes, id, self.layout.devices);
             holders.push(Holder {
                 id,
                 pid: *pid,

@@ -1,5 +1,7 @@
 //! Decides which of a process's rank variables is its own, and which it has merely inherited.
 
+use std::collections::BTreeSet;
+
 use super::process::{Process, lineage};
 use crate::{
     model::ProcessId,
@@ -60,9 +62,9 @@ impl Seen {
 }
 
 /// The value that was set nearest to the process, among those that are its own.
-pub(super) fn own_rank(processes: &[Process], id: ProcessId) -> Option<u32> {
+pub(super) fn own_rank(processes: &[Process], id: ProcessId, devices: usize) -> Option<u32> {
     let candidates = (0..RANK_VARS.len()).filter_map(|variable| {
-        let rank = own_value(processes, id, variable)?;
+        let rank = own_value(processes, id, variable, devices)?;
         Some((distance(processes, id, variable, rank)?, rank))
     });
     candidates
@@ -89,7 +91,7 @@ fn distance(processes: &[Process], id: ProcessId, variable: usize, rank: u32) ->
     None
 }
 
-fn own_value(processes: &[Process], id: ProcessId, variable: usize) -> Option<u32> {
+fn own_value(processes: &[Process], id: ProcessId, variable: usize, devices: usize) -> Option<u32> {
     let process = &processes[id];
     let (start, rank) = (
         process.ranks.start.0[variable],
@@ -101,16 +103,38 @@ fn own_value(processes: &[Process], id: ProcessId, variable: usize) -> Option<u3
     if rank != start || rank.is_none() {
         return rank;
     }
-    // A launcher's value and an inherited one look alike from inside. Two things tell them apart:
-    // the parent had it too, or another holder has it at the same time.
-    let is_inherited = processes[parent].ranks.passes_on(variable, rank);
-    let origin = lineage(processes, id).last();
-    let is_shared = processes.iter().enumerate().any(|(other_id, other)| {
-        other.account.is_some()
-            && other.ranks.opening.0[variable] == rank
-            && (is_inherited || other.overlaps(process))
-            && lineage(processes, other_id).all(|ancestor| ancestor != id)
-            && lineage(processes, other_id).last() == origin
-    });
+    // The other processes of the group that used a GPU, other than this one's own descendants.
+    let holders = || {
+        processes.iter().enumerate().filter(|(other_id, other)| {
+            other.account.is_some()
+                && other.group == process.group
+                && lineage(processes, *other_id).all(|ancestor| ancestor != id)
+        })
+    };
+    let mut alike = holders().filter(|(_, other)| other.ranks.opening.0[variable] == rank);
+    let values = BTreeSet::from_iter(
+        holders()
+            .filter_map(|(_, other)| other.ranks.opening.0[variable])
+            .chain(rank),
+    );
+    let is_shared = if values.len() > 1 {
+        // A launcher has dealt out ranks. One of them may still start workers for several devices,
+        // if there are devices to spare.
+        let set_for =
+            |id| lineage(processes, id).nth(distance(processes, id, variable, rank?)? / 2);
+        values.len() < devices
+            && alike.any(|(other_id, other)| {
+                other.overlaps(process) && set_for(other_id) == set_for(id)
+            })
+    } else {
+        // A launcher's value and an inherited one look alike from inside. Two things tell them apart:
+        // the parent had it too, or another holder has it at the same time.
+        let is_inherited = processes[parent].ranks.passes_on(variable, rank);
+        let origin = lineage(processes, id).last();
+        alike.any(|(other_id, other)| {
+            (is_inherited || other.overlaps(process))
+                && lineage(processes, other_id).last() == origin
+        })
+    };
     rank.filter(|_| !is_shared)
 }

@@ -217,24 +217,23 @@ fn shared_marks(marks_by_group: &[(&str, Vec<Node>)]) -> Parsed<Vec<String>> {
 }
 
 fn home(fields: &Fields, devices: usize) -> Parsed<Home> {
-    match fields.get("home") {
-        None => Ok(Home::ByRank),
-        Some(node) if node.is("none") => Ok(Home::None),
-        Some(node)
-            if node
-                .text()
-                .is_ok_and(|text| text.starts_with(char::is_alphabetic)) =>
-        {
-            Err(node.expected(
-                "a device",
-                "write its number, counting from 0, a list of them, or `none`",
-            ))
-        }
-        Some(list) if list.text().is_err() => {
-            units::distinct(list, |node| units::device(node, devices)).map(Home::Devices)
-        }
-        Some(node) => units::device(node, devices).map(|device| Home::Devices(vec![device])),
+    const HELP: &str = "write its number, counting from 0, a list such as `[2, 3]`, or `none`";
+    let Some(node) = fields.get("home") else {
+        return Ok(Home::ByRank);
+    };
+    let listed = match node.text() {
+        Ok(_) if node.is("none") => return Ok(Home::None),
+        Ok(text) if text.parse::<usize>().is_ok() => std::slice::from_ref(node),
+        _ => node.list().unwrap_or_default(),
+    };
+    if listed.is_empty() {
+        return Err(node.expected("a device", HELP));
     }
+    listed
+        .iter()
+        .map(|node| units::device(node, devices))
+        .collect::<Parsed<_>>()
+        .map(Home::Devices)
 }
 
 fn environment(node: &Node) -> Parsed<Vec<(String, String)>> {

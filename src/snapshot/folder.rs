@@ -1,6 +1,7 @@
 //! The `snapshots` folder as a whole.
 
 use std::{
+    collections::HashMap,
     env, fs,
     io::{self, Write},
     path::{Path, PathBuf},
@@ -23,6 +24,8 @@ pub struct Stored {
     /// The accepted file's path inside the folder, such as `a/b@h200.snap`.
     pub name: String,
     pub is_pending: bool,
+    /// The scenarios whose snapshot is the same file, through a symbolic link.
+    shared_with: Vec<String>,
 }
 
 impl Stored {
@@ -41,9 +44,9 @@ impl Stored {
     }
 
     pub fn belongs_to(&self, scenarios: &[Scenario]) -> bool {
-        scenarios
-            .iter()
-            .any(|scenario| scenario.name == self.scenario())
+        scenarios.iter().any(|scenario| {
+            scenario.name == self.scenario() || self.shared_with.contains(&scenario.name)
+        })
     }
 
     /// A fallback for `belongs_to` when the scenarios cannot be loaded. Matrix values follow a dot
@@ -128,8 +131,22 @@ pub fn stored(folder: &Path) -> io::Result<Vec<Stored>> {
                 name: name.to_owned(),
                 is_pending: name != inside,
                 path,
+                shared_with: Vec::new(),
             });
         }
+    }
+    let mut by_file = HashMap::<_, Vec<_>>::new();
+    for snapshot in &mut stored {
+        by_file
+            .entry(snapshot.path.canonicalize()?)
+            .or_default()
+            .push(snapshot);
+    }
+    for names in by_file.into_values().filter(|names| names.len() > 1) {
+        let scenarios = Vec::from_iter(names.iter().map(|snapshot| snapshot.scenario().to_owned()));
+        names
+            .into_iter()
+            .for_each(|snapshot| snapshot.shared_with = scenarios.clone());
     }
     Ok(stored)
 }

@@ -112,3 +112,16 @@ fn under_cargo_insta_test_only_a_pending_snapshot_is_forced_to_pass() {
     project.write("cases/a.yaml", &case);
     project.env("INSTA_UPDATE", "no").harness("").exits(101);
 }
+
+#[test]
+fn a_second_name_for_a_live_snapshot_is_never_pruned() {
+    let project = recorded();
+    project.write("cases/sub/b.yaml", &project.read("cases/a.yaml"));
+    project.vramgate("run --update").exits(0);
+    std::os::unix::fs::symlink("sub", project.path("snapshots/alias")).unwrap();
+    project
+        .vramgate("prune --delete")
+        .exits(0)
+        .says("every snapshot has its case");
+    assert!(project.path("snapshots/sub/b.snap").exists());
+}

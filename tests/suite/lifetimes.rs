@@ -76,3 +76,19 @@ fn memory_that_a_forked_child_keeps_counts_for_as_long_as_it_does() {
         [[1146], [1146]]
     );
 }
+
+#[test]
+fn a_later_job_does_not_hide_the_growth_of_an_earlier_one() {
+    for (first, code, text) in [
+        ("alloc=500 mark=done", 1, "grew by 500 MiB"),
+        ("alloc=500", 3, "ended between"),
+        ("mark=done", 0, "1 passed"),
+    ] {
+        let script =
+            format!("gpu-user open=0 mark=warm {first}; gpu-user open=0 mark=warm mark=done; true");
+        Project::with_script(&script, GROWTH)
+            .vramgate("run")
+            .exits(code)
+            .says(text);
+    }
+}

@@ -333,13 +333,13 @@ fn a_worker_that_is_restarted_counts_once_at_its_mark() {
 #[test]
 fn a_pass_that_rests_on_leniency_says_so() {
     let project = Project::with_script(
-        "gpu-user open=0; gpu-user open=0; true",
-        "    count: 2\ndevices: 2\nexpect: [stay_home: p]",
+        "gpu-user open=1; gpu-user open=1; true",
+        "    count: 1\ndevices: 2\nexpect: [stay_home: p]",
     );
     project
         .vramgate("run")
         .exits(0)
-        .says("used device 0 with LOCAL_RANK=1");
+        .says("used device 1 with LOCAL_RANK=0");
     let project = Project::with_program("open=0", "  s: {run: [gpu-user, hang], background: true}");
     project
         .vramgate("run")

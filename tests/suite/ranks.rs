@@ -72,6 +72,16 @@ fn a_rank_counts_within_the_devices_that_it_sees() {
         (4, "CUDA_VISIBLE_DEVICES=$r LOCAL_RANK=0 gpu-user open=0", 0),
         (
             2,
+            "CUDA_VISIBLE_DEVICES=$((2 * r)),$((2 * r + 1)) LOCAL_RANK=$r gpu-user open=0",
+            0,
+        ),
+        (
+            2,
+            "CUDA_VISIBLE_DEVICES=$((2 + r)),$((3 - r)) LOCAL_RANK=$r gpu-user open=0",
+            0,
+        ),
+        (
+            2,
             "CUDA_VISIBLE_DEVICES=$r,$((1 - r)),2,3 LOCAL_RANK=$r gpu-user open=0",
             0,
         ),
@@ -109,17 +119,29 @@ fn a_group_can_name_its_devices() {
         ("LOCAL_RANK=$r gpu-user open=2", 1),
         ("gpu-user open=$((3 - r))", 0),
         ("gpu-user open=$r", 1),
+        (
+            "CUDA_VISIBLE_DEVICES=$((r + 2)) LOCAL_RANK=0 gpu-user open=0",
+            0,
+        ),
+        ("CUDA_VISIBLE_DEVICES=2 LOCAL_RANK=$r gpu-user open=0", 1),
     ] {
         launch(2, command, "    home: [2, 3]")
             .vramgate("run")
             .exits(code);
     }
+    launch(
+        4,
+        "LOCAL_RANK=$r gpu-user open=$((r / 2))",
+        "    home: [0, 0, 1, 1]",
+    )
+    .vramgate("run")
+    .exits(0);
     let steps = Project::with_case(
         "devices: 4\nprocesses: {p: {count: 3, home: [3, 1], steps: [set_device: home]}}",
     );
     steps.vramgate("run --update").exits(0);
     assert_eq!(steps.figure("peak", "contexts"), [0, 1, 0, 2]);
-    for list in ["[]", "[1, 1]", "[4]", "{a: 1}"] {
+    for list in ["[]", "2,3", "[4]", "{a: 1}"] {
         launch(1, "true", &format!("    home: {list}"))
             .vramgate("check")
             .exits(2)
@@ -135,4 +157,34 @@ fn without_a_rank_the_proper_device_is_not_blamed_because_the_stray_one_holds_mo
         .says("2 of 3 `p` processes opened a context on device 0, away from home");
     launch(1, "gpu-user open=0 alloc=640 open=1 alloc=64", "").vramgate("run").exits(1)
         .says("opened contexts on devices 0, 1, and may use only one; without a rank, it is not known which is home");
+}
+
+#[test]
+fn a_rank_holds_for_all_that_its_script_starts_unless_they_have_devices_to_spread_over() {
+    let twice = "gpu-user open=0; gpu-user open=0; true";
+    let with_a_helper =
+        "gpu-user open=$LOCAL_RANK meet-$LOCAL_RANK=2 & gpu-user open=0 meet-$LOCAL_RANK=2; wait";
+    let spread = "for n in 0 1; do gpu-user open=$((2 * LOCAL_RANK + n)) meet=4 & done; wait";
+    for (script, devices, code) in [(twice, 4, 1), (with_a_helper, 2, 1), (spread, 4, 0)] {
+        let rest = format!("    count: 2\ndevices: {devices}\nexpect: [stay_home: p]");
+        Project::with_script(script, &rest)
+            .vramgate("run")
+            .exits(code);
+    }
+}
+
+#[test]
+fn processes_without_a_rank_that_share_a_device_get_a_note() {
+    let project = launch(3, "CUDA_VISIBLE_DEVICES=0 gpu-user open=0", "");
+    for command in ["run", "watch --devices 4 sh script.sh"] {
+        project
+            .vramgate(command)
+            .exits(0)
+            .says("share device 0 and none uses devices 1-3");
+        std::fs::remove_dir_all(project.path("met")).unwrap();
+    }
+    launch(3, "gpu-user open=$r", "")
+        .vramgate("run")
+        .exits(0)
+        .never_says("share");
 }

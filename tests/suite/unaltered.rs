@@ -2,44 +2,74 @@
 
 use std::{
     io::{BufRead, BufReader},
-    os::unix::process::CommandExt,
-    process::Stdio,
+    os::unix::process::{CommandExt, ExitStatusExt},
+    process::{ExitStatus, Stdio},
 };
 
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 
-use crate::support::{Project, VRAMGATE, eventually};
+use crate::support::{Project, VRAMGATE, eventually, is_running};
+
+/// SIGUSR1 ends it. Sent to `watch` last, that is passed on after any second copy of another signal.
+const LOGS_SIGNALS: &str = "trap 'echo got >> log' INT TERM HUP USR2 XCPU; trap 'exit 0' USR1; echo up; while :; do sleep 0.01; done";
+
+type Send = fn(Pid, Signal) -> rustix::io::Result<()>;
+
+/// Sends each signal once the program has had the one before. Returns how `watch` ended, and how many arrived.
+fn signal_watched(prefix: &str, send: Send, signals: &[Signal]) -> (ExitStatus, usize) {
+    let project = Project::new();
+    project.write("s.sh", LOGS_SIGNALS);
+    project.write("log", "");
+    let mut command = project.command(
+        "env",
+        &format!("--default-signal {VRAMGATE} watch {prefix} sh s.sh"),
+    );
+    let mut watch = command
+        .process_group(0)
+        .stdout(Stdio::piped())
+        .stderr(Stdio::null())
+        .spawn()
+        .unwrap();
+    BufReader::new(watch.stdout.take().unwrap())
+        .read_line(&mut String::new())
+        .unwrap();
+    let (pid, arrived) = (Pid::from_child(&watch), || {
+        project.read("log").lines().count()
+    });
+    for (before, &signal) in signals.iter().enumerate() {
+        send(pid, signal).unwrap();
+        eventually("the signal", || {
+            (arrived() > before || !is_running(watch.id().into())).then_some(())
+        });
+    }
+    kill_process(pid, Signal::USR1).unwrap();
+    (watch.wait().unwrap(), arrived())
+}
 
 #[test]
 fn a_signal_arrives_once_whether_it_is_sent_to_the_group_or_to_watch_alone() {
-    // SIGUSR1 comes to `watch` last, and is passed on after any second copy of the signal.
-    let script = "trap 'echo got >> log' INT TERM USR2; trap 'exit 0' USR1; echo up; while :; do sleep 0.01; done";
-    for signal in [Signal::INT, Signal::TERM, Signal::USR2] {
-        for send in [kill_process, kill_process_group] {
-            let project = Project::new();
-            project.write("s.sh", script);
-            let mut command =
-                project.command("env", &format!("--default-signal {VRAMGATE} watch sh s.sh"));
-            let mut watch = command
-                .process_group(0)
-                .stdout(Stdio::piped())
-                .stderr(Stdio::null())
-                .spawn()
-                .unwrap();
-            BufReader::new(watch.stdout.take().unwrap())
-                .read_line(&mut String::new())
-                .unwrap();
-            send(Pid::from_child(&watch), signal).unwrap();
-            eventually("the signal", || project.path("log").exists().then_some(()));
-            kill_process(Pid::from_child(&watch), Signal::USR1).unwrap();
-            let status = watch.wait().unwrap();
+    for signal in [Signal::INT, Signal::TERM, Signal::USR2, Signal::XCPU] {
+        for (prefix, send) in [
+            ("", kill_process as Send),
+            ("", kill_process_group),
+            ("setsid", kill_process_group),
+        ] {
+            let (status, arrived) = signal_watched(prefix, send, &[signal]);
             assert_eq!(
-                (status.code(), &project.read("log")[..]),
-                (Some(0), "got\n"),
-                "{signal:?}"
+                (status.code(), arrived),
+                (Some(0), 1),
+                "{signal:?} {prefix}"
             );
         }
     }
+}
+
+#[test]
+fn a_second_request_to_end_kills_the_program_and_is_no_success() {
+    let (status, _) = signal_watched("", kill_process, &[Signal::TERM; 2]);
+    assert_eq!(status.signal(), Some(Signal::TERM.as_raw()));
+    let (status, arrived) = signal_watched("", kill_process, &[Signal::HUP; 2]);
+    assert_eq!((status.code(), arrived), (Some(0), 2));
 }
 
 #[test]

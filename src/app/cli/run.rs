@@ -24,19 +24,21 @@ pub(super) fn run(filters: &[String], verbose: bool, flags: RunFlags) -> Result<
         .filter(|s| options::matches(filters, &s.name) && !suite.options.skips(&s.name))
         .collect();
     let names: Vec<&str> = all.iter().map(|scenario| scenario.name.as_str()).collect();
+    let is_unmatched = |filter: &&String| !names.iter().any(|name| name.contains(*filter));
     if chosen.is_empty() {
-        let help = filters.first().map_or("skip fewer".to_owned(), |filter| {
-            text::clipped(&text::suggest(filter, &names), 300)
-        });
+        let help = filters
+            .iter()
+            .find(is_unmatched)
+            .map_or("skip fewer".to_owned(), |filter| {
+                text::clipped(&text::suggest(filter, &names), 300)
+            });
         return Err(Abort::With(
             Exit::NotMeasured,
             Problem::new("no scenario is left after the filters", help).to_string(),
         ));
     }
 
-    let unmatched = filters
-        .iter()
-        .filter(|filter| !names.iter().any(|name| name.contains(*filter)));
+    let unmatched = filters.iter().filter(is_unmatched);
     let mut leftovers = Vec::from_iter(unmatched.map(|filter| {
         Problem::new(
             format!("the filter `{filter}` matches no scenario"),

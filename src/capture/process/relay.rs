@@ -45,7 +45,7 @@ fn take_received() -> u32 {
 
 pub struct Received {
     pub signal: c_int,
-    pub has_reached_program: bool,
+    pub has_reached_group: bool,
 }
 
 pub struct Relay {
@@ -92,7 +92,7 @@ impl Relay {
         signals
             .map(|signal| Received {
                 signal,
-                has_reached_program: witnessed >> signal & 1 == 1,
+                has_reached_group: witnessed >> signal & 1 == 1,
             })
             .collect()
     }

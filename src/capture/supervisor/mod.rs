@@ -11,7 +11,7 @@ use std::{
 
 use rustix::{
     event::{PollFd, PollFlags, Timespec, poll},
-    process::{Pid, PidfdFlags, Signal, kill_process, kill_process_group, pidfd_open},
+    process::{Pid, PidfdFlags, Signal, getpgid, kill_process, kill_process_group, pidfd_open},
 };
 
 use super::{
@@ -232,17 +232,22 @@ impl<'a> Supervisor<'a> {
         };
         for Received {
             signal,
-            has_reached_program,
+            has_reached_group,
         } in relay.take()
         {
-            let asks_to_end =
-                interrupt::ENDING.contains(&signal) && !interrupt::was_ignored(signal);
+            // Servers take SIGHUP as a request to reload, which may come any number of times.
+            let asks_to_end = interrupt::ENDING.contains(&signal)
+                && signal != Signal::HUP.as_raw()
+                && !interrupt::was_ignored(signal);
             if asks_to_end && std::mem::replace(&mut self.signalled, true) {
                 return Ok(Course::Stop);
             }
-            if let Some(signal) = Signal::from_named_raw(signal).filter(|_| !has_reached_program) {
-                for origin in self.running() {
-                    let _ = kill_process(Pid::from_child(&self.launched[origin].child), signal);
+            for origin in self.running() {
+                let program = Pid::from_child(&self.launched[origin].child);
+                // `timeout` leaves our process group for one of its own.
+                let has_had_it = has_reached_group && getpgid(Some(program)) == getpgid(None);
+                if let Some(signal) = Signal::from_named_raw(signal).filter(|_| !has_had_it) {
+                    let _ = kill_process(program, signal);
                 }
             }
         }

@@ -3,7 +3,7 @@
 use super::{Unknown, View, amount, holding};
 use crate::{
     judge::{Finding, blame},
-    ledger::{Holder, MarkTimes},
+    ledger::{Holder, MarkTimes, Usage},
     model::{
         CheckKind, Figure,
         text::{self, MIB},
@@ -46,11 +46,49 @@ pub(super) fn judge(
     let figure = of.unwrap_or(Figure::Used);
     // A leak can fit into memory that the allocator already has, and leave `used` as it is.
     let checks_live = of.is_none() && to.measurement.knows(Figure::Live);
-    let hidden_leak = || growth(from, to, Figure::Live, limit, LIVE_ROOM).filter(|_| checks_live);
-    match growth(from, to, figure, limit, 0).or_else(hidden_leak) {
+    let judge_views = |from: &View, to: &View| {
+        let hidden_leak =
+            || growth(from, to, Figure::Live, limit, LIVE_ROOM).filter(|_| checks_live);
+        growth(from, to, figure, limit, 0).or_else(hidden_leak)
+    };
+    if let Some(finding) = judge_views(from, to) {
+        return Ok(Some(finding));
+    }
+    let earlier_jobs = earlier_jobs(from, to)?;
+    let judge_job = |[then, now]: [&[Usage]; 2]| {
+        judge_views(
+            &View {
+                usages: then,
+                ..*from
+            },
+            &View { usages: now, ..*to },
+        )
+    };
+    match earlier_jobs.into_iter().find_map(judge_job) {
         None => check_survival(from, to).and_then(|()| to.unless_preallocated(figure)),
         found => Ok(found),
     }
+}
+
+/// What the processes held at both marks whose figures at `from` a later job has replaced.
+fn earlier_jobs<'a>(from: &View<'a>, to: &View<'a>) -> Result<Vec<[&'a [Usage]; 2]>, Unknown> {
+    let Some((first, second)) = times(from).zip(times(to)) else {
+        return Ok(Vec::new());
+    };
+    let replaced = from
+        .measurement
+        .holders
+        .iter()
+        .filter(|holder| first.replaced.contains(&holder.id));
+    let both = |holder: &Holder| match (&first.held[&holder.id], second.held.get(&holder.id)) {
+        // It had not yet used a GPU at the first mark.
+        ((_, then), _) if then.is_empty() => None,
+        ((sent, then), Some((sent_next, now))) if sent < sent_next && !now.is_empty() => {
+            Some(Ok([&then[..], &now[..]]))
+        }
+        _ => Some(Err(ended_between(holder, from, to))),
+    };
+    replaced.filter_map(both).collect()
 }
 
 fn times<'a>(view: &View<'a>) -> Option<&'a MarkTimes> {
@@ -93,21 +131,26 @@ fn check_survival(from: &View, to: &View) -> Result<(), Unknown> {
             && (now.is_none() && (then.is_some() || holder.life.end < between.end)
                 || holder.replaced.iter().any(|time| between.contains(time)))
     };
-    match from.measurement.holders.iter().find(has_ended) {
-        None => Ok(()),
-        Some(holder) => Err(Unknown::Because {
-            message: format!(
-                "pid {} (`{}`) ended between `{}` and `{}`, and any leak with it",
-                holder.pid,
-                text::clipped(&holder.command, 60),
-                from.window,
-                to.window
-            ),
-            help: format!(
-                "have each process that uses the GPU send `{}` itself, or keep it running until then",
-                to.window
-            ),
-        }),
+    from.measurement
+        .holders
+        .iter()
+        .find(has_ended)
+        .map_or(Ok(()), |holder| Err(ended_between(holder, from, to)))
+}
+
+fn ended_between(holder: &Holder, from: &View, to: &View) -> Unknown {
+    Unknown::Because {
+        message: format!(
+            "pid {} (`{}`) ended between `{}` and `{}`, and any leak with it",
+            holder.pid,
+            text::clipped(&holder.command, 60),
+            from.window,
+            to.window
+        ),
+        help: format!(
+            "have each process that uses the GPU send `{}` itself, or keep it running until then",
+            to.window
+        ),
     }
 }
 

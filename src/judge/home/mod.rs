@@ -2,7 +2,7 @@
 
 mod place;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 pub use place::{Place, places};
 use place::{devices_of, pinned_device};
@@ -15,23 +15,29 @@ use crate::{
 };
 
 pub fn stay_home(scenario: &Scenario, group: usize, measurement: &Measurement) -> Option<Finding> {
-    let members = measurement
-        .holders
-        .iter()
-        .zip(places(scenario, measurement))
-        .filter(|(holder, _)| holder.group == group);
-    let check = GroupCheck {
-        scenario,
-        group,
-        measurement,
-        members: members
-            .map(|(holder, place)| (holder.id, (holder, place)))
-            .collect(),
-    };
+    let check = GroupCheck::new(scenario, group, measurement);
     check
         .strays()
         .or_else(|| check.unplaced())
         .or_else(|| check.crowd())
+}
+
+/// Says so if processes that have no rank share a device, and leave another unused.
+pub fn unranked_crowd(
+    scenario: &Scenario,
+    group: usize,
+    measurement: &Measurement,
+) -> Option<String> {
+    GroupCheck::new(scenario, group, measurement).unranked_crowd()
+}
+
+fn are_kin(one: &Holder, other: &Holder) -> bool {
+    one.id == other.id || one.ancestors.contains(&other.id) || other.ancestors.contains(&one.id)
+}
+
+/// Jobs that run one after another may well use the same device, and so may a process and its child.
+fn runs_beside(one: &Holder, other: &Holder) -> bool {
+    !are_kin(one, other) && one.life.start < other.life.end && other.life.start < one.life.end
 }
 
 struct GroupCheck<'a> {
@@ -41,7 +47,23 @@ struct GroupCheck<'a> {
     members: BTreeMap<ProcessId, (&'a Holder, Place)>,
 }
 
-impl GroupCheck<'_> {
+impl<'a> GroupCheck<'a> {
+    fn new(scenario: &'a Scenario, group: usize, measurement: &'a Measurement) -> Self {
+        let members = measurement
+            .holders
+            .iter()
+            .zip(places(scenario, measurement))
+            .filter(|(holder, _)| holder.group == group);
+        Self {
+            scenario,
+            group,
+            measurement,
+            members: members
+                .map(|(holder, place)| (holder.id, (holder, place)))
+                .collect(),
+        }
+    }
+
     /// Such as ``3 of 4 `worker` processes``.
     fn who(&self, count: usize) -> String {
         let started = self
@@ -125,36 +147,58 @@ impl GroupCheck<'_> {
             .then(|| Finding::violation(CheckKind::StayHome, message, help).caused_by(causes))
     }
 
+    /// The group's devices that are nobody's home, if there are any.
+    fn unused_devices(&self) -> Option<Vec<u64>> {
+        let meant = match &self.scenario.groups[self.group].home {
+            Home::ByRank => Vec::from_iter(0..self.scenario.devices),
+            // A device that is listed twice is meant to be shared.
+            Home::Devices(listed) if BTreeSet::from_iter(listed).len() == listed.len() => {
+                listed.clone()
+            }
+            Home::Devices(_) | Home::None => return None,
+        };
+        let is_unused = |&device: &usize| {
+            self.members
+                .values()
+                .all(|(_, place)| place.device() != Some(device))
+        };
+        let unused = Vec::from_iter(
+            meant
+                .into_iter()
+                .filter(is_unused)
+                .map(|device| device as u64),
+        );
+        (!unused.is_empty()).then_some(unused)
+    }
+
+    /// Without ranks this may be meant, as for a server and its client, so it does not fail.
+    fn unranked_crowd(&self) -> Option<String> {
+        let unused = self.unused_devices()?;
+        let shares = |holder: &Holder, device| {
+            self.place_of(holder) == Some(Place::Inferred(device))
+                && self.members.values().any(|(other, place)| {
+                    *place == Place::Inferred(device) && runs_beside(holder, other)
+                })
+        };
+        let (holders, crowded, _) = self.contexts(shares);
+        (!holders.is_empty()).then(|| format!(
+            "{} share {} and none uses {}; they have no rank, so `stay_home` allows that and `balance` does not",
+            self.who(holders.len()), text::numbered("device", crowded), text::numbered("device", unused)))
+    }
+
     /// Ranks that were each given one device are at home on it. It is still a fault if they were
     /// given the same one, while another has no rank at all.
     fn crowd(&self) -> Option<Finding> {
-        let devices = self.scenario.devices;
-        let is_home = |device| {
-            self.members
-                .values()
-                .any(|(_, place)| place.device() == Some(device))
-        };
-        let unused = Vec::from_iter(
-            (0..devices)
-                .filter(|&device| !is_home(device))
-                .map(|device| device as u64),
-        );
-        if unused.is_empty() || self.scenario.groups[self.group].home != Home::ByRank {
-            return None;
-        }
+        let unused = self.unused_devices()?;
         let shares = |holder: &Holder, device| {
-            pinned_device(holder, devices) == Some(device)
+            pinned_device(holder, self.measurement) == Some(device)
                 && self.members.values().any(|(other, place)| {
-                    // Jobs that run one after another may well use the same device.
-                    let is_beside =
-                        other.life.start < holder.life.end && holder.life.start < other.life.end;
-                    let is_kin = other.id == holder.id
-                        || other.ancestors.contains(&holder.id)
-                        || holder.ancestors.contains(&other.id);
-                    let is_another_rank = other.rank.is_some() && other.rank != holder.rank;
-                    !is_kin
-                        && place.device() == Some(device)
-                        && (is_another_rank || is_beside && other.visible == holder.visible)
+                    let is_another_rank = other.rank.is_some()
+                        && other.rank != holder.rank
+                        && !are_kin(holder, other);
+                    place.device() == Some(device)
+                        && (is_another_rank
+                            || runs_beside(holder, other) && other.visible == holder.visible)
                 })
         };
         let (ranks, crowded, _) = self.contexts(shares);

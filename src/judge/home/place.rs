@@ -29,14 +29,18 @@ pub fn devices_of(holder: &Holder) -> impl Iterator<Item = usize> {
     (0..holder.peak.len()).filter(|&device| holder.peak[device].figures.has_a_context())
 }
 
-/// The device of a rank that a launcher has given one device to, by hiding the others or by putting
-/// its own first, as dask-cuda does.
-pub fn pinned_device(holder: &Holder, devices: usize) -> Option<usize> {
-    let (rank, first) = (holder.rank? as usize, *holder.visible.first()?);
-    let is_rotated = holder.visible.len() == devices
-        && first == rank % devices
-        && devices_of(holder).eq([first]);
-    (holder.visible.len() == 1 || is_rotated).then_some(first)
+/// The device of a rank that a launcher has given one device to: by hiding the others, or by giving
+/// each rank a list of its own with that device first, as dask-cuda does.
+pub fn pinned_device(holder: &Holder, measurement: &Measurement) -> Option<usize> {
+    let (rank, first) = (holder.rank?, *holder.visible.first()?);
+    let is_another_rank = |other: &&Holder| {
+        other.group == holder.group && other.rank.is_some_and(|other| other != rank)
+    };
+    let others = || measurement.holders.iter().filter(is_another_rank);
+    let has_its_own_list =
+        others().next().is_some() && others().all(|other| other.visible != holder.visible);
+    (holder.visible.len() == 1 || has_its_own_list && devices_of(holder).eq([first]))
+        .then_some(first)
 }
 
 /// By holder, in order.
@@ -48,18 +52,30 @@ pub fn places(scenario: &Scenario, measurement: &Measurement) -> Vec<Place> {
     measurement
         .holders
         .iter()
-        .map(|holder| place(holder, scenario, &users[holder.group]))
+        .map(|holder| {
+            place(
+                holder,
+                pinned_device(holder, measurement),
+                scenario,
+                &users[holder.group],
+            )
+        })
         .collect()
 }
 
 /// `users` is how many processes of the holder's group opened each device.
-fn place(holder: &Holder, scenario: &Scenario, users: &[u32]) -> Place {
+fn place(holder: &Holder, pinned: Option<usize>, scenario: &Scenario, users: &[u32]) -> Place {
     let home = &scenario.groups[holder.group].home;
     let mut candidates = Vec::from_iter(devices_of(holder));
     match (home, holder.rank) {
         (Home::ByRank, Some(rank)) if !holder.visible.is_empty() => {
             let among_visible = holder.visible[rank as usize % holder.visible.len()];
-            return Place::Given(pinned_device(holder, scenario.devices).or(Some(among_visible)));
+            return Place::Given(pinned.or(Some(among_visible)));
+        }
+        (Home::Devices(listed), Some(_))
+            if pinned.is_some_and(|device| listed.contains(&device)) =>
+        {
+            return Place::Given(pinned);
         }
         (_, Some(rank)) => return Place::Given(home.of_rank(rank, scenario.devices)),
         (Home::None, None) => return Place::Given(None),
