@@ -19,6 +19,8 @@
 
 // Each module imports only from those above it, which `tests/suite/layout.rs` enforces.
 // docs/architecture.md says what each is for. The blank lines keep rustfmt from sorting them.
+mod client;
+
 mod native;
 
 mod model;
@@ -46,3 +48,4 @@ pub use app::cli::main as __cli;
 #[cfg(fuzzing)]
 pub use app::fuzz;
 pub use app::harness::harness;
+pub use client::{Span, mark, span};

@@ -1,30 +1,73 @@
-"""Marks for programs that vramgate gates."""
+"""Marks and spans for programs that vramgate gates. Outside a run they do nothing.
 
+They do not wait for the GPU, and raise ValueError if the run refuses the name.
+"""
+
+from __future__ import annotations
+
+import functools
+import inspect
 import os
-import socket
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
 
-__all__ = ["mark"]
+from ._socket import ask
+
+__all__ = ["mark", "span"]
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def _send(line: str, what: str) -> None:
+    answer = ask(line) or ""
+    if answer.startswith("error: "):
+        raise ValueError(f"{what} was refused: {answer.removeprefix('error: ')}")
 
 
 def mark(name: str) -> None:
-    """Has every device measured now, under this name. Outside a run it does nothing.
+    """Has every device measured now, under this name."""
+    _send(name, f"mark {name!r}")
 
-    It does not wait for the GPU. Raises ValueError if the run refuses the name.
+
+class span:
+    """A named stretch of the run, which checks refer to with `during`.
+
+    Use it in a `with` statement, or as a decorator.
     """
-    path = os.environ.get("VRAMGATE_MARK")
-    if not path:
-        return
-    # A line break would make two marks of it. The runner refuses the escaped name.
-    line = name.replace("\n", "\\n") + "\n"
-    with socket.socket(socket.AF_UNIX) as runner:
-        runner.settimeout(None)
-        try:
-            runner.connect(path)
-        except (FileNotFoundError, ConnectionRefusedError):
-            # The run is over, and a check that needed this mark was inconclusive.
-            return
-        runner.sendall(line.encode(errors="backslashreplace"))
-        with runner.makefile(encoding="utf-8") as answers:
-            answer = answers.readline().strip()
-    if answer.startswith("error: "):
-        raise ValueError(f"mark {name!r} was refused: {answer.removeprefix('error: ')}")
+
+    def __init__(self, name: str) -> None:
+        if not isinstance(name, str):
+            raise TypeError('a span needs a name: write @vramgate.span("NAME")')
+        self.name = name
+
+    def __enter__(self) -> None:
+        self._process = os.getpid()
+        _send(f"begin {self.name}", f"span {self.name!r}")
+
+    def __exit__(self, *error: object) -> None:
+        # A forked child leaves the `with` block too.
+        if self._process == os.getpid():
+            _send(f"end {self.name}", f"span {self.name!r}")
+
+    def __call__(self, function: Function) -> Function:
+        # Calling a coroutine or a generator only prepares it, and the span must cover its work.
+        async def coroutine(*arguments: Any, **keywords: Any) -> Any:
+            with self:
+                return await function(*arguments, **keywords)
+
+        def generator(*arguments: Any, **keywords: Any) -> Any:
+            with self:
+                return (yield from function(*arguments, **keywords))
+
+        def plain(*arguments: Any, **keywords: Any) -> Any:
+            with self:
+                return function(*arguments, **keywords)
+
+        wrapper: Callable[..., Any] = plain
+        if inspect.iscoroutinefunction(function):
+            wrapper = coroutine
+        elif inspect.isgeneratorfunction(function):
+            wrapper = generator
+        elif inspect.isasyncgenfunction(function):
+            raise TypeError("use `with vramgate.span(NAME):` inside an asynchronous generator")
+        return cast(Function, functools.wraps(function)(wrapper))

@@ -351,7 +351,7 @@ impl Suite {
             return Err(self.skip(reason));
         }
         progress(Activity::Running { contexts: 0 });
-        let mut ledger = Ledger::new(rig.info.layout());
+        let mut ledger = Ledger::new(rig.info.layout(), &scenario.expectations);
         let mut output = |event: Event| {
             writer.iter_mut().for_each(|writer| writer.write(&event));
             ledger.apply(event);

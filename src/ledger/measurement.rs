@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, ops::Range};
 
 use super::{
-    MarkTimes, Timeline,
+    MarkTimes, SpanFigures, Timeline,
     tally::{self, Highs, Holdings},
 };
 use crate::{
@@ -139,6 +139,7 @@ pub struct Measurement {
     /// Each window's devices.
     pub windows: BTreeMap<Window, Vec<Usage>>,
     pub mark_times: BTreeMap<String, MarkTimes>,
+    pub spans: SpanFigures,
     pub holders: Vec<Holder>,
     /// The group and rank of each process that the runner started, by id.
     pub started: Vec<(usize, Option<u32>)>,
@@ -182,7 +183,13 @@ impl Measurement {
     /// Removes a figure wherever it stands.
     pub fn forget(&mut self, figure: Figure) {
         let of_holders = self.holders.iter_mut().map(|holder| &mut holder.peak);
-        for usage in self.windows.values_mut().chain(of_holders).flatten() {
+        for usage in self
+            .windows
+            .values_mut()
+            .chain(of_holders)
+            .chain(self.spans.usages_mut())
+            .flatten()
+        {
             usage.figures.forget(figure);
         }
     }

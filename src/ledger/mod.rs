@@ -5,6 +5,7 @@ mod marks;
 mod measurement;
 mod process;
 mod ranks;
+mod spans;
 mod tally;
 mod timeline;
 
@@ -15,6 +16,8 @@ use marks::Mark;
 pub use marks::MarkTimes;
 pub use measurement::{Holder, Holding, Measurement, Opening, OutOfMemory, Reserve, Usage};
 use process::{NOT_YET, Process};
+use spans::Spans;
+pub use spans::{Matched, Span, SpanFigures};
 use tally::Place;
 pub use tally::{Held, Holdings};
 pub use timeline::Timeline;
@@ -24,6 +27,7 @@ use crate::{
         Event, Figure, Figures, Gap, Incident, Layout, Lines, ProcessId, Site, SiteId, Window,
     },
     native::wire::Call,
+    scenario::Expectation,
 };
 
 /// How many gaps of one kind are kept.
@@ -34,6 +38,7 @@ pub struct Ledger {
     clock: u64,
     processes: Vec<Process>,
     marks: BTreeMap<String, Mark>,
+    spans: Spans,
     sites: Vec<Site>,
     lines: Lines,
     reserves: BTreeMap<Option<SiteId>, Reserve>,
@@ -47,13 +52,18 @@ pub struct Ledger {
 }
 
 impl Ledger {
-    pub fn new(layout: Layout) -> Self {
+    /// Of many spans it keeps only the worst for each of `expectations`.
+    pub fn new(layout: Layout, expectations: &[Expectation]) -> Self {
         let (processes, marks, sites, incidents, gaps) = Default::default();
         Self {
             layout,
             clock: 0,
             processes,
             marks,
+            spans: Spans::new(
+                layout.devices,
+                expectations.iter().map(|expectation| &expectation.check),
+            ),
             sites,
             lines: Lines::default(),
             reserves: BTreeMap::new(),
@@ -223,6 +233,13 @@ impl Ledger {
                     .or_default()
                     .send(process, &self.processes, self.clock);
             }
+            Event::Span {
+                process,
+                edge,
+                name,
+            } => self
+                .spans
+                .cross(edge, name, process, &mut self.processes, self.clock),
             Event::Gone { process } => self.processes[process].gone = self.clock,
             Event::OutOfMemory { device, request } => {
                 self.out_of_memory = Some(OutOfMemory {
@@ -314,7 +331,11 @@ impl Ledger {
         let devices = self.layout.devices;
         let mut windows = BTreeMap::from([(
             Window::Run,
-            process::peak(devices, &self.processes, &holders),
+            process::peak(
+                devices,
+                &self.processes,
+                &Vec::from_iter(holders.iter().map(|holder| (holder.id, &holder.peak))),
+            ),
         )]);
         let mut mark_times = BTreeMap::new();
         for (name, mark) in self.marks {
@@ -330,6 +351,7 @@ impl Ledger {
             devices: self.layout.devices,
             windows,
             mark_times,
+            spans: self.spans.settle(&self.processes),
             holders,
             started: started
                 .map(|process| (process.group, process.ranks.local_at_start()))

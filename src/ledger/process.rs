@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Holder, Usage, account::Account, ranks};
+use super::{Usage, account::Account, ranks};
 use crate::model::ProcessId;
 
 /// The `gone` of a process that is still alive.
@@ -33,6 +33,10 @@ pub struct Process {
 impl Process {
     pub fn overlaps(&self, other: &Self) -> bool {
         self.began < other.gone && other.began < self.gone
+    }
+
+    pub fn is_alive_at(&self, moment: u64) -> bool {
+        (self.began..self.gone).contains(&moment)
     }
 
     pub fn usages(&self) -> Vec<Usage> {
@@ -66,27 +70,33 @@ pub fn sum<'a>(devices: usize, processes: impl Iterator<Item = &'a Vec<Usage>>) 
 
 /// Sums the peaks of the processes that were alive together. The set of living processes only
 /// grows when one begins or loads its program, so only those moments need to be tried.
-pub fn peak(devices: usize, processes: &[Process], holders: &[Holder]) -> Vec<Usage> {
-    let mut moments = Vec::from_iter(holders.iter().map(|holder| processes[holder.id].began));
-    let later = holders
-        .iter()
-        .flat_map(|holder| successors(processes, holder.id));
+pub fn peak(
+    devices: usize,
+    processes: &[Process],
+    peaks: &[(ProcessId, &Vec<Usage>)],
+) -> Vec<Usage> {
+    let mut moments = Vec::from_iter(peaks.iter().map(|&(id, _)| processes[id].began));
+    let later = peaks.iter().flat_map(|&(id, _)| successors(processes, id));
     moments.extend(later.map(|id| processes[id].loaded));
     moments.sort_unstable();
     moments.dedup();
     let mut peak = vec![Usage::default(); devices];
     for moment in moments {
         let alive = || {
-            holders
+            peaks
                 .iter()
-                .filter(|holder| holder.life.contains(&moment))
+                .filter(|&&(id, _)| processes[id].is_alive_at(moment))
         };
-        let waiting = Vec::from_iter(alive().flat_map(|holder| successors(processes, holder.id)));
-        let counted = alive().filter(|holder| !waiting.contains(&holder.id));
-        let together = sum(devices, counted.map(|holder| &holder.peak));
-        peak.iter_mut()
-            .zip(together)
-            .for_each(|(peak, together)| peak.raise_to(together));
+        let waiting = Vec::from_iter(alive().flat_map(|&(id, _)| successors(processes, id)));
+        let counted = alive().filter(|(id, _)| !waiting.contains(id));
+        raise(&mut peak, sum(devices, counted.map(|&(_, usages)| usages)));
     }
     peak
+}
+
+pub fn raise(peaks: &mut [Usage], to: Vec<Usage>) {
+    peaks
+        .iter_mut()
+        .zip(to)
+        .for_each(|(peak, usage)| peak.raise_to(usage));
 }

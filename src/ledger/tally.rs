@@ -77,6 +77,13 @@ impl Place {
     }
 }
 
+#[derive(Default)]
+struct Peak {
+    total: u64,
+    /// `None` while now is the highest.
+    holdings: Option<Holdings>,
+}
+
 /// Holdings now, and when their total was highest. They are copied only when they first change
 /// after a new high, not at each step of a long climb.
 #[derive(Default)]
@@ -84,9 +91,9 @@ pub struct Tally {
     now: Holdings,
     by_line: BTreeMap<Option<SiteId>, u64>,
     total: u64,
-    highest: u64,
-    /// `None` while now is the highest.
-    at_peak: Option<Holdings>,
+    of_the_run: Peak,
+    /// Since a span last began or ended.
+    recent: Peak,
     pub highs: Highs,
 }
 
@@ -96,7 +103,15 @@ impl Tally {
     }
 
     pub fn at_peak(&self) -> &Holdings {
-        self.at_peak.as_ref().unwrap_or(&self.now)
+        self.of_the_run.holdings.as_ref().unwrap_or(&self.now)
+    }
+
+    pub fn take_recent_peak(&mut self) -> Holdings {
+        self.recent.total = self.total;
+        self.recent
+            .holdings
+            .take()
+            .unwrap_or_else(|| self.now.clone())
     }
 
     fn shift(&mut self, Place { site, line }: Place, Shift(count, bytes): Shift) {
@@ -115,13 +130,20 @@ impl Tally {
     }
 
     fn note_peak(&mut self) {
-        if self.total > self.highest {
-            (self.highest, self.at_peak) = (self.total, None);
+        for peak in [&mut self.of_the_run, &mut self.recent] {
+            if self.total > peak.total {
+                *peak = Peak {
+                    total: self.total,
+                    holdings: None,
+                };
+            }
         }
     }
 
     fn keep_peak(&mut self) {
-        self.at_peak.get_or_insert_with(|| self.now.clone());
+        for peak in [&mut self.of_the_run, &mut self.recent] {
+            peak.holdings.get_or_insert_with(|| self.now.clone());
+        }
     }
 
     fn note_site_high(&mut self, site: Option<SiteId>, rise: u64) {

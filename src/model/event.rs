@@ -3,7 +3,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Figure, Site};
+use super::{Figure, Site, span::Edge};
 use crate::native::wire::{Call, Obstacle, Ranks};
 
 /// Processes are numbered in the order of their `Began` events. Unlike a pid, a number is never reused.
@@ -72,6 +72,11 @@ pub enum Event {
     },
     Marked {
         process: Option<ProcessId>,
+        name: String,
+    },
+    Span {
+        process: Option<ProcessId>,
+        edge: Edge,
         name: String,
     },
     Gone {

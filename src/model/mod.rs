@@ -7,6 +7,7 @@ mod phase;
 mod problem;
 mod rig;
 mod site;
+pub mod span;
 mod stack;
 pub mod text;
 mod window;

@@ -8,6 +8,8 @@ pub enum Window {
     Run,
     /// The moment at which a mark was sent.
     Mark(String),
+    /// The spans of this name, with each figure at its highest. In a check the name is a pattern.
+    Span(String),
 }
 
 impl Window {
@@ -23,7 +25,7 @@ impl Window {
     pub fn name(&self) -> &str {
         match self {
             Self::Run => "peak",
-            Self::Mark(name) => name,
+            Self::Mark(name) | Self::Span(name) => name,
         }
     }
 
@@ -32,6 +34,7 @@ impl Window {
         match self {
             Self::Run => "at peak".to_owned(),
             Self::Mark(name) => format!("at `{name}`"),
+            Self::Span(name) => format!("during `{name}`"),
         }
     }
 }

@@ -132,7 +132,7 @@ impl Sink for Recorder<'_> {
                 self.sum_up(*process, Detail::TotalsAndSites);
                 self.journals.remove(process);
             }
-            Event::Marked { .. } | Event::OutOfMemory { .. } => {
+            Event::Marked { .. } | Event::Span { .. } | Event::OutOfMemory { .. } => {
                 self.sum_up_all(Detail::TotalsAndSites)
             }
             _ => {}

@@ -3,7 +3,7 @@
 
 use super::reader::{Cause, Wholeness};
 use crate::{
-    model::{Event, Gap, Incident, Layout, ProcessId, SiteChange, SiteId, text},
+    model::{Event, Gap, Incident, Layout, ProcessId, SiteChange, SiteId, span, text},
     native::wire::Call,
     scenario::{END, MAX_PROCESSES, Scenario, mark_name_problem},
 };
@@ -147,6 +147,13 @@ impl<'a> Validator<'a> {
                 if let Some(process) = process {
                     self.process(*process)?.reached_end |= name == END;
                 }
+            }
+            Event::Span { process, name, .. } => {
+                require(
+                    span::name_problem(name).is_none(),
+                    "a span has no valid name",
+                )?;
+                process.map(|process| self.process(process)).transpose()?;
             }
             Event::Gone { process } => self.process(*process)?.is_gone = true,
             Event::OutOfMemory { device, .. } => self.device(*device)?,

@@ -65,6 +65,7 @@ struct DeviceEntry<'a> {
     index: usize,
     peak: Figures,
     marks: BTreeMap<&'a str, Figures>,
+    spans: BTreeMap<&'a str, Figures>,
 }
 
 /// A process that touched a GPU.
@@ -125,6 +126,16 @@ fn scenario(outcome: &Outcome) -> ScenarioEntry<'_> {
     let device = |index| DeviceEntry {
         index,
         peak: figures(measurement, &Window::Run, index),
+        spans: measurement
+            .iter()
+            .flat_map(|measurement| &measurement.spans.by_name)
+            .map(|span| {
+                (
+                    span.name.as_str(),
+                    known(measurement, span.course.peak.get(index)),
+                )
+            })
+            .collect(),
         marks: outcome
             .scenario
             .marks

@@ -8,7 +8,7 @@ use super::{
     node::{Fields, Node},
     units,
 };
-use crate::model::{CheckKind, Figure, Window};
+use crate::model::{CheckKind, Figure, Window, span};
 
 const ALWAYS_ON: [&str; 2] = [CheckKind::Snapshot.name(), CheckKind::Exit.name()];
 
@@ -133,6 +133,24 @@ impl CheckReader<'_> {
 
     fn growth(&self, node: &Node) -> Parsed<Check> {
         let fields = node.fields(&grammar::GROWTH)?;
+        let (from, to) = match self.during(&fields, &["from", "to"])? {
+            Some(span) => (span.clone(), span),
+            None => self.two_marks(&fields)?,
+        };
+        let of = figure(&fields)?;
+        let max = fields
+            .optional("max", |node| amount(node, of.unwrap_or(Figure::Used)))?
+            .unwrap_or(0);
+        Ok(Check::Growth {
+            from,
+            to,
+            max,
+            of,
+            devices: self.devices(&fields)?,
+        })
+    }
+
+    fn two_marks(&self, fields: &Fields) -> Parsed<(Window, Window)> {
         let (from, to) = (
             self.mark(fields.required("from")?)?,
             self.mark(fields.required("to")?)?,
@@ -154,16 +172,25 @@ impl CheckReader<'_> {
                 .required("from")?
                 .fault(message, "start from an earlier mark"));
         }
-        let of = figure(&fields)?;
-        let max = fields
-            .optional("max", |node| amount(node, of.unwrap_or(Figure::Used)))?
-            .unwrap_or(0);
-        Ok(Check::Growth {
-            from,
-            to,
-            max,
-            of,
-            devices: self.devices(&fields)?,
+        Ok((from, to))
+    }
+
+    /// `replaced` are the keys that `during` stands in for.
+    fn during(&self, fields: &Fields, replaced: &[&str]) -> Parsed<Option<Window>> {
+        fields.optional("during", |node| {
+            let pattern = node.text()?.trim();
+            if let Some(key) = replaced.iter().find(|key| fields.get(key).is_some()) {
+                Err(node.fault(
+                    format!("`during` takes the place of `{key}`"),
+                    "keep one of them",
+                ))
+            } else if !self.scenario.has_programs() {
+                Err(node.fault("steps have no spans", "use marks"))
+            } else if let Some(help) = span::name_problem(pattern) {
+                Err(node.fault("this cannot name a span", help))
+            } else {
+                Ok(Window::Span(pattern.to_owned()))
+            }
         })
     }
 
@@ -176,8 +203,9 @@ impl CheckReader<'_> {
     }
 
     fn at(&self, fields: &Fields) -> Parsed<Window> {
-        Ok(fields
-            .optional("at", |node| self.mark(node))?
+        let span = self.during(fields, &["at"])?;
+        Ok(span
+            .or(fields.optional("at", |node| self.mark(node))?)
             .unwrap_or(Window::Run))
     }
 

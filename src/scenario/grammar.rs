@@ -86,6 +86,11 @@ const AT: Key = optional(
     Type::Text,
     "A mark, `end` or `peak`. Default: `peak`.",
 );
+const DURING: Key = optional(
+    "during",
+    Type::Text,
+    "A span, in which `*` matches anything. The worst one counts.",
+);
 const OF: Key = optional(
     "of",
     Type::Figure,
@@ -171,6 +176,7 @@ records! {
         optional("contexts", Type::Number(0, u64::MAX), "How many contexts. 0 means untouched."),
         DEVICES,
         AT,
+        DURING,
     }
     BALANCE "balance" {
         optional("ratio", Type::Ratio, "The fullest over the emptiest: 1.1 allows a tenth more."),
@@ -178,15 +184,18 @@ records! {
         OF,
         DEVICES,
         AT,
+        DURING,
     }
     OVERHEAD "overhead" {
         required("max", Type::Share, "Such as `50%`."),
         DEVICES,
         AT,
+        DURING,
     }
     GROWTH "growth" {
-        required("from", Type::Text, "The earlier mark."),
-        required("to", Type::Text, "The later mark, or `peak`."),
+        optional("from", Type::Text, "The earlier mark."),
+        optional("to", Type::Text, "The later mark, or `peak`."),
+        DURING,
         optional("max", Type::Size, "The growth that is allowed. Default: 0."),
         optional("of", Type::Figure, "The figure to compare. Default: `used`, and `live` with 2 MiB more room."),
         DEVICES,
@@ -241,7 +250,7 @@ choices! {
         Max => optional(CheckKind::Max.name(), Type::Record(&MAX), "No device is above a limit."),
         Balance => optional(CheckKind::Balance.name(), Type::Record(&BALANCE), "The fullest device is close to the emptiest."),
         Overhead => optional(CheckKind::Overhead.name(), Type::Record(&OVERHEAD), "Contexts are at most a share of `used`."),
-        Growth => optional(CheckKind::Growth.name(), Type::Record(&GROWTH), "No device grows between two marks."),
+        Growth => optional(CheckKind::Growth.name(), Type::Record(&GROWTH), "No device grows between two marks, or during a span."),
         Released => optional(CheckKind::Released.name(), Type::Nothing, "No process keeps the GPU after the scenario. Always on: write it to expect its failure."),
     }
 }

@@ -33,6 +33,9 @@ pub const MAX_DEVICES: usize = 64;
 pub const MAX_PROCESSES: u64 = 512;
 /// Each costs memory, and lines in the snapshot.
 pub const MAX_MARKS: usize = 256;
+/// The size of a tensor's block depends on the state of the cache, by up to 1 MiB. So `growth` gives
+/// `live` this much more room where the user did not ask for it by name.
+pub const LIVE_ROOM: u64 = 2 * MIB;
 /// How long other processes may outlive the scenario's own.
 pub const GRACE: Duration = Duration::from_secs(5);
 pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);
@@ -270,6 +273,7 @@ pub enum Check {
         devices: Vec<usize>,
         at: Window,
     },
+    /// With `during`, both windows are that span.
     Growth {
         from: Window,
         to: Window,
@@ -282,6 +286,18 @@ pub enum Check {
 }
 
 impl Check {
+    /// The pattern under `during`.
+    pub fn span_pattern(&self) -> Option<&str> {
+        let (Self::Max { at, .. }
+        | Self::Balance { at, .. }
+        | Self::Overhead { at, .. }
+        | Self::Growth { to: at, .. }) = self
+        else {
+            return None;
+        };
+        matches!(at, Window::Span(_)).then(|| at.name())
+    }
+
     pub fn kind(&self) -> CheckKind {
         match self {
             Self::StayHome { .. } => CheckKind::StayHome,

@@ -1,5 +1,5 @@
 //! A driver-API program for the tests. It carries out its arguments, each `word` or `word=value`,
-//! with sizes in MiB. It knows nothing of vramgate but how to send a mark.
+//! with sizes in MiB. It knows nothing of vramgate but how to send marks and spans.
 
 #![allow(unsafe_code)]
 
@@ -18,6 +18,10 @@ use std::{
 
 use cudarc::driver::{CudaContext, result, sys};
 use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_NOW};
+
+#[allow(dead_code)]
+#[path = "../../src/client/mod.rs"]
+mod client;
 
 const MIB: usize = 1 << 20;
 const PER_THREAD_STREAM: u64 = 2;
@@ -322,6 +326,14 @@ fn other(verb: &str, value: &str) {
                 .read_line(&mut String::new())
                 .unwrap();
         }
+        "begin" | "end" => other("mark", &format!("{verb} {value}")),
+        "spans" => (0..count()).for_each(|index| {
+            let _span = client::span(&format!("step {index}"));
+            cu!(cuMemFreeAsync(
+                allocate_pooled(MIB * (1 + usize::from(index == 700))),
+                null_mut()
+            ));
+        }),
         "garbage" => {
             let mut runner = UnixStream::connect(env::var("VRAMGATE_MARK").unwrap()).unwrap();
             let _ = runner.write_all(&b"\xff\0 \x1b\n".repeat(count()));

@@ -11,7 +11,8 @@ use proc_macro2::{TokenStream, TokenTree};
 use crate::support::{REPOSITORY, files};
 
 /// Each may import only from those before it.
-const FOLDERS: [&str; 10] = [
+const FOLDERS: [&str; 11] = [
+    "client",
     "native",
     "model",
     "scenario",

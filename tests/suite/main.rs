@@ -34,6 +34,7 @@ mod replay;
 mod reports;
 mod rigs;
 mod snapshots;
+mod spans;
 mod spellings;
 mod steps;
 mod support;

@@ -18,7 +18,10 @@ impl SavedRun {
     /// Without a scenario, one with no checks is made up to fit the events.
     pub fn read(reader: Reader, scenario: Option<Scenario>) -> Result<Self, Problem> {
         let header = reader.header.clone();
-        let (mut ledger, mut groups) = (Ledger::new(header.layout()), 1);
+        let expectations = scenario
+            .as_ref()
+            .map_or(&[][..], |scenario| &scenario.expectations);
+        let (mut ledger, mut groups) = (Ledger::new(header.layout(), expectations), 1);
         let wholeness = reader.read(scenario.as_ref(), &mut |event| {
             groups = groups.max(event.group().map_or(0, |group| group + 1));
             ledger.apply(event);

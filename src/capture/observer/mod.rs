@@ -28,7 +28,7 @@ use super::{
 };
 use crate::{
     capture::rig::{Listing, Meter},
-    model::{Event, Gap, Incident, ProcessId, Reading, Site, SiteId, Stack},
+    model::{Event, Gap, Incident, ProcessId, Reading, Site, SiteId, Stack, span::Edge},
     native::wire::{Call, Frame, Message, Ranks},
     scenario::END,
 };
@@ -369,6 +369,15 @@ impl<'a> Observer<'a> {
         }
         self.sink.event(Event::Marked {
             process: sender.map(|known| known.id),
+            name,
+        });
+    }
+
+    pub fn span(&mut self, pid: u32, edge: Edge, name: String) {
+        let process = self.known.get(&pid).map(|known| known.id);
+        self.sink.event(Event::Span {
+            process,
+            edge,
             name,
         });
     }

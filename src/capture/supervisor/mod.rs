@@ -54,6 +54,7 @@ pub struct Supervisor<'a> {
     barrier: Vec<ConnectionId>,
     /// The marks that programs have sent.
     marks: HashSet<String>,
+    open_spans: Vec<String>,
     refused_a_mark: bool,
     /// The background process groups that have been told to stop.
     dismissed: HashSet<Pid>,
@@ -77,6 +78,7 @@ impl<'a> Supervisor<'a> {
             launched: Vec::new(),
             barrier: Vec::new(),
             marks: HashSet::new(),
+            open_spans: Vec::new(),
             refused_a_mark: false,
             dismissed: HashSet::new(),
             signalled: false,

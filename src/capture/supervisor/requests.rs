@@ -1,4 +1,4 @@
-//! Answers what the processes send: the shim's messages, marks, and arrivals at `end`.
+//! Answers what the processes send: the shim's messages, marks, spans, and arrivals at `end`.
 
 use std::{
     os::fd::{AsFd, OwnedFd},
@@ -11,7 +11,11 @@ use crate::{
         Stopped,
         channel::{ConnectionId, Content},
     },
-    model::{Gap, Incident, text},
+    model::{
+        Gap, Incident,
+        span::{self, Edge},
+        text,
+    },
     native::wire::{ANSWER, Message},
     scenario::{END, MAX_MARKS, mark_name_problem},
 };
@@ -109,6 +113,11 @@ impl Supervisor<'_> {
     }
 
     fn program_mark(&mut self, pid: u32, name: String) -> Result<(), &'static str> {
+        if let Some((edge, span)) = span::parse(&name) {
+            return self
+                .span(pid, edge, span)
+                .inspect_err(|problem| self.refuse_mark(&name, problem));
+        }
         let too_many = self.marks.len() >= MAX_MARKS && !self.marks.contains(&name);
         if let Some(problem) = mark_name_problem(&name)
             .or(too_many.then_some("use fewer names: a mark may be sent again"))
@@ -119,6 +128,21 @@ impl Supervisor<'_> {
         self.marks.insert(name.clone());
         self.observer.sample(&self.family);
         self.observer.mark(pid, name);
+        Ok(())
+    }
+
+    fn span(&mut self, pid: u32, edge: Edge, name: &str) -> Result<(), &'static str> {
+        span::name_problem(name).map_or(Ok(()), Err)?;
+        match (edge, self.open_spans.iter().rposition(|open| open == name)) {
+            (Edge::Begin, _) if self.open_spans.len() >= span::MOST_OPEN => {
+                return Err("end each span: at most 1,024 may be open at once");
+            }
+            (Edge::Begin, _) => self.open_spans.push(name.to_owned()),
+            (Edge::End, Some(index)) => drop(self.open_spans.remove(index)),
+            (Edge::End, None) => return Err("begin a span before you end it"),
+        }
+        self.observer.sample(&self.family);
+        self.observer.span(pid, edge, name.to_owned());
         Ok(())
     }
 

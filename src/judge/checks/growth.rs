@@ -3,16 +3,10 @@
 use super::{Unknown, View, amount, holding};
 use crate::{
     judge::{Finding, blame},
-    ledger::{Holder, MarkTimes, Usage},
-    model::{
-        CheckKind, Figure,
-        text::{self, MIB},
-    },
+    ledger::{Holder, MarkTimes, Measurement, Usage},
+    model::{CheckKind, Figure, ProcessId, Window, text},
+    scenario::LIVE_ROOM,
 };
-
-/// The size of a tensor's block depends on the state of the cache, by up to 1 MiB. So `live` gets
-/// this much more room where the user did not ask for it by name.
-const LIVE_ROOM: u64 = 2 * MIB;
 
 pub(super) fn judge(
     from: &View,
@@ -22,19 +16,9 @@ pub(super) fn judge(
 ) -> Result<Option<Finding>, Unknown> {
     check_order(from, to)?;
     if from.has_a_context() && !to.has_a_context() {
-        return Err(Unknown::Because {
-            message: format!(
-                "every context was gone by `{}`, and any leak with it",
-                to.window
-            ),
-            help: "send the mark while the process that uses the GPU is still running".to_owned(),
-        });
+        return Err(nothing_left(to));
     }
-    if [from, to].iter().all(|view| {
-        view.usages
-            .iter()
-            .all(|usage| !usage.figures.has_a_context())
-    }) {
+    if from.is_empty() && to.is_empty() {
         return Err(Unknown::Because {
             message: format!(
                 "no process had a context at `{}` or at `{}`, so there was nothing to compare",
@@ -43,31 +27,61 @@ pub(super) fn judge(
             help: "send the marks while the process that uses the GPU is running".to_owned(),
         });
     }
-    let figure = of.unwrap_or(Figure::Used);
-    // A leak can fit into memory that the allocator already has, and leave `used` as it is.
-    let checks_live = of.is_none() && to.measurement.knows(Figure::Live);
-    let judge_views = |from: &View, to: &View| {
-        let hidden_leak =
-            || growth(from, to, Figure::Live, limit, LIVE_ROOM).filter(|_| checks_live);
-        growth(from, to, figure, limit, 0).or_else(hidden_leak)
-    };
-    if let Some(finding) = judge_views(from, to) {
+    if let Some(finding) = between(from, to, of, limit) {
         return Ok(Some(finding));
     }
-    let earlier_jobs = earlier_jobs(from, to)?;
     let judge_job = |[then, now]: [&[Usage]; 2]| {
-        judge_views(
+        between(
             &View {
                 usages: then,
                 ..*from
             },
             &View { usages: now, ..*to },
+            of,
+            limit,
         )
     };
-    match earlier_jobs.into_iter().find_map(judge_job) {
-        None => check_survival(from, to).and_then(|()| to.unless_preallocated(figure)),
+    match earlier_jobs(from, to)?.into_iter().find_map(judge_job) {
+        None => check_survival(from, to)
+            .and_then(|()| to.unless_preallocated(of.unwrap_or(Figure::Used))),
         found => Ok(found),
     }
+}
+
+pub(super) fn between(from: &View, to: &View, of: Option<Figure>, limit: u64) -> Option<Finding> {
+    // A leak inside a warm cache does not show in `used`.
+    let checks_live = of.is_none() && to.measurement.knows(Figure::Live);
+    let hidden_leak = || growth(from, to, Figure::Live, limit, LIVE_ROOM).filter(|_| checks_live);
+    growth(from, to, of.unwrap_or(Figure::Used), limit, 0).or_else(hidden_leak)
+}
+
+pub(super) fn nothing_left(to: &View) -> Unknown {
+    let end = if matches!(to.window, Window::Span(_)) {
+        "the end of "
+    } else {
+        ""
+    };
+    Unknown::Because {
+        message: format!(
+            "every context was gone by {end}`{}`, and any leak with it",
+            to.window
+        ),
+        help: "send it while the process that uses the GPU is still running".to_owned(),
+    }
+}
+
+pub(super) fn process_name(measurement: &Measurement, process: ProcessId) -> String {
+    let holder = measurement
+        .holders
+        .iter()
+        .find(|holder| holder.id == process);
+    holder.map_or("a process".to_owned(), |holder| {
+        format!(
+            "pid {} (`{}`)",
+            holder.pid,
+            text::clipped(&holder.command, 60)
+        )
+    })
 }
 
 /// What the processes held at both marks whose figures at `from` a later job has replaced.
@@ -141,9 +155,8 @@ fn check_survival(from: &View, to: &View) -> Result<(), Unknown> {
 fn ended_between(holder: &Holder, from: &View, to: &View) -> Unknown {
     Unknown::Because {
         message: format!(
-            "pid {} (`{}`) ended between `{}` and `{}`, and any leak with it",
-            holder.pid,
-            text::clipped(&holder.command, 60),
+            "{} ended between `{}` and `{}`, and any leak with it",
+            process_name(from.measurement, holder.id),
             from.window,
             to.window
         ),
@@ -165,11 +178,13 @@ fn growth(from: &View, to: &View, figure: Figure, limit: u64, room: u64) -> Opti
         [_] if figure != Figure::ContextCount => format!("`{}` on device {device}", figure.name()),
         _ => format!("device {device}"),
     };
+    let when = match to.window {
+        Window::Span(_) => to.window.at(),
+        _ => format!("from `{}` to `{}`", from.window, to.window),
+    };
     let message = format!(
-        "{what} grew by {} from `{}` to `{}`{}, to {}; the limit is {}{also}",
+        "{what} grew by {} {when}{}, to {}; the limit is {}{also}",
         amount(figure, grown(device)),
-        from.window,
-        to.window,
         parts_that_changed(from, to, device, figure),
         holding(figure, to.value(device, figure)),
         amount(figure, limit),

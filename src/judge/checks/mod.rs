@@ -1,6 +1,7 @@
 //! The checks over devices' figures.
 
 mod growth;
+mod spans;
 
 use std::cmp::Reverse;
 
@@ -55,61 +56,29 @@ pub fn apply(
             help: "make sure that the GPU is used; to require that it is not, write `max: {contexts: 0}`".to_owned(),
         });
     }
-    let view = |window, devices| View::new(scenario, measurement, window, devices, limits);
-    let checked_at = match check {
-        Check::Max { limits, .. } if limits.iter().all(|(_, limit)| *limit == 0) => None,
-        Check::Max { at, .. } | Check::Balance { at, .. } | Check::Overhead { at, .. } => Some(at),
-        _ => None,
-    };
-    let is_empty = |at: &&Window| {
-        measurement
-            .at(at)
-            .is_some_and(|usages| usages.iter().all(|usage| !usage.figures.has_a_context()))
-    };
-    if let Some(mark) = checked_at
-        .filter(is_empty)
-        .filter(|_| !expects_no_context(check, scenario))
+    if let Some(matched) = measurement
+        .spans
+        .for_checks
+        .iter()
+        .find(|matched| matched.check == *check)
     {
-        return Err(Unknown::Because {
-            message: format!("no process had a context at `{mark}`, so there was nothing to check"),
-            help: "send the mark while the process that uses the GPU is running; to require that nothing is there, write `max: {contexts: 0}`".to_owned(),
-        });
+        return spans::judge(matched, scenario, measurement, limits);
     }
-    Ok(match check {
-        Check::StayHome { group } => home::stay_home(scenario, *group, measurement),
-        Check::Max {
-            limits,
-            devices,
-            at,
-        } => {
-            let view = view(at, devices)?;
-            limits
-                .iter()
-                .find_map(|&(figure, limit)| view.max(figure, limit))
-        }
-        Check::Balance {
-            ratio,
-            spread,
-            of,
-            devices,
-            at,
-        } => {
-            let view = view(at, devices)?;
-            match view.balance(*of, *ratio, *spread) {
-                None => view.unless_preallocated(*of)?,
-                found => found,
-            }
-        }
-        Check::Overhead { share, devices, at } => view(at, devices)?.overhead(*share),
+    let view = |window, devices| View::new(scenario, measurement, window, devices, limits);
+    match check {
+        Check::StayHome { group } => Ok(home::stay_home(scenario, *group, measurement)),
+        Check::Max { devices, at, .. }
+        | Check::Balance { devices, at, .. }
+        | Check::Overhead { devices, at, .. } => view(at, devices)?.judge(check),
         Check::Growth {
             from,
             to,
             max,
             of,
             devices,
-        } => growth::judge(&view(from, devices)?, &view(to, devices)?, *of, *max)?,
-        Check::Released => released::judge(scenario, measurement),
-    })
+        } => growth::judge(&view(from, devices)?, &view(to, devices)?, *of, *max),
+        Check::Released => Ok(released::judge(scenario, measurement)),
+    }
 }
 
 fn why_absent(figure: Figure, measurement: &Measurement) -> Unknown {
@@ -225,6 +194,43 @@ impl<'a> View<'a> {
             usages,
             limits,
         })
+    }
+
+    /// For the checks that look at one window.
+    fn judge(&self, check: &Check) -> Result<Option<Finding>, Unknown> {
+        let asks_for_nothing = matches!(check, Check::Max { limits, .. } if limits.iter().all(|(_, limit)| *limit == 0));
+        if self.is_empty() && !asks_for_nothing && !expects_no_context(check, self.scenario) {
+            return Err(self.nothing_to_check());
+        }
+        match check {
+            Check::Max { limits, .. } => Ok(limits
+                .iter()
+                .find_map(|&(figure, limit)| self.max(figure, limit))),
+            Check::Balance {
+                ratio, spread, of, ..
+            } => match self.balance(*of, *ratio, *spread) {
+                None => self.unless_preallocated(*of),
+                found => Ok(found),
+            },
+            Check::Overhead { share, .. } => Ok(self.overhead(*share)),
+            Check::StayHome { .. } | Check::Growth { .. } | Check::Released => {
+                unreachable!("these have no single window")
+            }
+        }
+    }
+
+    /// True if no device has a context, not even one that the check leaves out.
+    fn is_empty(&self) -> bool {
+        self.usages
+            .iter()
+            .all(|usage| !usage.figures.has_a_context())
+    }
+
+    fn nothing_to_check(&self) -> Unknown {
+        Unknown::Because {
+            message: format!("no process had a context {}, so there was nothing to check", self.window.at()),
+            help: "send it while the process that uses the GPU is running; to require that nothing is there, write `max: {contexts: 0}`".to_owned(),
+        }
     }
 
     fn value(&self, device: usize, figure: Figure) -> u64 {

@@ -31,7 +31,9 @@ pub struct Device {
     /// Negative if memory was freed by a call that we do not see.
     pub other: i64,
     pub provisional: Option<Provisional>,
-    pub peak: Figures,
+    peak: Figures,
+    /// The peak since a span last began or ended.
+    recent: Figures,
     sites: [Tally; Holding::ALL.len()],
 }
 
@@ -61,8 +63,7 @@ impl Device {
         let highest = self.provisional.get_or_insert_default();
         highest.other = highest.other.max(self.other);
         highest.used = highest.used.max(figures.or_zero(Figure::Used) as i64);
-        self.peak
-            .raise_to(figures.with(Figure::Other, 0).with(Figure::Used, 0));
+        self.raise_peaks(figures.with(Figure::Other, 0).with(Figure::Used, 0));
     }
 
     pub fn note_peak(&mut self) {
@@ -70,8 +71,23 @@ impl Device {
         let confirmed = Figures::default()
             .with(Figure::Other, other.max(0) as u64)
             .with(Figure::Used, used.max(0) as u64);
-        self.peak.raise_to(confirmed);
-        self.peak.raise_to(self.figures());
+        self.raise_peaks(confirmed);
+        self.raise_peaks(self.figures());
+    }
+
+    fn raise_peaks(&mut self, figures: Figures) {
+        self.peak.raise_to(figures);
+        self.recent.raise_to(figures);
+    }
+
+    pub fn take_recent_peak(&mut self) -> Usage {
+        self.note_peak();
+        let now = self.figures();
+        Usage {
+            figures: std::mem::replace(&mut self.recent, now),
+            holdings: self.sites.each_mut().map(Tally::take_recent_peak),
+            ..Usage::default()
+        }
     }
 
     pub fn sites(&mut self, kind: Holding) -> &mut Tally {
@@ -97,11 +113,15 @@ impl Device {
     /// Keeps only the peaks.
     pub fn empty(&mut self) {
         let Self {
-            peak, mut sites, ..
+            peak,
+            recent,
+            mut sites,
+            ..
         } = std::mem::take(self);
         sites.iter_mut().for_each(Tally::empty);
         *self = Self {
             peak,
+            recent,
             sites,
             ..Self::default()
         };

@@ -358,6 +358,14 @@ impl Account {
         self.devices.iter().map(Device::usage_now).collect()
     }
 
+    /// The peak of each device since this was last asked.
+    pub fn take_recent_peaks(&mut self) -> Vec<Usage> {
+        self.devices
+            .iter_mut()
+            .map(Device::take_recent_peak)
+            .collect()
+    }
+
     /// The peak of each device, and where contexts were opened.
     pub fn settle(&mut self) -> (Vec<Usage>, Vec<Opening>) {
         self.note_peaks();

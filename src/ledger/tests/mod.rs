@@ -51,7 +51,7 @@ fn pool(device: usize, mib: u64) -> Call {
 impl Script {
     pub fn new(devices: usize, folded: bool) -> Self {
         Self {
-            ledger: Ledger::new(Layout { devices, folded }),
+            ledger: Ledger::new(Layout { devices, folded }, &[]),
             processes: 0,
         }
     }

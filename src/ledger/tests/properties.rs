@@ -74,7 +74,7 @@ fn recorded(name: &str) -> (Layout, Vec<Event>) {
 }
 
 fn measure((layout, events): (Layout, Vec<Event>)) -> Measurement {
-    let mut ledger = Ledger::new(layout);
+    let mut ledger = Ledger::new(layout, &[]);
     events.into_iter().for_each(|event| ledger.apply(event));
     ledger.finish()
 }

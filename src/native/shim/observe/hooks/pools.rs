@@ -32,17 +32,16 @@ pub fn allocate(
     // During a capture the call only adds a node to the graph.
     if let Some(&mut address) = pointer
         .filter(|_| status == SUCCESS && bytes > 0 && !graphs::is_capturing(stream, per_thread))
+        && let Some(pool) = pool.or_else(|| identify(address, bytes, handle?))
     {
-        if let Some(pool) = pool.or_else(|| identify(address, bytes, handle?)) {
-            pool.report_if_changed();
-            journal::taken(
-                address,
-                bytes as u64,
-                pool.device,
-                Source::Pool,
-                allocators::is_torch_calling,
-            );
-        }
+        pool.report_if_changed();
+        journal::taken(
+            address,
+            bytes as u64,
+            pool.device,
+            Source::Pool,
+            allocators::is_torch_calling,
+        );
     }
     refusals::of_memory(status, || pool.map(|pool| pool.ordinal), Some(bytes))
 }
