@@ -57,9 +57,15 @@ pub fn harness() -> ! {
     if scenarios.is_empty() {
         fail(terminal::no_scenarios(&options.root));
     }
+    let mut suite = Suite::new(options, Purpose::Gate);
+    if !arguments.list {
+        suite = suite
+            .check_out_base()
+            .unwrap_or_else(|problem| fail(problem));
+    }
     interrupt::catch();
     let session = Arc::new(Session {
-        suite: Suite::new(options, Purpose::Gate),
+        suite,
         outcomes: Mutex::default(),
         arguments,
     });
@@ -85,7 +91,7 @@ pub fn harness() -> ! {
         rigs.extend(plan.rig().cloned());
         trials.push(session.clone().trial(scenario.clone(), plan));
     }
-    let orphans = leftovers::orphans(&suite.options.root, &scenarios);
+    let orphans = leftovers::orphans(&suite.options.root, Some(&scenarios));
     let complaint = leftovers::describe(&orphans, suite.options.strict);
     if suite.options.strict && !orphans.is_empty() {
         trials.push(Trial::test(ORPHANS_TEST, || Err(complaint.into())));
@@ -102,7 +108,14 @@ pub fn harness() -> ! {
         .conclude(&scenarios)
         .unwrap_or_else(|error| fail(error));
     tell_insta(&suite.options.root);
-    conclusion.exit()
+    let code = if conclusion.has_failed() {
+        LIBTEST_FAILURE
+    } else {
+        0
+    };
+    // Exiting would leave the copy of `--against` behind.
+    drop(session);
+    process::exit(code)
 }
 
 /// Tells insta that our snapshots are in use. Called at the start, because `--list` exits early,

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use crate::{
-    judge::{self, Judgement, Outcome, baseline},
+    judge::{self, Finding, Judgement, Outcome, baseline},
     ledger::Measurement,
     model::{CheckKind, RigInfo},
     scenario::Scenario,
@@ -19,12 +19,25 @@ pub enum Purpose {
     Probe,
 }
 
+/// What came of running a scenario at the revision of `--against`.
+pub enum BaseRun {
+    Measured {
+        revision: String,
+        measurement: Box<Measurement>,
+    },
+    /// There is nothing to compare with, as this note says.
+    Lacking(String),
+    Unusable(Finding),
+}
+
 /// How a run is compared with its snapshots.
 pub struct Snapshots<'a> {
     pub root: &'a Path,
     pub testbed: Option<&'a str>,
     pub strict: bool,
     pub policy: Policy,
+    /// It takes the place of the testbed's snapshot.
+    pub base: Option<&'a BaseRun>,
 }
 
 impl Snapshots<'_> {
@@ -42,12 +55,24 @@ impl Snapshots<'_> {
             let written = snapshot::store(self.root, &scenario.file, &review, self.policy);
             (review, written)
         };
+        let slots = baseline::slots(scenario, rig, self.testbed).into_iter();
         let reviews = Vec::from_iter(
-            baseline::slots(scenario, rig, self.testbed)
-                .into_iter()
+            slots
+                .filter(|slot| self.base.is_none() || !slot.is_a_testbeds())
                 .map(review),
         );
-        baseline::explain(&reviews, scenario, measurement, self.strict, judgement);
+        if self.base.is_none() || !reviews.is_empty() {
+            baseline::explain(&reviews, scenario, measurement, self.strict, judgement);
+        }
+        match self.base {
+            Some(BaseRun::Measured {
+                revision,
+                measurement: then,
+            }) => baseline::hold_to(revision, rig, scenario, [then, measurement], judgement),
+            Some(BaseRun::Lacking(note)) => judgement.notes.push(note.clone()),
+            Some(BaseRun::Unusable(finding)) => judgement.findings.push(finding.clone()),
+            None => {}
+        }
     }
 }
 

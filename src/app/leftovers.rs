@@ -12,19 +12,28 @@ use crate::{
 const SHOWN: usize = 5;
 
 pub fn orphan(snapshot: &Stored) -> Problem {
-    let (name, scenario) = (&snapshot.name, snapshot.scenario());
+    let (name, scenario) = (
+        &snapshot.name,
+        snapshot.module().unwrap_or(snapshot.scenario()),
+    );
+    let kind = snapshot.module().map_or("scenario", |_| "file");
     Problem::new(
-        format!("{SNAPSHOTS}/{name} belongs to `{scenario}`, which is no longer a scenario"),
+        format!("{SNAPSHOTS}/{name} belongs to `{scenario}`, which is no longer a {kind}"),
         format!(
-            "if the case was renamed, run `vramgate rename {scenario} NEW`; if it was deleted, `vramgate prune --delete`"
+            "if it was renamed, run `vramgate rename {scenario} NEW`; if it was deleted, `vramgate prune --delete`"
         ),
     )
 }
 
 /// The accepted snapshots whose case is gone, one for each such case.
-pub fn orphans(root: &Path, scenarios: &[Scenario]) -> Vec<Problem> {
+/// Without `scenarios`, those of pytest's modules instead.
+pub fn orphans(root: &Path, scenarios: Option<&[Scenario]>) -> Vec<Problem> {
     let mut stored = snapshot::stored(&root.join(SNAPSHOTS)).unwrap_or_default();
-    stored.retain(|snapshot| !snapshot.is_pending && snapshot.is_orphan(scenarios));
+    stored.retain(|snapshot| {
+        !snapshot.is_pending
+            && snapshot.module().is_some() == scenarios.is_none()
+            && snapshot.is_orphan(scenarios.unwrap_or_default(), root)
+    });
     stored.dedup_by(|one, other| one.scenario() == other.scenario());
     let more = stored.len().checked_sub(SHOWN).filter(|&more| more > 0);
     let rest = more.map(|more| {

@@ -1,5 +1,6 @@
 //! The entry points, and the one pipeline behind them.
 
+mod against;
 #[cfg(feature = "cli")]
 pub mod cli;
 mod exit;
@@ -10,4 +11,5 @@ mod judging;
 mod leftovers;
 mod mark;
 mod options;
+mod pytest;
 mod suite;

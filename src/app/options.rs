@@ -83,6 +83,9 @@ pub struct RunFlags {
     /// Record snapshots in place; checks still apply [env: VRAMGATE_UPDATE]
     #[arg(long)]
     update: bool,
+    /// Measure this git revision too, and use it in place of testbed snapshots
+    #[arg(long, value_name = "REV", env = "VRAMGATE_AGAINST")]
+    against: Option<String>,
     #[command(flatten)]
     measure: MeasureFlags,
 }
@@ -112,6 +115,7 @@ pub struct Options {
     pub repeat: u32,
     pub skip: Vec<String>,
     pub policy: Policy,
+    pub against: Option<String>,
 }
 
 /// An empty variable counts as unset.
@@ -254,6 +258,7 @@ impl JudgeFlags {
             repeat: 1,
             skip: Vec::new(),
             policy: policy(update)?,
+            against: None,
         })
     }
 }
@@ -301,6 +306,7 @@ impl RunFlags {
         }
         Ok(Options {
             skip,
+            against: self.against,
             ..self.measure.resolve(self.update)?
         })
     }
@@ -318,6 +324,7 @@ impl Options {
             testbed: self.testbed.as_deref(),
             strict: self.strict,
             policy: self.policy,
+            base: None,
         }
     }
 

@@ -65,10 +65,12 @@ pub struct Channel {
     listeners: [UnixListener; 2],
     connections: BTreeMap<ConnectionId, Connection>,
     next: ConnectionId,
+    longest_mark: usize,
 }
 
 impl Channel {
-    pub fn open(stage: &Stage) -> io::Result<Self> {
+    /// The pytest plugin sends longer lines than marks are.
+    pub fn open(stage: &Stage, has_plugin: bool) -> io::Result<Self> {
         let listeners = [
             UnixListener::bind(stage.socket())?,
             UnixListener::bind(stage.mark_socket())?,
@@ -83,6 +85,7 @@ impl Channel {
             listeners,
             connections: BTreeMap::new(),
             next: 0,
+            longest_mark: if has_plugin { LONGEST_LINE } else { MARK_BYTES },
         })
     }
 
@@ -180,7 +183,7 @@ impl Channel {
                 content,
             })
         };
-        if *for_marks && received.len() > MARK_BYTES {
+        if *for_marks && received.len() > self.longest_mark {
             push(Content::Flood);
             return push(Content::Closed);
         }
@@ -208,6 +211,18 @@ impl Channel {
     pub fn answer(&mut self, id: ConnectionId, line: &str) {
         if let Some(connection) = self.connections.get_mut(&id) {
             let _ = connection.stream.write_all(line.as_bytes());
+        }
+    }
+
+    /// For an answer that may not fit the socket's buffer. It waits a little for the process to read.
+    pub fn answer_at_length(&mut self, id: ConnectionId, line: &str) {
+        if let Some(Connection { stream, .. }) = self.connections.get_mut(&id) {
+            let _ = stream
+                .set_nonblocking(false)
+                .and_then(|()| stream.set_write_timeout(Some(Duration::from_secs(5))));
+            let _ = stream
+                .write_all(line.as_bytes())
+                .and(stream.set_nonblocking(true));
         }
     }
 

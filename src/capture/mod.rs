@@ -11,14 +11,17 @@ pub mod rig;
 mod supervisor;
 mod worker;
 
-use std::{io, path::Path};
+use std::{io, path::Path, process::ExitStatus};
 
 use interrupt::Interrupted;
 pub use process::helper::{HelperFailure, run_helper};
 use rig::{Rig, Unavailable};
 
 use crate::{
-    model::{Event, ProcessId, Site, SiteId},
+    model::{
+        Event, ProcessId, Site, SiteId,
+        pytest::{TestEnding, TestId, TestLimits},
+    },
     native::wire::journal::Entry,
     scenario::Scenario,
 };
@@ -30,11 +33,24 @@ pub struct Job<'a> {
     pub scenario: &'a Scenario,
     pub rig: &'a Rig,
     /// Where the processes start.
-    pub root: &'a Path,
+    pub folder: &'a Path,
     /// True under `watch`: the program keeps our terminal and streams, and has no timeout.
     pub attached: bool,
     /// Called with how many contexts have been opened so far.
     pub progress: &'a dyn Fn(u64),
+    /// Called with the pid of a process that waits for us: when it opens a context, and when it exits.
+    pub inspect: &'a dyn Fn(u32),
+    /// Set if the program is pytest with our plugin.
+    pub plugin: Option<&'a dyn Plugin>,
+}
+
+/// The other end of the pytest plugin.
+pub trait Plugin {
+    /// JSON on one line, for the last test that ended or for the end of them all.
+    fn take_answer(&self) -> String;
+
+    /// pytest's exit code says whether tests failed, and is no reason to stop measuring.
+    fn exited(&self, status: ExitStatus, output: String);
 }
 
 /// Where the events go.
@@ -46,6 +62,13 @@ pub trait Sink {
 
     /// An entry of a process's journal. `site` is that of a block which was taken.
     fn journal_entry(&mut self, process: ProcessId, entry: Entry, site: Option<SiteId>);
+
+    fn begin_test(&mut self, process: ProcessId, id: TestId);
+
+    /// The bytes that the process's innermost test has taken and not freed.
+    fn left_by_test(&self, process: ProcessId) -> u64;
+
+    fn end_test(&mut self, process: ProcessId, ending: TestEnding, limits: TestLimits);
 
     /// Called every few milliseconds while programs run, after the journals have been read.
     fn tick(&mut self);

@@ -100,6 +100,11 @@ impl Finding {
         Self { causes, ..self }
     }
 
+    pub fn add_help(&mut self, help: &str) {
+        self.help += if self.help.is_empty() { "" } else { "; " };
+        self.help += help;
+    }
+
     pub fn with_output(self, output: &str) -> Self {
         Self {
             output: output.to_owned(),

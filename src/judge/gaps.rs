@@ -2,13 +2,12 @@
 
 use super::{Cause, Finding};
 use crate::{
-    ledger::Measurement,
-    model::{CheckKind, Gap, text},
+    model::{CheckKind, Gap, Site, text},
     native::wire::Obstacle,
     scenario::Scenario,
 };
 
-pub fn explain(gap: &Gap, scenario: &Scenario, measurement: &Measurement) -> Finding {
+pub fn explain(gap: &Gap, scenario: &Scenario, sites: &[Site]) -> Finding {
     let finding =
         |message: &str, help: &str| Finding::unmeasured(CheckKind::Measurement, message, help);
     match gap {
@@ -68,9 +67,7 @@ pub fn explain(gap: &Gap, scenario: &Scenario, measurement: &Measurement) -> Fin
         ),
         Gap::Unfoldable { obstacle, site } => {
             let (cause, remedy) = explain_obstacle(obstacle);
-            let place = measurement
-                .site(*site)
-                .map(|site| Cause::at(Some(site), ""));
+            let place = site.map(|site| Cause::at(sites.get(site), ""));
             finding(
                 &format!("the program cannot be folded: {cause}"),
                 &format!("{remedy}, or run it with one GPU for each device"),

@@ -96,7 +96,7 @@ pub fn judge(scenario: &Scenario, measurement: &Measurement) -> Judgement {
             .gaps
             .iter()
             .take(SHOWN)
-            .map(|gap| gaps::explain(gap, scenario, measurement)),
+            .map(|gap| gaps::explain(gap, scenario, &measurement.sites)),
     );
     judgement
 }

@@ -11,6 +11,7 @@ mod incidents;
 mod opaque;
 mod openers;
 mod outcome;
+pub mod pytest;
 mod released;
 mod remarks;
 mod variation;

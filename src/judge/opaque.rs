@@ -29,6 +29,21 @@ fn allocator_at(measurement: &Measurement, site: Option<SiteId>) -> Option<Alloc
         .or(in_jax.then_some(Allocator::Jax))
 }
 
+/// Whose allocator it is, if we cannot see into it.
+pub fn owner(allocator: Allocator) -> Option<&'static str> {
+    match allocator {
+        Allocator::Jax => Some("JAX's"),
+        Allocator::Cupy => Some("CuPy's"),
+        Allocator::TensorFlow => Some("TensorFlow's"),
+        Allocator::Rmm => Some("RMM's"),
+        Allocator::TorchDirect => Some("this PyTorch's"),
+        Allocator::TorchSegment
+        | Allocator::TorchExpandable
+        | Allocator::TorchGraph
+        | Allocator::Library => None,
+    }
+}
+
 pub fn notes(measurement: &Measurement) -> Vec<String> {
     let allocators = BTreeSet::from_iter(
         measurement
@@ -36,14 +51,10 @@ pub fn notes(measurement: &Measurement) -> Vec<String> {
             .values()
             .map(|reserve| reserve.allocator),
     );
-    let name = |allocator| match allocator {
-        Allocator::Jax => Some("JAX's"),
-        Allocator::Cupy => Some("CuPy's"),
-        Allocator::TensorFlow => Some("TensorFlow's"),
-        Allocator::Rmm => Some("RMM's"),
-        // Beside a visible allocator, these are only the buffers of PyTorch's libraries.
-        Allocator::TorchDirect if !measurement.knows(Figure::Tensors) => Some("this PyTorch's"),
-        _ => None,
+    // Beside a visible allocator, what PyTorch takes directly is only the buffers of its libraries.
+    let name = |allocator| {
+        owner(allocator)
+            .filter(|_| allocator != Allocator::TorchDirect || !measurement.knows(Figure::Tensors))
     };
     let names = allocators
         .into_iter()

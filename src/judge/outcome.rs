@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::Serialize;
 
 use crate::{
-    judge::{Cause, Finding, Judgement, Kind, baseline::Recorded},
+    judge::{Cause, Finding, Judgement, Kind, baseline::Recorded, pytest::TestResult},
     ledger::Measurement,
     model::{CheckKind, NotRun, RigInfo},
     scenario::Scenario,
@@ -21,6 +21,15 @@ pub enum Verdict {
 }
 
 impl Verdict {
+    pub fn of(findings: &[Finding]) -> Self {
+        let has = |kind| findings.iter().any(|finding| finding.kind == kind);
+        match (has(Kind::Violation), has(Kind::Unmeasured)) {
+            (true, _) => Self::Failed,
+            (_, true) => Self::Inconclusive,
+            _ => Self::Passed,
+        }
+    }
+
     pub fn word(self) -> &'static str {
         match self {
             Self::Passed => "PASS",
@@ -46,6 +55,8 @@ pub struct Outcome {
     pub measurement: Option<Measurement>,
     /// What the snapshots held before this run.
     pub recorded: Recorded,
+    /// Under pytest.
+    pub tests: Vec<TestResult>,
 }
 
 impl Outcome {
@@ -59,6 +70,7 @@ impl Outcome {
             notes,
             measurement,
             recorded,
+            tests: Vec::new(),
         }
     }
 
@@ -80,6 +92,13 @@ impl Outcome {
             recorded,
             measurement: Some(measurement),
             ..Self::new(scenario, rig)
+        }
+    }
+
+    pub fn unmeasured(scenario: &Scenario, rig: &RigInfo, why: Finding) -> Self {
+        Self {
+            findings: vec![why],
+            ..Self::new(scenario, Some(rig.clone()))
         }
     }
 
@@ -136,15 +155,11 @@ impl Outcome {
     }
 
     pub fn verdict(&self) -> Verdict {
-        let has = |kind| self.findings.iter().any(|finding| finding.kind == kind);
-        if has(Kind::Violation) {
-            Verdict::Failed
-        } else if self.skipped.is_some() {
-            Verdict::Skipped
-        } else if has(Kind::Unmeasured) || self.measurement.is_none() {
-            Verdict::Inconclusive
-        } else {
-            Verdict::Passed
+        match Verdict::of(&self.findings) {
+            Verdict::Failed => Verdict::Failed,
+            _ if self.skipped.is_some() => Verdict::Skipped,
+            _ if self.measurement.is_none() => Verdict::Inconclusive,
+            verdict => verdict,
         }
     }
 }

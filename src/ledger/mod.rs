@@ -248,6 +248,7 @@ impl Ledger {
                     figures: self.timeline.now(),
                 });
             }
+            Event::Pytest(_) => {}
             Event::Incident(incident) => self.incidents.push(incident),
             Event::Gap(gap) => self.gap(gap),
             Event::CutShort => self.cut_short = true,
@@ -283,7 +284,12 @@ impl Ledger {
         }
     }
 
-    pub fn finish(mut self) -> Measurement {
+    pub fn sites(&self) -> &[Site] {
+        &self.sites
+    }
+
+    /// As if the run ended now.
+    pub fn gaps(&mut self) -> &[Gap] {
         if !self.has_seen_tensors
             && !self.cut_short
             && self
@@ -293,6 +299,11 @@ impl Ledger {
         {
             self.gap(Gap::UnreportedTensors);
         }
+        &self.gaps
+    }
+
+    pub fn finish(mut self) -> Measurement {
+        self.gaps();
         let mut holders = Vec::new();
         for id in 0..self.processes.len() {
             let Some(account) = &mut self.processes[id].account else {

@@ -3,7 +3,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Figure, Site, span::Edge};
+use super::{Figure, Site, pytest::PytestEvent, span::Edge};
 use crate::native::wire::{Call, Obstacle, Ranks};
 
 /// Processes are numbered in the order of their `Began` events. Unlike a pid, a number is never reused.
@@ -79,6 +79,7 @@ pub enum Event {
         edge: Edge,
         name: String,
     },
+    Pytest(PytestEvent),
     Gone {
         process: ProcessId,
     },

@@ -5,6 +5,7 @@ mod event;
 mod figure;
 mod phase;
 mod problem;
+pub mod pytest;
 mod rig;
 mod site;
 pub mod span;

@@ -18,6 +18,18 @@ impl Problem {
         )
     }
 
+    /// Says where it is.
+    pub fn within(self, place: &str) -> Self {
+        Self {
+            message: format!("{place}: {}", self.message),
+            ..self
+        }
+    }
+
+    pub fn into_parts(self) -> (String, String) {
+        (self.message, self.help)
+    }
+
     pub fn new(message: impl Into<String>, help: impl Into<String>) -> Self {
         Self {
             message: message.into(),

@@ -25,6 +25,20 @@ pub struct SiteKey {
     pub phase: String,
 }
 
+impl SiteKey {
+    /// The lines at which one lazily made thing may be taken. Gradients are taken by whichever line
+    /// first runs a backward pass, so lines with a phase are known by that alone.
+    pub fn family(&self) -> Self {
+        match &self.phase[..] {
+            "" => self.clone(),
+            phase => Self {
+                phase: phase.to_owned(),
+                ..Self::default()
+            },
+        }
+    }
+}
+
 /// A *line* is all the sites that have one key and line number. This numbers each line by its first site.
 #[derive(Default)]
 pub struct Lines {

@@ -223,7 +223,13 @@ impl Stack {
                 parent.ends_with("site-packages") || parent.ends_with("dist-packages")
             })
         };
-        outermost_first.find_map(|frame| Path::new(frame.file()).ancestors().find(is_package))
+        // pytest only runs the package whose tests it calls.
+        let is_pytests = |frame: &Frame| frame.file().contains("/_pytest/");
+        let called = self.0.iter().position(is_pytests).unwrap_or(self.0.len());
+        self.0[..called]
+            .iter()
+            .rev()
+            .find_map(|frame| Path::new(frame.file()).ancestors().find(is_package))
     }
 
     /// Whether the user's own code calls this function. A library may call it for reasons of its

@@ -5,6 +5,7 @@
 
 mod blocks;
 mod names;
+mod owners;
 mod reader;
 mod recorder;
 mod symbols;
@@ -46,6 +47,9 @@ pub struct Origin {
     pub text: String,
     /// True for a run of `watch`, whose scenario is in no file.
     pub watched: bool,
+    /// True for a run of `pytest --vramgate`, likewise.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub pytest: bool,
     pub strict: bool,
     pub testbed: Option<String>,
 }

@@ -7,10 +7,13 @@ use std::{
     time::Instant,
 };
 
-use super::{blocks::Blocks, names::Namer};
+use super::{blocks::Blocks, names::Namer, owners::Owners};
 use crate::{
     capture::Sink,
-    model::{Event, Incident, Lines, ProcessId, Site, SiteId, SiteKey},
+    model::{
+        Event, Incident, Lines, ProcessId, Site, SiteId, SiteKey,
+        pytest::{PytestEvent, TestEnding, TestId, TestLimits},
+    },
     native::wire::{Call, journal::Entry},
 };
 
@@ -34,6 +37,7 @@ pub struct Recorder<'a> {
     lines: Lines,
     has_dropped_a_site: bool,
     journals: BTreeMap<ProcessId, Blocks>,
+    owners: Owners,
     start: Instant,
     last_time: u64,
     last_totals: u64,
@@ -57,6 +61,7 @@ impl<'a> Recorder<'a> {
             lines: Lines::default(),
             has_dropped_a_site: false,
             journals: BTreeMap::new(),
+            owners: Owners::default(),
             start: Instant::now(),
             last_time: 0,
             last_totals: 0,
@@ -127,14 +132,27 @@ impl<'a> Recorder<'a> {
 impl Sink for Recorder<'_> {
     fn event(&mut self, event: Event) {
         match &event {
-            Event::Called { process, call, .. } => self.before_call(*process, call),
+            Event::Began { parent, .. } => self.owners.add_process(*parent),
+            Event::Called {
+                process,
+                call,
+                site,
+                ..
+            } => {
+                self.owners
+                    .call(*process, call, (*site, self.lines.of(*site)));
+                self.before_call(*process, call);
+            }
             Event::Loaded { process, .. } | Event::Gone { process } => {
                 self.sum_up(*process, Detail::TotalsAndSites);
                 self.journals.remove(process);
+                self.owners
+                    .empty(*process, matches!(event, Event::Gone { .. }));
             }
-            Event::Marked { .. } | Event::Span { .. } | Event::OutOfMemory { .. } => {
-                self.sum_up_all(Detail::TotalsAndSites)
-            }
+            Event::Marked { .. }
+            | Event::Span { .. }
+            | Event::Pytest(PytestEvent::Finished)
+            | Event::OutOfMemory { .. } => self.sum_up_all(Detail::TotalsAndSites),
             _ => {}
         }
         self.emit(event);
@@ -159,6 +177,7 @@ impl Sink for Recorder<'_> {
             }
             return None;
         }
+        self.owners.add_site(&likeness.0);
         self.similar_sites.entry(likeness).or_insert(id);
         self.sites += 1;
         self.lines.add(&named);
@@ -167,10 +186,29 @@ impl Sink for Recorder<'_> {
     }
 
     fn journal_entry(&mut self, process: ProcessId, entry: Entry, site: Option<SiteId>) {
-        let blocks = self.journals.entry(process).or_default();
+        let (blocks, place) = (
+            self.journals.entry(process).or_default(),
+            (site, self.lines.of(site)),
+        );
+        self.owners.journal_entry(process, entry, place);
         match entry {
-            Entry::Taken(block) => blocks.take(block, (site, self.lines.of(site))),
+            Entry::Taken(block) => blocks.take(block, place),
             Entry::Freed { address } => blocks.free(address),
+            Entry::Workspace { .. } => {}
+        }
+    }
+
+    fn begin_test(&mut self, process: ProcessId, id: TestId) {
+        self.owners.begin(process, id);
+    }
+
+    fn left_by_test(&self, process: ProcessId) -> u64 {
+        self.owners.left(process)
+    }
+
+    fn end_test(&mut self, process: ProcessId, ending: TestEnding, limits: TestLimits) {
+        if let Some(usage) = self.owners.end(process, ending, limits) {
+            self.emit(Event::Pytest(PytestEvent::Ended(usage)));
         }
     }
 

@@ -3,7 +3,11 @@
 
 use super::reader::{Cause, Wholeness};
 use crate::{
-    model::{Event, Gap, Incident, Layout, ProcessId, SiteChange, SiteId, span, text},
+    model::{
+        Event, Gap, Incident, Layout, ProcessId, SiteChange, SiteId,
+        pytest::{PytestEvent, TestUsage},
+        span, text,
+    },
     native::wire::Call,
     scenario::{END, MAX_PROCESSES, Scenario, mark_name_problem},
 };
@@ -155,12 +159,33 @@ impl<'a> Validator<'a> {
                 )?;
                 process.map(|process| self.process(process)).transpose()?;
             }
+            Event::Pytest(PytestEvent::Ended(usage)) => self.test(usage)?,
+            Event::Pytest(_) => {}
             Event::Gone { process } => self.process(*process)?.is_gone = true,
             Event::OutOfMemory { device, .. } => self.device(*device)?,
             Event::Incident(incident) => self.incident(incident)?,
             Event::Gap(Gap::Unfoldable { site, .. }) => self.site(*site)?,
             Event::Gap(_) => {}
             Event::CutShort => (self.ended_early, self.is_cut_short) = (true, true),
+        }
+        Ok(())
+    }
+
+    fn test(&self, usage: &TestUsage) -> Result<(), Cause> {
+        for on in &usage.devices {
+            self.device(on.device)
+                .and(size(on.peak))
+                .and(size(on.leak))?;
+            on.contexts
+                .iter()
+                .chain(&on.first_context)
+                .try_for_each(|&site| self.site(site))?;
+            for line in &on.lines {
+                self.site(Some(line.site))?;
+                [line.highest, line.left, line.left_earlier]
+                    .into_iter()
+                    .try_for_each(size)?;
+            }
         }
         Ok(())
     }

@@ -6,9 +6,9 @@ use serde::Serialize;
 
 use super::cause;
 use crate::{
-    judge::{Finding, Kind, Outcome, Verdict},
+    judge::{Finding, Kind, Outcome, Verdict, pytest::TestResult},
     ledger::{Measurement, Usage},
-    model::{Figure, RigKind, Window},
+    model::{Figure, RigKind, Window, pytest::TestDevice},
 };
 
 const SCHEMA: u32 = 1;
@@ -33,6 +33,40 @@ struct ScenarioEntry<'a> {
     notes: &'a [String],
     devices: Vec<DeviceEntry<'a>>,
     processes: Vec<ProcessEntry<'a>>,
+    tests: Vec<TestEntry>,
+}
+
+#[derive(Serialize)]
+struct TestEntry {
+    name: String,
+    verdict: Verdict,
+    /// Those that it used. `null` if it was not measured.
+    devices: Option<Vec<TestDeviceEntry>>,
+}
+
+#[derive(Serialize)]
+struct TestDeviceEntry {
+    index: usize,
+    peak: u64,
+    leak: u64,
+    contexts: usize,
+}
+
+fn test(result: &TestResult) -> TestEntry {
+    let device = |on: &TestDevice| TestDeviceEntry {
+        index: on.device,
+        peak: on.peak,
+        leak: on.leak,
+        contexts: on.contexts.len(),
+    };
+    TestEntry {
+        name: result.id.to_string(),
+        verdict: result.verdict,
+        devices: result
+            .devices
+            .as_ref()
+            .map(|devices| devices.iter().map(device).collect()),
+    }
 }
 
 #[derive(Serialize)]
@@ -160,6 +194,7 @@ fn scenario(outcome: &Outcome) -> ScenarioEntry<'_> {
         seconds: outcome.elapsed().as_secs_f64(),
         findings: outcome.findings.iter().map(finding).collect(),
         notes: &outcome.notes,
+        tests: outcome.tests.iter().map(test).collect(),
         devices: (0..outcome.scenario.devices).map(device).collect(),
         processes: measurement
             .iter()

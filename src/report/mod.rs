@@ -10,6 +10,7 @@ mod junit;
 mod markdown;
 mod table;
 pub mod terminal;
+pub mod tests_summary;
 mod wording;
 
 pub use files::{Format, ReportFiles};

@@ -2,13 +2,16 @@
 
 use crate::{
     judge::{self, Finding, Kind, Outcome, Verdict},
-    model::{Figure, Figures, RigKind, text},
+    model::{Figure, Figures, RigInfo, RigKind, text},
 };
 
+pub const SIMULATED: &str = "these results are simulated; no GPU was measured";
+
 pub fn rig(outcome: &Outcome) -> String {
-    let Some(rig) = &outcome.rig else {
-        return "no rig".to_owned();
-    };
+    outcome.rig.as_ref().map_or("no rig".to_owned(), devices_of)
+}
+
+pub fn devices_of(rig: &RigInfo) -> String {
     let devices = text::count(rig.devices as u64, "device");
     match rig.kind {
         RigKind::Real => format!("{devices}, real, on {}", rig.gpu),
@@ -62,7 +65,7 @@ pub fn caveat(outcomes: &[Outcome]) -> Option<&'static str> {
         .flat_map(|outcome| &outcome.rig)
         .any(|rig| rig.kind == RigKind::Sim)
     {
-        Some("these results are simulated; no GPU was measured")
+        Some(SIMULATED)
     } else {
         None
     }

@@ -79,6 +79,16 @@ pub fn file_named(name: &str, root: &Path) -> Option<String> {
     files.find(|file| root.join(file).exists())
 }
 
+/// The scenario of the same name under another root.
+pub fn load_one(root: &Path, like: &Scenario) -> Result<Option<Scenario>, Invalid> {
+    let Some(file) = file_named(bare_name(&like.file), root) else {
+        return Ok(None);
+    };
+    Ok(load(&root.join(&file), &file)?
+        .into_iter()
+        .find(|scenario| scenario.name == like.name))
+}
+
 fn load(path: &Path, file: &str) -> Result<Vec<Scenario>, Invalid> {
     let name = Path::new(&file[CASES.len() + 1..]).with_extension("");
     let name = name.to_string_lossy();

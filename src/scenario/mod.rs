@@ -16,13 +16,14 @@ mod yaml;
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-pub use discover::{CASES, bare_name, file_named, load_all, name_problem};
+pub use discover::{CASES, bare_name, file_named, load_all, load_one, name_problem};
 pub use draft::Draft;
 pub use error::Invalid;
 pub use grammar::{Choice, StepKind};
 pub use schema::schema;
 use serde::{Deserialize, Serialize};
 pub use steps::mark_name_problem;
+pub use units::{share_from_text, size_from_text};
 pub use yaml::decode;
 
 use crate::model::{CheckKind, Figure, Location, StepSource, Window, text::MIB};
@@ -136,6 +137,17 @@ impl CacheTolerance {
     pub const DEFAULT_SHARE: f64 = 0.3;
     /// The driver's pools move by one or two chunks of 32 MiB.
     pub const FLOOR: u64 = 64 * MIB;
+}
+
+impl Tolerance {
+    /// How far a size may move, in bytes.
+    pub fn slack(&self, bytes: u64) -> u64 {
+        self.absolute.max((bytes as f64 * self.relative) as u64)
+    }
+
+    pub fn allowed(&self, bytes: u64) -> u64 {
+        bytes + self.slack(bytes)
+    }
 }
 
 impl Default for Tolerance {

@@ -2,8 +2,11 @@
 
 use std::time::Duration;
 
-use super::{error::Parsed, node::Node};
-use crate::model::text::suggest;
+use super::{
+    error::Parsed,
+    node::{Node, Value},
+};
+use crate::model::{Problem, text::suggest};
 
 const UNITS: [(&str, u64); 9] = [
     ("B", 1),
@@ -163,4 +166,21 @@ pub fn distinct<T: PartialEq>(node: &Node, read: impl Fn(&Node) -> Parsed<T>) ->
         ));
     }
     Ok(devices)
+}
+
+fn from_text<T>(text: &str, read: fn(&Node) -> Parsed<T>) -> Result<T, Problem> {
+    let node = Node {
+        offset: 0,
+        value: Value::Text(text.to_owned()),
+    };
+    read(&node).map_err(|fault| Problem::new(fault.message, fault.help))
+}
+
+/// For a size that is written outside a scenario.
+pub fn size_from_text(text: &str) -> Result<u64, Problem> {
+    from_text(text, size)
+}
+
+pub fn share_from_text(text: &str) -> Result<f64, Problem> {
+    from_text(text, share)
 }

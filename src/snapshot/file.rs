@@ -25,8 +25,9 @@ use crate::{
 
 const FORMAT: u32 = 2;
 const EXPRESSION: &str = "vramgate bounds format ";
+pub(super) const TESTS_EXPRESSION: &str = "vramgate tests format ";
 
-fn damaged(line: usize, message: impl ToString) -> Unreadable {
+pub(super) fn damaged(line: usize, message: impl ToString) -> Unreadable {
     let help = "restore the file from version control, or record it again with `--update`";
     Unreadable {
         line,
@@ -40,6 +41,8 @@ fn damaged(line: usize, message: impl ToString) -> Unreadable {
 pub enum Author {
     /// In any format.
     Vramgate,
+    /// Likewise, for the tests of one module.
+    Pytest,
     /// Other tests may keep their insta files beside ours.
     OtherTest,
     Unknown,
@@ -49,6 +52,8 @@ pub fn author(path: &Path) -> Author {
     let text = decode(&fs::read(path).unwrap_or_default()).unwrap_or_else(|readable| readable);
     if text.contains(&format!("expression: {EXPRESSION}")) {
         Author::Vramgate
+    } else if text.contains(&format!("expression: {TESTS_EXPRESSION}")) {
+        Author::Pytest
     } else if text
         .lines()
         .any(|line| line.starts_with("source: ") && line.trim_end().ends_with(".rs"))
@@ -72,7 +77,8 @@ pub fn with_source(text: &str, source: &str) -> String {
     text.split_inclusive('\n').map(rewrite).collect()
 }
 
-pub fn read(path: &Path) -> Result<Baseline, Unreadable> {
+/// The text of a snapshot of either kind, and the number of its header's last line.
+pub(super) fn read_text(path: &Path) -> Result<(String, usize), Unreadable> {
     let bytes = fs::read(path).map_err(|error| damaged(1, error))?;
     let text = decode(&bytes)
         .map_err(|readable| damaged(readable.lines().count().max(1), "this is not UTF-8"))?;
@@ -96,6 +102,22 @@ pub fn read(path: &Path) -> Result<Baseline, Unreadable> {
     let (Some(1), Some(header_end)) = (fences.next(), fences.next()) else {
         return Err(damaged(1, "the header between two `---` lines is missing"));
     };
+    Ok((text, header_end))
+}
+
+pub(super) fn too_new(format: u32, newest: u32) -> Unreadable {
+    Unreadable {
+        line: 2,
+        message: format!(
+            "format {format} is newer than this vramgate, which reads up to format {newest}"
+        ),
+        help: "upgrade vramgate",
+        is_newer: true,
+    }
+}
+
+pub fn read(path: &Path) -> Result<Baseline, Unreadable> {
+    let (text, header_end) = read_text(path)?;
     let snapshot = read_with_insta(&text).map_err(|error| damaged(2, error))?;
     let metadata = snapshot.metadata();
     let format = match metadata
@@ -103,17 +125,7 @@ pub fn read(path: &Path) -> Result<Baseline, Unreadable> {
         .and_then(|text| text.strip_prefix(EXPRESSION)?.parse::<u32>().ok())
     {
         Some(format @ 1..=FORMAT) => format,
-        Some(format) if format > FORMAT => {
-            let message = format!(
-                "format {format} is newer than this vramgate, which reads up to format {FORMAT}"
-            );
-            return Err(Unreadable {
-                line: 2,
-                message,
-                help: "upgrade vramgate",
-                is_newer: true,
-            });
-        }
+        Some(format) if format > FORMAT => return Err(too_new(format, FORMAT)),
         _ => return Err(damaged(2, "this is not a vramgate snapshot")),
     };
     let mut recorded = Baseline {
@@ -249,7 +261,7 @@ fn parse_line(line: &str) -> Option<(Fact, RangeInclusive<u64>)> {
 }
 
 /// Quoted where insta would quote, so that `cargo insta accept` changes no byte.
-fn scalar(text: &str) -> String {
+pub(super) fn scalar(text: &str) -> String {
     let plain = text.starts_with(|c: char| c.is_alphabetic())
         && !text.contains(|c| ":{}[],#`\"'\\".contains(c));
     if plain {

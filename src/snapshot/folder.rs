@@ -12,12 +12,15 @@ use walkdir::WalkDir;
 use super::{
     SNAPSHOTS,
     file::{self, Author},
-    remove_stale, write_atomically,
+    remove_stale, tests_file, write_atomically,
 };
 use crate::{
     judge::baseline::Unreadable,
     scenario::{self, Scenario},
 };
+
+/// The plugin gives this folder to the tests of installed packages.
+const INSTALLED: &str = "site-packages/";
 
 pub struct Stored {
     pub path: PathBuf,
@@ -26,12 +29,21 @@ pub struct Stored {
     pub is_pending: bool,
     /// The scenarios whose snapshot is the same file, through a symbolic link.
     shared_with: Vec<String>,
+    author: Author,
 }
 
 impl Stored {
     pub fn scenario(&self) -> &str {
         let stem = self.name.strip_suffix(".snap").unwrap_or(&self.name);
         stem.split_once('@').map_or(stem, |(scenario, _)| scenario)
+    }
+
+    /// For the snapshot of a pytest module, that module's path from the root.
+    pub fn module(&self) -> Option<&str> {
+        let (module, _) = self.name.strip_prefix("pytest/")?.rsplit_once('@')?;
+        // A file that is too damaged to say what it is still stands in its module's place.
+        (self.author == Author::Pytest || self.author == Author::Unknown && module.ends_with(".py"))
+            .then_some(module)
     }
 
     /// The GitHub action percent-encodes the characters that an artifact's file names cannot have.
@@ -43,7 +55,13 @@ impl Stored {
         }
     }
 
-    pub fn belongs_to(&self, scenarios: &[Scenario]) -> bool {
+    pub fn belongs_to(&self, scenarios: &[Scenario], root: &Path) -> bool {
+        if let Some(module) = self.module() {
+            // The fixtures of plugins are kept under the `conftest.py` of the root, which need not exist.
+            return root.join(module).exists()
+                || module == "conftest.py"
+                || module.starts_with(INSTALLED);
+        }
         scenarios.iter().any(|scenario| {
             scenario.name == self.scenario() || self.shared_with.contains(&scenario.name)
         })
@@ -52,6 +70,9 @@ impl Stored {
     /// A fallback for `belongs_to` when the scenarios cannot be loaded. Matrix values follow a dot
     /// in the name, so the part before each dot is tried as a case's name too.
     pub fn has_a_case_file(&self, root: &Path) -> bool {
+        if self.module().is_some() {
+            return self.belongs_to(&[], root);
+        }
         let name = self.scenario();
         let mut ends = name
             .match_indices('.')
@@ -61,27 +82,29 @@ impl Stored {
     }
 
     /// True if its scenario is gone and vramgate certainly wrote it. No other file may be removed.
-    pub fn is_orphan(&self, scenarios: &[Scenario]) -> bool {
-        !self.belongs_to(scenarios) && file::author(&self.path) == Author::Vramgate
+    pub fn is_orphan(&self, scenarios: &[Scenario], root: &Path) -> bool {
+        !self.belongs_to(scenarios, root) && self.author != Author::Unknown
     }
 
-    /// The path that this snapshot would have if it belonged to `scenario`.
-    pub fn path_under(&self, scenario: &Scenario, root: &Path) -> PathBuf {
-        let (testbed, pending) = (
-            &self.name[self.scenario().len()..],
+    /// The path that this snapshot would have if it belonged to another scenario or module.
+    pub fn path_under(&self, owner: &str, root: &Path) -> PathBuf {
+        let (old, pending) = (
+            self.module().unwrap_or(self.scenario()),
             if self.is_pending { ".new" } else { "" },
         );
+        let (folder, name) = self
+            .name
+            .split_at(self.module().map_or(0, |_| "pytest/".len()));
         root.join(SNAPSHOTS)
-            .join(format!("{}{testbed}{pending}", scenario.name))
+            .join(format!("{folder}{owner}{}{pending}", &name[old.len()..]))
     }
 
-    pub fn give_to(&self, scenario: &Scenario, root: &Path) -> io::Result<()> {
-        let text = file::with_source(&fs::read_to_string(&self.path)?, &scenario.file);
-        let target = self.path_under(scenario, root);
-        // A pending snapshot that already exists under the new name is from a later run, so keep
-        // it.
+    /// `source` is the new owner's file.
+    pub fn give_to(&self, target: &Path, source: &str, root: &Path) -> io::Result<()> {
+        let text = file::with_source(&fs::read_to_string(&self.path)?, source);
+        // A pending snapshot that already exists under the new name is from a later run, so keep it.
         if !(self.is_pending && target.exists()) {
-            write_atomically(&target, text.as_bytes())?;
+            write_atomically(target, text.as_bytes())?;
         }
         self.remove(root)
     }
@@ -97,7 +120,10 @@ impl Stored {
     }
 
     pub fn validate(&self) -> Result<(), Unreadable> {
-        file::read(&self.path).map(drop)
+        match self.module() {
+            Some(_) => tests_file::read(&self.path).map(drop),
+            None => file::read(&self.path).map(drop),
+        }
     }
 }
 
@@ -126,12 +152,14 @@ pub fn stored(folder: &Path) -> io::Result<Vec<Stored>> {
             .to_string_lossy()
             .into_owned();
         let name = inside.strip_suffix(".new").unwrap_or(&inside);
-        if name.ends_with(".snap") && path.is_file() && file::author(&path) != Author::OtherTest {
+        let author = (name.ends_with(".snap") && path.is_file()).then(|| file::author(&path));
+        if let Some(author) = author.filter(|author| *author != Author::OtherTest) {
             stored.push(Stored {
                 name: name.to_owned(),
                 is_pending: name != inside,
                 path,
                 shared_with: Vec::new(),
+                author,
             });
         }
     }

@@ -2,6 +2,8 @@
 
 mod file;
 mod folder;
+mod tests_file;
+pub mod tests_folder;
 
 use std::{fs, io, path::Path};
 

@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -47,6 +48,10 @@ class Shell:
     def read(self, name):
         return (self.folder / name).read_bytes().decode()
 
+    def edit(self, name, old, new):
+        assert old in self.read(name)
+        self.write(name, self.read(name).replace(old, new))
+
     def plug_in_a_gpu(self):
         """The simulator's libraries in the driver's place, so that testbed snapshots are made."""
         self.write("machine/machine.conf", "gpus 1")
@@ -81,3 +86,52 @@ def clone(tmp_path_factory):
 
 def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", (REPOSITORY / page).read_text(), re.M | re.S)
+
+
+def readme_block(*, having):
+    [block] = [block for block in blocks("README.md", "sh") if having in block]
+    return block
+
+
+def readme_line(start):
+    lines = "".join(blocks("README.md", "sh")).splitlines()
+    [line] = [line for line in lines if line.startswith(start)]
+    return line
+
+
+@pytest.fixture(scope="session")
+def environment(request, tmp_path_factory):
+    """A virtual environment with the wheel, pytest and some of its plugins."""
+    if ready := os.environ.get("VRAMGATE_TEST_VENV"):
+        return Path(ready)
+    shell = Shell(tmp_path_factory.mktemp("environment"))
+    shell.env["URL"] = request.getfixturevalue("clone").as_uri()
+    shell.run(f"{sys.executable} -m venv venv && . venv/bin/activate && {readme_line('pip ')}")
+    shell.run("venv/bin/pip install pytest pytest-xdist pytest-rerunfailures pytest-random-order")
+    return shell.folder / "venv"
+
+
+@pytest.fixture(scope="session")
+def packages(tmp_path_factory):
+    """A folder for PYTHONPATH, with a stand-in for PyTorch."""
+    shell = Shell(tmp_path_factory.mktemp("packages") / "site-packages")
+    shutil.copytree(Path(__file__).with_name("stand_in"), shell.folder)
+    shell.run(f"cp {BUILT}/examples/libc10.so {BUILT}/examples/libc10_cuda.so torch")
+    for name, needs in [("cublas", ""), ("torch_cuda", "-L. -lcublas")]:
+        flags = f"-shared -fPIC -Wl,-rpath,'$ORIGIN',-soname,lib{name}.so"
+        shell.run(f"cd torch && cc {flags} -o lib{name}.so {name}.c {needs}")
+    return shell.folder
+
+
+@pytest.fixture
+def project(newcomer, environment, packages):
+    """With the wheel, the stand-in for PyTorch and a simulated GPU."""
+    newcomer.prefer(environment / "bin")
+    newcomer.plug_in_a_gpu()
+    newcomer.env.update(PYTHONPATH=str(packages), COLUMNS="200")
+    newcomer.env.pop("PYTEST_CURRENT_TEST")
+    for role in ("AUTHOR", "COMMITTER"):
+        newcomer.env.update({f"GIT_{role}_NAME": "test", f"GIT_{role}_EMAIL": "test@localhost"})
+    newcomer.write("pytest.ini", "[pytest]\n")
+    newcomer.write(".gitignore", "machine\n__pycache__\n*.xml\n*.json\n")
+    return newcomer

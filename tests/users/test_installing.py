@@ -3,8 +3,7 @@
 import shutil
 import sys
 
-import pytest
-from conftest import REPOSITORY, TARGET, Shell, blocks
+from conftest import REPOSITORY, TARGET, blocks, readme_block, readme_line
 
 # The README's train.py needs PyTorch. These keep its shape, on the driver API.
 TRAIN = """import ctypes as c, os, vramgate
@@ -20,32 +19,13 @@ for rank in 0 1 2 3; do LOCAL_RANK=$rank python train.py || exit; done
 """
 
 
-def readme_block(*, having):
-    [block] = [block for block in blocks("README.md", "sh") if having in block]
-    return block
-
-
-def readme_line(start):
-    lines = "".join(blocks("README.md", "sh")).splitlines()
-    [line] = [line for line in lines if line.startswith(start)]
-    return line
-
-
 def gates_a_first_case(shell):
     shell.run(readme_block(having="vramgate init\n"))
     assert "1 passed, 0 failed" in shell.run("vramgate run")
 
 
-@pytest.fixture(scope="session")
-def environment(clone, tmp_path_factory):
-    shell = Shell(tmp_path_factory.mktemp("environment"))
-    shell.env["URL"] = clone.as_uri()
-    shell.run(f"{sys.executable} -m venv venv && . venv/bin/activate && {readme_line('pip ')}")
-    return shell.folder / "venv"
-
-
 def test_every_block_of_the_readme_is_run_here():
-    keys = ["cargo test  ", "pip install", "vramgate init\n", "vramgate watch", "cargo add"]
+    keys = ["pytest --vramgate", "cargo test  ", "pip install", "vramgate init\n", "vramgate watch", "cargo add"]
     assert sorted(readme_block(having=key) for key in keys) == sorted(blocks("README.md", "sh"))
 
 

@@ -7,7 +7,7 @@ use crate::{
     app::options::{self, RootFlag},
     model::{Problem, text},
     scenario,
-    snapshot::{self, SNAPSHOTS, Stored},
+    snapshot::{self, SNAPSHOTS, Stored, tests_folder},
 };
 
 pub(super) fn accept(
@@ -34,7 +34,7 @@ pub(super) fn accept(
     let scenarios = scenario::load_all(&root);
     pending.retain(|snapshot| snapshot.is_pending);
     let has_a_case = |snapshot: &Stored| match &scenarios {
-        Ok(scenarios) => scenarios.is_empty() || snapshot.belongs_to(scenarios),
+        Ok(scenarios) => scenarios.is_empty() || snapshot.belongs_to(scenarios, &root),
         Err(_) => snapshot.has_a_case_file(&root),
     };
     pending
@@ -82,6 +82,9 @@ pub(super) fn accept(
             continue;
         }
         snapshot::accept(snapshot, &root).map_err(|error| unwritable(&file, &error))?;
+        if snapshot.module().is_some() {
+            tests_folder::add_merge_rule(&root).map_err(|error| unwritable(&file, &error))?;
+        }
         say(format!("accepted {}\n", text::inert(&file)));
     }
     if pending.is_empty() {

@@ -1,6 +1,6 @@
 //! `vramgate check`.
 
-use super::{Abort, Exit, complain, load, say, stored};
+use super::{Abort, Exit, complain, load_owners, say, stored};
 use crate::{
     app::{leftovers, options::RootFlag},
     model::{Problem, text},
@@ -9,13 +9,13 @@ use crate::{
 
 pub(super) fn check(root: RootFlag) -> Result<Exit, Abort> {
     let root = root.resolve()?;
-    let scenarios = load(&root)?;
+    let scenarios = load_owners(&root)?;
     let mut stored = stored(&root.join(SNAPSHOTS))?;
     stored.retain(|snapshot| !snapshot.is_pending);
     let mut exit = Exit::Passed;
     for snapshot in &stored {
         let file = format!("{SNAPSHOTS}/{}", snapshot.name);
-        let problem = if !snapshot.belongs_to(&scenarios) {
+        let problem = if !snapshot.belongs_to(&scenarios, &root) {
             leftovers::orphan(snapshot)
         } else if let Err(error) = snapshot.validate() {
             Problem::new(error.in_file(&file), error.help)

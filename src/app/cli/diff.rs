@@ -32,7 +32,7 @@ pub struct Arguments {
 fn read(path: &Path) -> Result<SavedRun, Problem> {
     let reader = Reader::open(path)?;
     let scenario = reader.header.recorded_scenario();
-    let mut run = SavedRun::read(reader, scenario)?;
+    let mut run = SavedRun::read(reader, scenario, None)?;
     // Only the two runs are compared.
     run.scenario.expectations.clear();
     Ok(run)

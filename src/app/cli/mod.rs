@@ -7,6 +7,7 @@ mod doctor;
 mod init;
 mod orphans;
 mod progress;
+mod pytest;
 mod replay;
 mod run;
 mod saved;
@@ -25,7 +26,7 @@ use crate::{
     app::{
         exit::Exit,
         mark,
-        options::{self, RootFlag, RunFlags},
+        options::{self, RootFlag},
     },
     capture::{self, interrupt::Interrupted},
     model::Problem,
@@ -49,18 +50,12 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Run scenarios, apply their checks and compare them with their snapshots
-    Run {
-        /// Run only scenarios whose name contains one of these
-        #[arg(value_name = "FILTER")]
-        filters: Vec<String>,
-        /// Show the devices of scenarios that pass, too
-        #[arg(long, short)]
-        verbose: bool,
-        #[command(flatten)]
-        flags: RunFlags,
-    },
+    Run(run::Arguments),
     /// Measure a command without a scenario, and say what its GPU memory consists of
     Watch(watch::Arguments),
+    /// What `pytest --vramgate` starts itself again under
+    #[command(hide = true)]
+    Pytest(pytest::Arguments),
     /// Judge saved runs again; needs no GPU
     Replay(replay::Arguments),
     /// Compare two saved runs, by device, figure and line
@@ -139,11 +134,8 @@ pub fn main() -> ExitCode {
     let matches = options::ignore_empty_variables(Cli::command()).get_matches();
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     let result = match cli.command {
-        Command::Run {
-            filters,
-            verbose,
-            flags,
-        } => run::run(&filters, verbose, flags),
+        Command::Run(arguments) => run::run(arguments),
+        Command::Pytest(arguments) => return pytest::pytest(arguments).unwrap_or_else(exit_early),
         Command::Watch(arguments) => watch::watch(arguments),
         Command::Replay(arguments) => replay::replay(arguments),
         Command::Diff(arguments) => diff::diff(arguments),
@@ -165,14 +157,17 @@ pub fn main() -> ExitCode {
             print(&String::from_utf8_lossy(&script))
         }
     };
-    let exit = result.unwrap_or_else(|abort| match abort {
+    result.map_or_else(exit_early, |exit| ExitCode::from(exit as u8))
+}
+
+fn exit_early(abort: Abort) -> ExitCode {
+    match abort {
         Abort::With(exit, message) => {
             complain(format!("{message}\n"));
-            exit
+            ExitCode::from(exit as u8)
         }
         Abort::Interrupted(interrupted) => interrupted.exit(),
-    });
-    ExitCode::from(exit as u8)
+    }
 }
 
 fn print(text: &str) -> Result<Exit, Abort> {
@@ -200,6 +195,17 @@ fn load(root: &Path) -> Result<Vec<Scenario>, Abort> {
             terminal::no_scenarios(root).to_string(),
         )),
         Ok(scenarios) => Ok(scenarios),
+    }
+}
+
+/// As [`load`], for commands that serve a project which has only pytest's snapshots too.
+fn load_owners(root: &Path) -> Result<Vec<Scenario>, Abort> {
+    let has_tests = stored(&root.join(snapshot::SNAPSHOTS))?
+        .iter()
+        .any(|snapshot| snapshot.module().is_some());
+    match load(root) {
+        Err(Abort::With(Exit::NotMeasured, _)) if has_tests => Ok(Vec::new()),
+        loaded => loaded,
     }
 }
 

@@ -3,7 +3,7 @@
 
 use std::path::Path;
 
-use super::{Abort, Exit, load, say, stored, unwritable};
+use super::{Abort, Exit, load_owners, say, stored, unwritable};
 use crate::{
     app::options::RootFlag,
     model::{
@@ -16,7 +16,7 @@ use crate::{
 
 fn orphans(root: &Path, scenarios: &[Scenario]) -> Result<Vec<Stored>, Problem> {
     let mut stored = stored(&root.join(SNAPSHOTS))?;
-    stored.retain(|snapshot| snapshot.is_orphan(scenarios));
+    stored.retain(|snapshot| snapshot.is_orphan(scenarios, root));
     Ok(stored)
 }
 
@@ -26,7 +26,7 @@ fn shown(path: &Path, root: &Path) -> String {
 
 pub(super) fn prune(delete: bool, root: RootFlag) -> Result<Exit, Abort> {
     let root = root.resolve()?;
-    let orphans = orphans(&root, &load(&root)?)?;
+    let orphans = orphans(&root, &load_owners(&root)?)?;
     for orphan in &orphans {
         let file = shown(&orphan.path, &root);
         if delete {
@@ -49,39 +49,72 @@ pub(super) fn prune(delete: bool, root: RootFlag) -> Result<Exit, Abort> {
     Ok(Exit::Passed)
 }
 
+/// The name and the file of the scenario or module that a snapshot goes to, if it is one of `old`'s.
+fn new_owner(
+    orphan: &Stored,
+    names: [&str; 2],
+    scenarios: &[Scenario],
+    root: &Path,
+) -> Result<Option<(String, String)>, Problem> {
+    let [old, new] = if orphan.module().is_some() {
+        names.map(|name| name.trim_end_matches('/'))
+    } else {
+        names.map(scenario::bare_name)
+    };
+    // The old name may be followed by matrix values (`.size=4MiB`) or, if it named a folder, by
+    // a case inside it (`/step`).
+    let is_rest = |rest: &&str| {
+        rest.is_empty() || rest.starts_with('/') || rest.starts_with('.') && rest.contains('=')
+    };
+    let Some(rest) = orphan
+        .module()
+        .unwrap_or(orphan.scenario())
+        .strip_prefix(old)
+        .filter(is_rest)
+    else {
+        return Ok(None);
+    };
+    let name = format!("{new}{rest}");
+    let (source, kind) = match orphan.module() {
+        Some(_) => (root.join(&name).is_file().then(|| name.clone()), "module"),
+        None => (
+            scenarios
+                .iter()
+                .find(|scenario| scenario.name == name)
+                .map(|scenario| scenario.file.clone()),
+            "scenario",
+        ),
+    };
+    let missing = || {
+        Problem::new(
+            format!("there is no {kind} `{name}`"),
+            "nothing was renamed; rename its file first, and give its new name",
+        )
+    };
+    Ok(Some((name.clone(), source.ok_or_else(missing)?)))
+}
+
 pub(super) fn rename(old: &str, new: &str, root: RootFlag) -> Result<Exit, Abort> {
-    let (root, old, new) = (
-        root.resolve()?,
-        scenario::bare_name(old),
-        scenario::bare_name(new),
-    );
-    let scenarios = load(&root)?;
+    let root = root.resolve()?;
+    let scenarios = load_owners(&root)?;
     let orphans = orphans(&root, &scenarios)?;
     let mut moves = Vec::new();
     for orphan in &orphans {
-        // The old name may be followed by matrix values (`.size=4MiB`) or, if it named a folder, by
-        // a case inside it (`/step`).
-        let rest = orphan.scenario().strip_prefix(old);
-        let Some(rest) = rest.filter(|rest| {
-            rest.is_empty() || rest.starts_with('/') || rest.starts_with('.') && rest.contains('=')
-        }) else {
+        let Some((owner, source)) = new_owner(orphan, [old, new], &scenarios, &root)? else {
             continue;
         };
-        let name = format!("{new}{rest}");
-        let Some(scenario) = scenarios.iter().find(|scenario| scenario.name == name) else {
-            let help =
-                "nothing was renamed; rename the file under `cases` first, and give its new name";
-            return Err(Problem::new(format!("there is no scenario `{name}`"), help).into());
-        };
-        let target = orphan.path_under(scenario, &root);
+        let target = orphan.path_under(&owner, &root);
         if target.exists() && !orphan.is_pending {
             let message = format!("{} already exists", shown(&target, &root));
             return Err(Problem::new(message, "nothing was renamed; delete one of the two").into());
         }
-        moves.push((orphan, scenario, target));
+        moves.push((orphan, source, target));
     }
     if moves.is_empty() {
-        let mut names: Vec<&str> = orphans.iter().map(Stored::scenario).collect();
+        let mut names: Vec<&str> = orphans
+            .iter()
+            .map(|orphan| orphan.module().unwrap_or(orphan.scenario()))
+            .collect();
         names.dedup();
         let help = match names[..] {
             [] => "rename the file under `cases` first".to_owned(),
@@ -89,10 +122,10 @@ pub(super) fn rename(old: &str, new: &str, root: RootFlag) -> Result<Exit, Abort
         };
         return Err(Problem::new(format!("`{old}` has left no snapshots behind"), help).into());
     }
-    for (orphan, scenario, target) in moves {
+    for (orphan, source, target) in moves {
         let file = shown(&orphan.path, &root);
         orphan
-            .give_to(scenario, &root)
+            .give_to(&target, &source, &root)
             .map_err(|error| unwritable(&file, &error))?;
         say(format!("renamed {file} to {}\n", shown(&target, &root)));
     }

@@ -10,10 +10,11 @@ use crate::{
     app::{
         judging::{self, Purpose, Snapshots},
         options::{self, JudgeFlags, Options},
+        pytest::Session,
     },
     judge::{Finding, Outcome},
     model::{CheckKind, Problem, text},
-    recording::{self, Reader},
+    recording::{self, Origin, Reader},
     report::terminal,
     scenario::{self, Scenario},
     snapshot::Policy,
@@ -41,14 +42,28 @@ pub(super) fn replay(arguments: Arguments) -> Result<Exit, Abort> {
     // All are read first, so that a bad one stops the command before any verdict or snapshot.
     let (mut runs, mut cases) = (Vec::new(), None);
     for path in files(&arguments.recordings)? {
-        runs.push(read(&path, &options.root, &mut cases)?);
+        runs.push((read(&path, &options.root, &mut cases)?, path));
     }
-    let rigs = Vec::from_iter(runs.iter().filter_map(|(run, _)| run.header.rig.clone()));
+    let rigs = Vec::from_iter(
+        runs.iter()
+            .filter_map(|((run, _), _)| run.header.rig.clone()),
+    );
     say(terminal::banner(&rigs, None));
     let mut outcomes = Vec::new();
-    for (run, purpose) in runs {
-        let outcome = judge(run, purpose, &options, strictness);
+    for ((run, purpose), path) in runs {
+        let is_pytests = run
+            .header
+            .origin
+            .as_ref()
+            .is_some_and(|origin| origin.pytest)
+            && run.header.not_run.is_none();
+        let outcome = if is_pytests {
+            judge_tests(&path, run, &options, strictness)?
+        } else {
+            judge(run, purpose, &options, strictness)
+        };
         match purpose {
+            _ if is_pytests => run::show(&outcome, arguments.verbose, false),
             Purpose::Watch => say(format!("\n{}", terminal::watched(&outcome))),
             _ => run::show(&outcome, arguments.verbose, outcomes.is_empty()),
         }
@@ -115,10 +130,13 @@ fn read(
         .origin
         .as_ref()
         .map_or(header.scenario == UNSAVED, |origin| origin.watched);
-    let is_unsaved = header.origin.is_some() && header.scenario == UNSAVED
+    let is_unsaved = header
+        .origin
+        .as_ref()
+        .is_some_and(|origin| origin.pytest || header.scenario == UNSAVED)
         || scenario::file_named(&header.scenario, root).is_none();
     if was_watched && is_unsaved {
-        return Ok((SavedRun::read(reader, recorded)?, Purpose::Watch));
+        return Ok((SavedRun::read(reader, recorded, None)?, Purpose::Watch));
     }
     let cases = match cases {
         Some(cases) => cases,
@@ -157,10 +175,52 @@ fn read(
         )
         .into());
     }
-    Ok((SavedRun::read(reader, Some(case.clone()))?, Purpose::Gate))
+    Ok((
+        SavedRun::read(reader, Some(case.clone()), None)?,
+        Purpose::Gate,
+    ))
 }
 
 /// Where the user has not chosen, the run's own testbed and strictness apply.
+fn snapshots<'a>(
+    origin: Option<&'a Origin>,
+    options: &'a Options,
+    strictness: Option<bool>,
+) -> Snapshots<'a> {
+    let ours = options.snapshots();
+    Snapshots {
+        testbed: ours
+            .testbed
+            .or(origin.and_then(|origin| origin.testbed.as_deref())),
+        strict: strictness
+            .or(origin.map(|origin| origin.strict))
+            .unwrap_or(ours.strict),
+        ..ours
+    }
+}
+
+/// Tests are judged as their events come, so the file is read again now that it is known to be whole.
+fn judge_tests(
+    path: &Path,
+    SavedRun {
+        header, scenario, ..
+    }: SavedRun,
+    options: &Options,
+    strictness: Option<bool>,
+) -> Result<Outcome, Problem> {
+    let rig = header
+        .rig
+        .as_ref()
+        .expect("the reader has checked that a run has one");
+    let session = Session::with_snapshots(
+        &scenario,
+        rig,
+        &snapshots(header.origin.as_ref(), options, strictness),
+    )?;
+    let run = SavedRun::read(Reader::open(path)?, Some(scenario), Some(&session))?;
+    Ok(session.conclude(&run.scenario, run.measurement).0)
+}
+
 fn judge(run: SavedRun, purpose: Purpose, options: &Options, strictness: Option<bool>) -> Outcome {
     let mut notes = Vec::from_iter(run.doubt());
     let SavedRun {
@@ -176,7 +236,8 @@ fn judge(run: SavedRun, purpose: Purpose, options: &Options, strictness: Option<
             &header.not_run.expect("the reader has checked that"),
         );
     };
-    let (origin, ours) = (header.origin.as_ref(), options.snapshots());
+    let origin = header.origin.as_ref();
+    let ours = snapshots(origin, options, strictness);
     let was_watched = origin.is_some_and(|origin| origin.watched);
     let earlier = header
         .recorded_scenario()
@@ -196,12 +257,6 @@ fn judge(run: SavedRun, purpose: Purpose, options: &Options, strictness: Option<
         }
     }
     let snapshots = Snapshots {
-        testbed: ours
-            .testbed
-            .or(origin.and_then(|origin| origin.testbed.as_deref())),
-        strict: strictness
-            .or(origin.map(|origin| origin.strict))
-            .unwrap_or(ours.strict),
         policy: if is_doubtful {
             Policy::Never
         } else {

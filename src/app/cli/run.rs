@@ -1,5 +1,7 @@
 //! `vramgate run`.
 
+use clap::Args;
+
 use super::{Abort, Exit, complain, load, say};
 use crate::{
     app::{
@@ -15,8 +17,38 @@ use crate::{
     report::terminal,
 };
 
-pub(super) fn run(filters: &[String], verbose: bool, flags: RunFlags) -> Result<Exit, Abort> {
-    let suite = Suite::new(flags.resolve()?, Purpose::Gate);
+#[derive(Args)]
+pub struct Arguments {
+    /// Run only scenarios whose name contains one of these
+    #[arg(value_name = "FILTER")]
+    filters: Vec<String>,
+    /// Show the devices of scenarios that pass, too
+    #[arg(long, short)]
+    verbose: bool,
+    /// For `git bisect run`: exit with 125 where a commit cannot be measured
+    #[arg(long)]
+    bisect: bool,
+    #[command(flatten)]
+    flags: RunFlags,
+}
+
+pub(super) fn run(
+    Arguments {
+        filters,
+        verbose,
+        bisect,
+        flags,
+    }: Arguments,
+) -> Result<Exit, Abort> {
+    let suite = Suite::new(flags.resolve()?, Purpose::Gate).check_out_base()?;
+    match gate(&suite, &filters, verbose) {
+        Ok((exit, outcomes)) if bisect => Ok(exit.for_bisecting(&outcomes)),
+        Err(Abort::With(_, message)) if bisect => Err(Abort::With(Exit::Untestable, message)),
+        result => result.map(|(exit, _)| exit),
+    }
+}
+
+fn gate(suite: &Suite, filters: &[String], verbose: bool) -> Result<(Exit, Vec<Outcome>), Abort> {
     suite.options.reports.clear()?;
     let all = suite.while_starting(|| load(&suite.options.root))?;
     let chosen: Vec<_> = all
@@ -45,7 +77,7 @@ pub(super) fn run(filters: &[String], verbose: bool, flags: RunFlags) -> Result<
             text::clipped(&text::suggest(filter, &names), 300),
         )
     }));
-    leftovers.extend(leftovers::orphans(&suite.options.root, &all));
+    leftovers.extend(leftovers::orphans(&suite.options.root, Some(&all)));
 
     interrupt::catch();
     let plans = chosen
@@ -64,11 +96,14 @@ pub(super) fn run(filters: &[String], verbose: bool, flags: RunFlags) -> Result<
     }
     let exit = finish(&outcomes, &suite.options)?;
     complain(leftovers::describe(&leftovers, suite.options.strict));
-    Ok(if suite.options.strict && !leftovers.is_empty() {
-        Exit::Failed
-    } else {
-        exit
-    })
+    Ok((
+        if suite.options.strict && !leftovers.is_empty() {
+            Exit::Failed
+        } else {
+            exit
+        },
+        outcomes,
+    ))
 }
 
 pub(super) fn show(outcome: &Outcome, verbose: bool, is_first: bool) {

@@ -1,6 +1,7 @@
 //! A recording that has been read to its end, for `replay` and `diff`.
 
 use crate::{
+    app::pytest::Session,
     ledger::{Ledger, Measurement},
     model::{Figure, Problem},
     recording::{Header, Reader, Wholeness},
@@ -16,7 +17,11 @@ pub struct SavedRun {
 
 impl SavedRun {
     /// Without a scenario, one with no checks is made up to fit the events.
-    pub fn read(reader: Reader, scenario: Option<Scenario>) -> Result<Self, Problem> {
+    pub fn read(
+        reader: Reader,
+        scenario: Option<Scenario>,
+        session: Option<&Session>,
+    ) -> Result<Self, Problem> {
         let header = reader.header.clone();
         let expectations = scenario
             .as_ref()
@@ -24,6 +29,7 @@ impl SavedRun {
         let (mut ledger, mut groups) = (Ledger::new(header.layout(), expectations), 1);
         let wholeness = reader.read(scenario.as_ref(), &mut |event| {
             groups = groups.max(event.group().map_or(0, |group| group + 1));
+            session.inspect(|session| session.notice(&event, &mut ledger));
             ledger.apply(event);
         })?;
         let scenario = scenario.unwrap_or_else(|| outline(&header, groups));

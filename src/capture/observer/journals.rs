@@ -41,7 +41,9 @@ impl Observer<'_> {
                 entry,
                 inbox.sites.get(&block.stack).copied().flatten(),
             ),
-            Entry::Freed { .. } => self.sink.journal_entry(process, entry, None),
+            Entry::Freed { .. } | Entry::Workspace { .. } => {
+                self.sink.journal_entry(process, entry, None)
+            }
         });
         if inbox.journal.take_losses() && !std::mem::replace(&mut self.has_lost_calls, true) {
             self.gap(Gap::LostCall);

@@ -5,6 +5,7 @@ mod departures;
 mod journals;
 mod notices;
 mod nvml_ids;
+mod plugin;
 mod sampling;
 
 use std::{
@@ -256,6 +257,16 @@ impl<'a> Observer<'a> {
                 .and_modify(|known| known.last = Some(reading.clone()));
             reading
         };
+        if matches!(
+            message,
+            Message::Leaving
+                | Message::After {
+                    call: Call::Open { .. },
+                    ..
+                }
+        ) {
+            (self.job.inspect)(pid);
+        }
         match message {
             Message::Before => {
                 let reading = read(self);

@@ -73,7 +73,7 @@ pub fn launch(
             }
             command
                 .env(wire::ORIGIN_VAR, origin.to_string())
-                .current_dir(job.root);
+                .current_dir(job.folder);
             // With the child in its own process group, Ctrl-C reaches only the runner, which then
             // ends the child.
             let output = if job.attached {
@@ -172,6 +172,11 @@ impl Programs {
     fn command(&self, job: &Job, words: &[String], group: usize, rank: Option<u32>) -> Command {
         let mut command = Command::new(&words[0]);
         command.args(&words[1..]).env(wire::STACKS_VAR, "1");
+        if job.plugin.is_some() {
+            command
+                .env(wire::PYTEST_VAR, "1")
+                .env_remove("PYTEST_CURRENT_TEST");
+        }
         command.env(MARK_VAR, job.rig.stage.mark_socket());
         command.env(
             "VRAMGATE_PORT",

@@ -66,7 +66,10 @@ pub struct Supervisor<'a> {
 
 impl<'a> Supervisor<'a> {
     pub fn new(job: &'a Job<'a>, sink: &'a mut dyn Sink) -> Result<Self, Stopped> {
-        let (channel, observer) = (Channel::open(&job.rig.stage)?, Observer::new(job, sink)?);
+        let (channel, observer) = (
+            Channel::open(&job.rig.stage, job.plugin.is_some())?,
+            Observer::new(job, sink)?,
+        );
         // It starts before the family is taken stock of, so that its witness is no part of that.
         let relay = job.attached.then(Relay::start).transpose()?;
         Ok(Self {
@@ -264,7 +267,10 @@ impl<'a> Supervisor<'a> {
         let terminate = Signal::TERM.as_raw();
         let obeyed = !self.dismissed.is_empty()
             && (status.signal() == Some(terminate) || status.code() == Some(128 + terminate));
-        if status.success() || obeyed {
+        self.job
+            .plugin
+            .inspect(|plugin| plugin.exited(status, launched.output.tail()));
+        if status.success() || obeyed || self.job.plugin.is_some() && status.code().is_some() {
             return Course::Continue;
         }
         let output = launched.output.tail();

@@ -13,12 +13,17 @@ use crate::{
     },
     model::{
         Gap, Incident,
+        pytest::PluginRequest,
         span::{self, Edge},
         text,
     },
     native::wire::{ANSWER, Message},
     scenario::{END, MAX_MARKS, mark_name_problem},
 };
+
+fn plugin_request(line: &str) -> Option<PluginRequest> {
+    serde_json::from_str(line.strip_prefix("pytest ")?).ok()
+}
 
 impl Supervisor<'_> {
     /// Returns when something has been answered, `awaited` has ended, or the time is up.
@@ -78,6 +83,13 @@ impl Supervisor<'_> {
                 Content::Message(message) => {
                     self.observer.handle(connection, pid, message, &mut listing);
                     self.channel.answer(connection, ANSWER);
+                }
+                Content::Mark(line)
+                    if let Some((plugin, request)) = self.job.plugin.zip(plugin_request(&line)) =>
+                {
+                    let answer = self.observer.serve_plugin(pid, request, plugin);
+                    listing = None;
+                    self.channel.answer_at_length(connection, &(answer + "\n"));
                 }
                 Content::Mark(name) => {
                     let answer = self.program_mark(pid, name).map_or_else(

@@ -3,7 +3,8 @@
 mod bounds;
 mod explain;
 mod gradients;
-mod matching;
+pub(super) mod matching;
+mod revision;
 mod sites;
 
 use std::{fmt::Display, ops::RangeInclusive};
@@ -14,7 +15,8 @@ pub use bounds::{Bound, Fact, Key, Subject, compare, facts};
 use bounds::{Change, Comparison};
 pub use explain::{explain, explain_difference};
 pub use gradients::Gradients;
-pub use sites::{LISTED, NOISE, SiteChange, SiteRecord};
+pub use revision::hold_to;
+pub use sites::{LISTED, NOISE, SiteChange, SiteRecord, storable};
 
 use crate::{
     ledger::Measurement,
@@ -42,6 +44,10 @@ pub struct Slot {
 }
 
 impl Slot {
+    pub fn is_a_testbeds(&self) -> bool {
+        self.hardware.is_some()
+    }
+
     /// For comparing one run with another, with every figure that both have.
     pub fn for_runs(name: String, rig: &RigInfo, runs: [&Measurement; 2]) -> Self {
         let both_have_parts = runs.iter().all(|run| run.knows(Figure::Live));

@@ -38,7 +38,7 @@ impl SiteRecord {
         self.mib.iter().copied().max().unwrap_or(0)
     }
 
-    pub(super) fn on(&self, device: usize) -> u64 {
+    pub fn on(&self, device: usize) -> u64 {
         self.mib.get(device).map_or(0, |mib| mib * MIB)
     }
 }
@@ -50,7 +50,7 @@ struct Line {
 }
 
 /// A key as a snapshot's line can hold it.
-fn storable(key: SiteKey) -> SiteKey {
+pub fn storable(key: SiteKey) -> SiteKey {
     let clean = |text: String| {
         text::join(
             text.split(|c: char| c.is_control() || c.is_whitespace())

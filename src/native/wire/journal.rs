@@ -14,7 +14,13 @@ const CAPACITY: u64 = 1 << 16;
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Entry {
     Taken(Block),
-    Freed { address: u64 },
+    Freed {
+        address: u64,
+    },
+    /// A live block was given to cuBLAS to work in.
+    Workspace {
+        address: u64,
+    },
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -45,6 +51,7 @@ pub struct Journal {
 
 const TAKEN: u64 = 1 << 8;
 const TENSOR: u64 = 1 << 9;
+const WORKSPACE: u64 = 1 << 10;
 
 impl Journal {
     /// False if the journal is full.
@@ -72,6 +79,7 @@ impl Journal {
                 stack,
             ],
             Entry::Freed { address } => [0, address, 0, 0],
+            Entry::Workspace { address } => [WORKSPACE, address, 0, 0],
         };
         for (slot, word) in self.entries[(written % CAPACITY) as usize]
             .iter()
@@ -94,8 +102,9 @@ impl Journal {
                 let [kind, address, bytes, stack] = self.entries[(index % CAPACITY) as usize]
                     .each_ref()
                     .map(|slot| slot.load(Relaxed));
-                visit(match kind & TAKEN {
+                visit(match kind {
                     0 => Entry::Freed { address },
+                    WORKSPACE => Entry::Workspace { address },
                     _ => Entry::Taken(Block {
                         address,
                         bytes,
@@ -128,8 +137,9 @@ mod tests {
     fn entries_come_out_in_order_and_a_full_journal_takes_no_more() {
         // SAFETY: all zeros is an empty journal.
         let journal = unsafe { Box::<Journal>::new_zeroed().assume_init() };
-        let entry = |address: u64| match address % 3 {
+        let entry = |address: u64| match address % 4 {
             0 => Entry::Freed { address },
+            3 => Entry::Workspace { address },
             kind => Entry::Taken(Block {
                 address,
                 bytes: u64::MAX,

@@ -32,6 +32,8 @@ pub const FOLD_VAR: &str = "VRAMGATE_FOLD_ONTO";
 pub const NCCL_HOST_VAR: &str = "NCCL_HOSTID";
 /// Set where calls are blamed on their stack, and not on a step.
 pub const STACKS_VAR: &str = "VRAMGATE_STACKS";
+/// Set under `pytest --vramgate`.
+pub const PYTEST_VAR: &str = "VRAMGATE_PYTEST";
 
 /// Variables that change how much memory a program takes. The shim reports those that are set.
 #[cfg_attr(
@@ -202,10 +204,12 @@ pub enum Allocator {
     Cupy,
     TensorFlow,
     Rmm,
+    /// One of NVIDIA's libraries took it for itself, as cuBLAS does for each handle.
+    Library,
 }
 
 impl Allocator {
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 9] = [
         Self::TorchSegment,
         Self::TorchExpandable,
         Self::TorchGraph,
@@ -214,6 +218,7 @@ impl Allocator {
         Self::Cupy,
         Self::TensorFlow,
         Self::Rmm,
+        Self::Library,
     ];
 
     /// True if the journal shows which parts of its blocks are live. Otherwise they are live as a whole.

@@ -18,6 +18,18 @@ const REPORT_FUNCTIONS: [&CStr; 2] = [
     c"_ZN3c1027reportMemoryUsageToProfilerEPvlllNS_6DeviceE",
 ];
 
+const NVIDIA_LIBRARIES: [&str; 9] = [
+    "libcublas*",
+    "libcudnn*",
+    "libcudss*",
+    "libcufft*",
+    "libcurand*",
+    "libcusolver*",
+    "libcusparse*",
+    "libcutensor*",
+    "libnccl*",
+];
+
 /// The allocators that we cannot see into, by a part of their library's path.
 const OPAQUE: [(&str, Allocator); 7] = [
     ("/librmm", Allocator::Rmm),
@@ -64,11 +76,14 @@ fn torch_reports_tensors() -> bool {
 pub fn calling(kind: Allocator) -> Option<Allocator> {
     let libraries = runner::wants_stacks().then(stack::libraries)?;
     if !has_torch_allocator(&libraries) {
-        let known = |path: &String| OPAQUE.iter().find(|(part, _)| path.contains(part));
-        return libraries
-            .iter()
-            .find_map(known)
-            .map(|(_, allocator)| *allocator);
+        let known = |path: &String| {
+            let opaque = OPAQUE.iter().find(|(part, _)| path.contains(part));
+            let is_nvidias = NVIDIA_LIBRARIES.iter().any(|stem| has_stem(path, stem));
+            is_nvidias
+                .then_some(Allocator::Library)
+                .or(opaque.map(|(_, allocator)| *allocator))
+        };
+        return libraries.iter().find_map(known);
     }
     if !torch_reports_tensors() {
         return Some(Allocator::TorchDirect);

@@ -87,3 +87,7 @@ pub fn taken(address: u64, bytes: u64, device: usize, source: Source, is_tensor:
 pub fn freed(address: u64) {
     write(STACKS.lock(), Entry::Freed { address });
 }
+
+pub fn workspace(address: u64) {
+    write(STACKS.lock(), Entry::Workspace { address });
+}

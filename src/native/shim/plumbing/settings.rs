@@ -21,6 +21,7 @@ pub struct Settings {
     /// See [`wire::NUMBERS_VAR`].
     pub device_numbers: Vec<String>,
     pub wants_stacks: bool,
+    pub is_under_pytest: bool,
 }
 
 /// `None` where the runner's variables were removed. The hooks then only forward, and the runner
@@ -40,6 +41,7 @@ pub fn settings() -> Option<&'static Settings> {
                     .map(String::from)
                     .collect(),
                 wants_stacks: env::var_os(wire::STACKS_VAR).is_some(),
+                is_under_pytest: env::var_os(wire::PYTEST_VAR).is_some(),
             };
             greet(&settings);
             Some(settings)

@@ -8,3 +8,4 @@ pub mod primary;
 pub mod start;
 mod tensors;
 pub mod virtual_memory;
+pub mod workspaces;

@@ -1,37 +1,41 @@
 //! The one pipeline behind the harness and the command line: plan, run, judge.
 
+mod base;
+mod measuring;
+
 use std::{
     collections::HashMap,
-    path::PathBuf,
     sync::{Mutex, OnceLock, PoisonError},
     thread,
-    time::{Duration, Instant},
+    time::Duration,
 };
 
+pub use measuring::{Run, Take};
+
 use super::{
-    judging::{self, Purpose, Snapshots},
+    against::Checkout,
+    judging::{self, BaseRun, Purpose, Snapshots},
     options::Options,
 };
 use crate::{
     capture::{
-        self, HelperFailure, Job, Stopped,
-        interrupt::{self, Interrupted},
-        rig::{Choice, GpuLock, Host, Refusal, Rig, Selection, Unavailable},
+        self, HelperFailure, Stopped,
+        interrupt::Interrupted,
+        rig::{Choice, Host, Refusal, Rig, Selection, Unavailable},
     },
     judge::{Outcome, Variation, Verdict},
-    ledger::{Ledger, Measurement},
-    model::{Event, NotRun, RigInfo, RigKind, text},
-    recording::{self, Header, Origin, Recorder, Writer},
+    model::{NotRun, Problem, RigInfo, RigKind, text},
     scenario::Scenario,
     snapshot::Policy,
 };
 
 const REQUIREMENT_TIMEOUT: Duration = Duration::from_secs(120);
-const LOCK_RETRY: Duration = Duration::from_millis(50);
 
 pub struct Suite {
     pub options: Options,
     purpose: Purpose,
+    /// Under `--against`.
+    checkout: Option<Checkout>,
     host: OnceLock<Host>,
     /// What each `requires: {command}` has said.
     commands: Mutex<HashMap<Vec<String>, Option<HelperFailure>>>,
@@ -44,6 +48,10 @@ pub enum Plan {
 }
 
 impl Plan {
+    pub fn will_run(&self) -> bool {
+        matches!(self, Self::Run(..))
+    }
+
     pub fn rig(&self) -> Option<&RigInfo> {
         match self {
             Self::Run(_, rig) => Some(rig),
@@ -81,9 +89,21 @@ impl Suite {
         Self {
             options,
             purpose,
+            checkout: None,
             host: OnceLock::new(),
             commands: Mutex::default(),
         }
+    }
+
+    /// Under `--against`, makes a copy of that revision.
+    pub fn check_out_base(mut self) -> Result<Self, Problem> {
+        self.checkout = self
+            .options
+            .against
+            .as_deref()
+            .map(|revision| Checkout::new(&self.options.root, revision))
+            .transpose()?;
+        Ok(self)
     }
 
     /// How many devices the chosen rig has without folding.
@@ -209,8 +229,14 @@ impl Suite {
         progress: &dyn Fn(Activity),
     ) -> Result<(Outcome, Variation), Interrupted> {
         let mut variation = Variation::new(scenario);
+        let base = plan
+            .will_run()
+            .then(|| self.base_run(scenario, &plan, progress))
+            .transpose()?
+            .flatten();
         let mut run = |number, policy| {
-            let outcome = self.run_once(scenario, &plan, number, policy, progress)?;
+            let outcome =
+                self.run_once(scenario, &plan, (number, policy), base.as_ref(), progress)?;
             outcome
                 .measurement
                 .iter()
@@ -252,146 +278,24 @@ impl Suite {
         &self,
         scenario: &Scenario,
         plan: &Plan,
-        number: u32,
-        policy: Policy,
+        (number, policy): (u32, Policy),
+        base: Option<&BaseRun>,
         progress: &dyn Fn(Activity),
     ) -> Result<Outcome, Interrupted> {
-        interrupt::check()?;
-        let saving = self.saving(scenario, plan.rig(), number);
-        let why = match plan {
-            Plan::NotRun(_, why) => why.clone(),
-            Plan::Run(selection, rig) => {
-                match self.measure(scenario, selection, saving.as_ref(), progress) {
-                    Ok(measurement) => {
-                        let snapshots = Snapshots {
-                            policy,
-                            ..self.options.snapshots()
-                        };
-                        return Ok(judging::conclude(
-                            scenario,
-                            rig,
-                            measurement,
-                            self.purpose,
-                            &snapshots,
-                        ));
-                    }
-                    Err(Halt::NotRun(why)) => why,
-                    Err(Halt::Interrupted(interrupted)) => return Err(interrupted),
-                }
+        let run = Run {
+            take: Take::Present(number),
+            ..Run::of(scenario, &self.options.root, progress)
+        };
+        Ok(match self.measure(&run, plan)? {
+            Ok((rig, measurement)) => {
+                let snapshots = Snapshots {
+                    policy,
+                    base,
+                    ..self.options.snapshots()
+                };
+                judging::conclude(scenario, &rig, measurement, self.purpose, &snapshots)
             }
-        };
-        // Without this file, a replay of the whole folder would pass. If it cannot be written, the
-        // verdict here is no pass either.
-        if let Some((path, mut header)) = saving {
-            header.not_run = Some(why.clone());
-            let _ = Writer::create(&path, &header).close();
-        }
-        Ok(Outcome::not_run(scenario, plan.rig().cloned(), &why))
+            Err(why) => Outcome::not_run(scenario, plan.rig().cloned(), &why),
+        })
     }
-
-    /// Under `--record`, the file for a run and its first line.
-    fn saving(
-        &self,
-        scenario: &Scenario,
-        rig: Option<&RigInfo>,
-        number: u32,
-    ) -> Option<(PathBuf, Header)> {
-        let repeat = if number > 1 {
-            format!("@{number}")
-        } else {
-            String::new()
-        };
-        let path = self.options.record.as_ref()?.join(format!(
-            "{}{repeat}.{}",
-            scenario.name,
-            recording::EXTENSION
-        ));
-        let origin = Origin {
-            file: scenario.file.clone(),
-            text: scenario.text.to_string(),
-            watched: self.purpose == Purpose::Watch,
-            strict: self.options.strict,
-            testbed: self.options.testbed.clone(),
-        };
-        Some((path, Header::new(&scenario.name, rig, origin)))
-    }
-
-    /// The run's events go to the ledger and, under `--record`, to a file.
-    fn measure(
-        &self,
-        scenario: &Scenario,
-        selection: &Selection,
-        saving: Option<&(PathBuf, Header)>,
-        progress: &dyn Fn(Activity),
-    ) -> Result<Measurement, Halt> {
-        let root = &self.options.root;
-        // It is begun first, so that an interrupted `setup` leaves no earlier run's file in its place.
-        let mut writer = saving.map(|(path, header)| Writer::create(path, header));
-        if let Some(setup) = &scenario.setup {
-            progress(Activity::SettingUp);
-            if let Some(HelperFailure { status, output }) =
-                capture::run_helper(&setup.command, root, None)?
-            {
-                return Err(Halt::NotRun(NotRun::SetupFailed { status, output }));
-            }
-        }
-        let rig = Rig::open(selection, scenario.devices)?;
-        // A watched command may run for days, and must not keep gates waiting.
-        let _lock = match self.purpose {
-            Purpose::Gate => wait_for(&rig, scenario.timeout, progress)?,
-            Purpose::Watch | Purpose::Probe => None,
-        };
-        if let Some(reason) = scenario
-            .requires
-            .free
-            .map(|free| rig.lacks(free, false))
-            .transpose()?
-            .flatten()
-        {
-            return Err(self.skip(reason));
-        }
-        progress(Activity::Running { contexts: 0 });
-        let mut ledger = Ledger::new(rig.info.layout(), &scenario.expectations);
-        let mut output = |event: Event| {
-            writer.iter_mut().for_each(|writer| writer.write(&event));
-            ledger.apply(event);
-        };
-        let mut recorder = Recorder::new(root, &mut output);
-        let job = Job {
-            scenario,
-            rig: &rig,
-            root,
-            attached: self.purpose == Purpose::Watch,
-            progress: &|contexts| progress(Activity::Running { contexts }),
-        };
-        capture::run(&job, &mut recorder)?;
-        recorder.finish();
-        if let Some(((path, _), writer)) = saving.zip(writer) {
-            writer.close().map_err(|error| {
-                Unavailable::new(
-                    format!("cannot write {}: {error}", path.display()),
-                    "give `--record` a writable folder",
-                )
-            })?;
-        }
-        Ok(ledger.finish())
-    }
-}
-
-/// Any local user could hold the lock for ever, so after `patience` the run goes ahead without it.
-fn wait_for(
-    rig: &Rig,
-    patience: Duration,
-    progress: &dyn Fn(Activity),
-) -> Result<Option<GpuLock>, Interrupted> {
-    let (start, mut lock) = (Instant::now(), rig.try_lock());
-    if lock.is_none() {
-        progress(Activity::WaitingForGpu);
-    }
-    while lock.is_none() && start.elapsed() < patience {
-        thread::sleep(LOCK_RETRY);
-        interrupt::check()?;
-        lock = rig.try_lock();
-    }
-    Ok(lock)
 }

@@ -1,0 +1,215 @@
+"""Tells the runner when each test and shared fixture begins and ends, and shows what it answers."""
+
+from __future__ import annotations
+
+import functools
+import gc
+import json
+import os
+from collections import defaultdict
+from collections.abc import Generator
+from typing import Any, Literal
+
+import pytest
+from _pytest import runner as pytests_runner
+
+from . import _names
+from ._socket import exchange
+
+Wrapper = Generator[None, Any, None]
+
+# A full collection takes a tenth of a second, and less than this changes no figure in a snapshot.
+WORTH_A_FULL_COLLECTION = 1 << 19
+NAMES_AT_ONCE = 500
+# Read now, since a test may clear the environment.
+SOCKET = os.environ.get("VRAMGATE_MARK", "")
+
+
+def ask(request: object) -> Any:
+    answer = exchange(SOCKET, f"pytest {json.dumps(request)}")
+    if not answer or answer.startswith("error"):
+        pytest.exit("vramgate's runner has gone, or is of another version", returncode=3)
+    return json.loads(answer)
+
+
+@functools.cache
+def size(text: str, place: str) -> int:
+    answer: int | str = ask({"size": text})
+    if isinstance(answer, str):
+        raise pytest.UsageError(f"{place}: {answer.removeprefix('error: ')}")
+    return answer
+
+
+def end(ending: str, limits: dict[str, int]) -> str:
+    """Returns why the test fails, if it does."""
+    # Tensors that only wait for the collector are no leak.
+    if ending == "passed" and ask("left") > 0:
+        gc.collect(1)
+        if ask("left") > min(WORTH_A_FULL_COLLECTION, limits.get("leak", WORTH_A_FULL_COLLECTION)):
+            gc.collect()
+    return ask({"end": {"ending": ending, "limits": limits}}) or ""
+
+
+def failure(node: str, location: Any, when: Literal["call", "teardown"], text: str) -> Any:
+    return pytest.TestReport(node, location, {}, "failed", text, when)
+
+
+class Tests:
+    """In each process that runs tests."""
+
+    def __init__(self, config: pytest.Config) -> None:
+        self.config = config
+        self.collected: dict[str, list[str]] = defaultdict(list)
+        self.partly_collected: set[str] = set()
+        self.variants: dict[str, list[str]] = {}
+        # Of the test that is running.
+        self.ending: str | None = None
+        self.limits: dict[str, int] = {}
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_make_collect_report(self, collector: pytest.Collector) -> Wrapper:
+        file, is_module = _names.file_of(collector.path, self.config), isinstance(collector, pytest.Module)
+        if is_module:
+            ask({"begin": {"file": file, "name": "(import)"}})
+        result = yield
+        is_whole = result.excinfo is None and result.get_result().passed
+        if is_module:
+            end("passed" if is_whole else "failed", {})
+            self.collected.setdefault(file, [])
+        if not is_whole:
+            self.partly_collected.add(file)
+
+    def pytest_itemcollected(self, item: pytest.Item) -> None:
+        test = _names.of_test(item)
+        self.collected[test["file"]].append(test["name"])
+
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        # A bad limit stops the run before any test.
+        for item in session.items:
+            self.settings_of(item)
+        if any("::" in word for word in self.config.args) or self.config.getoption("lf", False):
+            return
+        for file in sorted(self.collected.keys() - self.partly_collected):
+            names = self.collected[file]
+            for start in range(0, len(names) or 1, NAMES_AT_ONCE):
+                ask({"collected": {"file": file, "names": names[start : start + NAMES_AT_ONCE]}})
+
+    def settings_of(self, item: pytest.Item) -> tuple[dict[str, int], bool]:
+        """Its limits, and whether it is left out."""
+        limits, is_left_out = {}, False
+        for name in ("peak", "leak"):
+            if default := self.config.getini(f"vramgate_{name}"):
+                limits[name] = size(str(default), f"{self.config.inipath}: vramgate_{name}")
+        for marker in reversed(list(item.iter_markers("vramgate"))):
+            place = f"{item.location[0]}:{(item.location[1] or 0) + 1}"
+            if marker.args or marker.kwargs.keys() - {"peak", "leak", "skip"}:
+                raise pytest.UsageError(f"{place}: `vramgate` takes only peak=, leak= and skip=")
+            for name, value in marker.kwargs.items():
+                if name == "skip":
+                    is_left_out = bool(value)
+                elif value is None:
+                    limits.pop(name, None)
+                else:
+                    limits[name] = size(str(value), place)
+        return limits, is_left_out
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_fixture_setup(self, fixturedef: Any, request: Any) -> Wrapper:
+        inherited = [part for name in fixturedef.argnames for part in self.variants.get(name, [])]
+        variant = self.variants[fixturedef.argname] = inherited + _names.own_variant(request)
+        if request.scope == "function":
+            yield
+            return
+        fixture = _names.of_fixture(request, fixturedef.baseid, variant)
+        # Its teardown is no test's either. Finalisers run in reverse.
+        request.addfinalizer(lambda: end("left_out", {}))
+        ask({"begin": fixture})
+        result = yield
+        end("failed" if result.excinfo else "passed", {})
+        request.addfinalizer(lambda: ask({"begin": fixture}))
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True, specname="pytest_runtest_protocol")
+    def pytest_around_a_test(self, item: pytest.Item) -> Wrapper:
+        self.limits, is_left_out = self.settings_of(item)
+        self.ending = "left_out" if is_left_out else "passed"
+        # When the collector next runs would otherwise depend on the tests before this one.
+        if gc.isenabled():
+            gc.collect(1)
+        ask({"begin": _names.of_test(item)})
+        result = yield
+        # Another plugin has run and reported the test, or it was interrupted.
+        if self.ending and (text := end("failed" if result.excinfo else self.ending, self.limits)):
+            report = failure(item.nodeid, item.location, "teardown", text)
+            item.ihook.pytest_runtest_logreport(report=report)
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(self) -> Wrapper:
+        result = yield
+        if self.ending == "passed" and result.excinfo is None:
+            self.ending = result.get_result().outcome
+
+    def pytest_runtest_protocol(self, item: pytest.Item, nextitem: pytest.Item | None) -> bool:
+        """As pytest's own, but it reports the test only after its teardown, when a leak shows."""
+        arguments = {"item": item, "nextitem": nextitem}
+        for other in self.other_protocols(item):
+            if other.function(*(arguments[name] for name in other.argnames)) is not None:
+                return True
+        item.ihook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
+        reports = pytests_runner.runtestprotocol(item, log=False, nextitem=nextitem)
+        text, self.ending = end(self.ending or "failed", self.limits), None
+        for report in reports:
+            if text and report.when == "call":
+                report.outcome, report.longrepr = "failed", text
+            item.ihook.pytest_runtest_logreport(report=report)
+        item.ihook.pytest_runtest_logfinish(nodeid=item.nodeid, location=item.location)
+        return True
+
+    def other_protocols(self, item: pytest.Item) -> list[Any]:
+        """Those of the plugins that pytest would ask after us, such as one that reruns tests."""
+        hooks = item.config.hook.pytest_runtest_protocol.get_hookimpls()
+        plain = [h for h in reversed(hooks) if not (h.hookwrapper or getattr(h, "wrapper", False))]
+        plugins = [hook.plugin for hook in plain]
+        return plain[plugins.index(self) + 1 : plugins.index(pytests_runner)]
+
+
+class Conclusion:
+    """In the process that shows the results."""
+
+    summary: list[str] = []
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_runtestloop(self, session: pytest.Session) -> Wrapper:
+        yield
+        answer = ask("finish")
+        self.summary = answer["summary"]
+        session.testscollected += len(answer["failures"])
+        for file, name, text in answer["failures"]:
+            node, location, hook = f"{file}::{name}", (file, None, name), session.config.hook
+            hook.pytest_runtest_logstart(nodeid=node, location=location)
+            hook.pytest_runtest_logreport(report=failure(node, location, "call", text))
+            hook.pytest_runtest_logfinish(nodeid=node, location=location)
+
+    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+        if self.summary:
+            terminalreporter.section("vramgate")
+        for line in self.summary:
+            terminalreporter.write_line(line)
+
+
+def run_all_that_the_base_has(config: pytest.Config) -> None:
+    """At the revision of `--vramgate-against`, new tests are missing and others may be broken."""
+    config.option.maxfail, config.option.continue_on_collection_errors = 0, True
+    if not config.option.pyargs:
+        files = dict.fromkeys(word.partition("::")[0] for word in config.args)
+        config.args[:] = [file for file in files if os.path.exists(file)]
+
+
+def register(config: pytest.Config) -> None:
+    # A pytest that a test starts is only that test's child process.
+    if "PYTEST_CURRENT_TEST" in os.environ:
+        return
+    if "VRAMGATE_BASE" in os.environ:
+        run_all_that_the_base_has(config)
+    config.pluginmanager.register(Tests(config))
+    if not hasattr(config, "workerinput"):
+        config.pluginmanager.register(Conclusion())

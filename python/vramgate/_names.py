@@ -1,0 +1,60 @@
+"""What the snapshots call tests and fixtures."""
+
+from __future__ import annotations
+
+import zlib
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+LONGEST_NAME = 300
+
+
+def file_of(path: Path, config: pytest.Config) -> str:
+    # Where a package is installed differs from machine to machine.
+    _, is_installed, inside = str(path).rpartition("-packages/")
+    if not is_installed and path.is_relative_to(config.rootpath):
+        return str(path.relative_to(config.rootpath))
+    return f"site-packages/{inside if is_installed else path.name}"
+
+
+def storable(name: str) -> str:
+    """One short line, which stays the same from run to run."""
+    name = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in name)
+    if len(name) <= LONGEST_NAME:
+        return name
+    return f"{name[:LONGEST_NAME]}…{zlib.crc32(name.encode()):08x}"
+
+
+def path_in_file(node: pytest.Item | pytest.Collector) -> list[str]:
+    chain = node.listchain()
+    files = [index for index, parent in enumerate(chain) if isinstance(parent, pytest.File)]
+    return [parent.name for parent in chain[max(files, default=-2) + 1 :]]
+
+
+def of_test(item: pytest.Item) -> dict[str, str]:
+    name = "::".join(path_in_file(item)) or item.name
+    return {"file": file_of(item.path, item.config), "name": storable(name)}
+
+
+def own_variant(request: Any) -> list[str]:
+    """What tells one setting up of a parametrised fixture from another."""
+    if not hasattr(request, "param"):
+        return []
+    is_plain = isinstance(request.param, (str, int, float, type(None)))
+    return [str(request.param) if is_plain else f"#{request.param_index}"]
+
+
+def of_fixture(request: Any, base: str, variant: list[str]) -> dict[str, str]:
+    """It goes with the module that it is set up for, or else with the file that defines it."""
+    if request.scope in ("module", "class"):
+        file, path = file_of(request.node.path, request.config), path_in_file(request.node)
+    else:
+        file, path = base.partition("::")[0], []
+        if not file.endswith(".py"):
+            file = str(Path(file) / "conftest.py")
+        if not (request.config.rootpath / file).exists() or file.startswith(("/", "..")):
+            file = "conftest.py"
+    name = "::".join([*path, request.fixturename]) + (f"[{'-'.join(variant)}]" if variant else "")
+    return {"file": file, "name": f"(fixture {storable(name)})"}

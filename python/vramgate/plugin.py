@@ -1,0 +1,83 @@
+"""`pytest --vramgate`. Without one of its flags this plugin does nothing.
+
+A process can be measured only from its start, so pytest is started again under the `vramgate`
+command. That judges the tests, and `_measuring` tells it when each begins and ends.
+"""
+
+from __future__ import annotations
+
+import argparse
+import os
+import shutil
+import sys
+import sysconfig
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NoReturn
+
+import pytest
+
+# Set once pytest runs under the runner.
+RUNNER = "VRAMGATE_PYTEST"
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    flag = parser.getgroup("vramgate", "GPU memory").addoption
+    flag("--vramgate", action="store_true", help="fail tests whose GPU memory has grown")
+    flag("--vramgate-update", action="store_true", help="record each test's memory in snapshots/")
+    flag("--vramgate-devices", metavar="N", type=int, help="fold N devices onto one GPU if need be")
+    flag("--vramgate-against", metavar="REV", help="compare with this git revision, not snapshots")
+    parser.addini("vramgate_peak", "the most that a test may hold on a device, such as 512 MiB")
+    parser.addini("vramgate_leak", "the most that a test may leave behind on a device")
+    parser.addini("vramgate_tolerance", "how far a test may exceed its line: a size or a share")
+    parser.addini("vramgate_devices", "the default of --vramgate-devices")
+
+
+def is_wanted(options: argparse.Namespace) -> bool:
+    is_asked_for = options.vramgate or options.vramgate_update or options.vramgate_against
+    runs_no_test = options.help or options.version or options.collectonly
+    return (bool(is_asked_for) or options.vramgate_devices is not None) and not runs_no_test
+
+
+def restart_under_the_runner(config: pytest.Config) -> NoReturn:
+    if "VRAMGATE_MARK" in os.environ:
+        raise pytest.UsageError("--vramgate starts its own runner: leave it out under `vramgate`")
+    if not sys.argv[0] or "ipykernel" in sys.modules:
+        raise pytest.UsageError("--vramgate starts Python again, so give it on a command line")
+    folders = [sysconfig.get_path("scripts"), *os.get_exec_path()]
+    runner = shutil.which("vramgate", path=os.pathsep.join(folders))
+    if runner is None:
+        raise pytest.UsageError("--vramgate needs the `vramgate` command on PATH")
+    options = config.known_args_namespace
+    devices = options.vramgate_devices
+    settings = {
+        "root": config.rootpath,
+        "devices": config.getini("vramgate_devices") if devices is None else devices,
+        "tolerance": config.getini("vramgate_tolerance"),
+        "against": options.vramgate_against or "",
+    }
+    flags = [f"--{name}={value}" for name, value in settings.items() if value != ""]
+    flags += ["--update"] if options.vramgate_update else []
+    # With Python's own options, and whatever started pytest, such as `coverage run`.
+    arguments = Path("/proc/self/cmdline").read_bytes().split(b"\0")[1:-1]
+    os.execv(runner, [runner, "pytest", *flags, "--", sys.executable, *map(os.fsdecode, arguments)])
+
+
+@pytest.hookimpl(hookwrapper=True, tryfirst=True)
+def pytest_load_initial_conftests(early_config: pytest.Config) -> Iterator[None]:
+    # This comes before any conftest.py is imported, and before the output is captured.
+    if is_wanted(early_config.known_args_namespace) and RUNNER not in os.environ:
+        restart_under_the_runner(early_config)
+    yield
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    marker = "vramgate(peak, leak, skip): limits on the test's GPU memory, or leave it out"
+    config.addinivalue_line("markers", marker)
+    if RUNNER not in os.environ:
+        if is_wanted(config.option):
+            raise pytest.UsageError("--vramgate needs its plugin early: give `-p vramgate.plugin`")
+        return
+    from ._measuring import register
+
+    register(config)

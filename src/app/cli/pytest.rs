@@ -1,0 +1,156 @@
+//! `vramgate pytest`, under which the plugin starts pytest again. pytest shows the results itself.
+
+use std::{env, path::Path, process::ExitCode, slice, time::Duration};
+
+use clap::Args;
+
+use super::{Abort, Exit, complain};
+use crate::{
+    app::{
+        judging::Purpose,
+        options::RunFlags,
+        pytest::Session,
+        suite::{Plan, Run, Suite},
+    },
+    capture::interrupt,
+    judge::{Outcome, Verdict},
+    model::{Problem, RigInfo},
+    report::terminal,
+    scenario::{self, Draft, MAX_DEVICES, Scenario, Tolerance},
+};
+
+/// A tensor's block is up to 1 MiB larger or smaller after other tests, and a model has many tensors.
+const RELATIVE_TOLERANCE: f64 = 0.02;
+/// For the run of `--against`. The other has no timeout.
+const TIMEOUT: Duration = Duration::from_secs(24 * 3600);
+
+#[derive(Args)]
+pub struct Arguments {
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(1..=MAX_DEVICES as i64))]
+    devices: Option<u8>,
+    /// A size or a share
+    #[arg(long)]
+    tolerance: Option<String>,
+    #[command(flatten)]
+    flags: RunFlags,
+    #[arg(value_name = "COMMAND", required = true, trailing_var_arg = true)]
+    command: Vec<String>,
+}
+
+/// As a scenario writes it.
+fn tolerance(setting: Option<&str>) -> Result<String, Problem> {
+    let (mut absolute, mut relative) = (Tolerance::default().absolute, RELATIVE_TOLERANCE);
+    match setting.map(str::trim) {
+        Some(share) if share.ends_with('%') => relative = scenario::share_from_text(share)?,
+        Some(size) => absolute = scenario::size_from_text(size)?,
+        None => {}
+    }
+    Ok(format!(
+        "{{absolute: {absolute}, relative: {}%}}",
+        relative * 100.0
+    ))
+}
+
+pub(super) fn pytest(arguments: Arguments) -> Result<ExitCode, Abort> {
+    let suite = Suite::new(arguments.flags.resolve()?, Purpose::Watch).check_out_base()?;
+    suite.options.reports.clear()?;
+    let draft = Draft {
+        name: "pytest",
+        command: &arguments.command,
+        devices: arguments
+            .devices
+            .map_or_else(|| suite.natural_devices(), usize::from),
+        timeout: Some(TIMEOUT),
+        tolerance: Some(
+            tolerance(arguments.tolerance.as_deref())
+                .map_err(|problem| problem.within("vramgate_tolerance"))?,
+        ),
+        ..Draft::default()
+    };
+    let scenario = draft
+        .scenario()
+        .map_err(|invalid| Problem::new(invalid.message, "start pytest with `--vramgate`"))?;
+    let folder = env::current_dir()
+        .map_err(|error| Problem::new(error.to_string(), "start pytest in a folder that exists"))?;
+    interrupt::catch();
+    let plan = suite.plan(&scenario)?;
+    let (outcome, code) = match &plan {
+        Plan::Run(_, rig) => run_tests(&suite, &scenario, (&plan, rig), &folder)?,
+        Plan::NotRun(rig, why) => not_run(Outcome::not_run(&scenario, rig.clone(), why)),
+    };
+    let outcomes = slice::from_ref(&outcome);
+    complain(suite.options.annotations(outcomes));
+    suite.options.reports.write(outcomes)?;
+    match code {
+        Some(0) if outcome.verdict() != Verdict::Passed => {
+            Ok(ExitCode::from(Exit::of(outcomes) as u8))
+        }
+        Some(code) => Ok(ExitCode::from(code as u8)),
+        None => interrupt::check()
+            .map(|()| ExitCode::from(Exit::of(outcomes) as u8))
+            .map_err(Abort::from),
+    }
+}
+
+fn not_run(outcome: Outcome) -> (Outcome, Option<i32>) {
+    complain(terminal::in_full(&outcome));
+    (outcome, None)
+}
+
+/// Also returns pytest's exit code, if it has one.
+fn run_tests(
+    suite: &Suite,
+    scenario: &Scenario,
+    (plan, rig): (&Plan, &RigInfo),
+    folder: &Path,
+) -> Result<(Outcome, Option<i32>), Abort> {
+    let run = Run {
+        folder,
+        ..Run::of(scenario, &suite.options.root, &|_| {})
+    };
+    let session = match suite.checkout() {
+        None => Session::with_snapshots(scenario, rig, &suite.options.snapshots())?,
+        Some(checkout) => {
+            complain(format!(
+                "vramgate: measuring the tests at {}\n",
+                checkout.name
+            ));
+            let then = Session::for_a_base(scenario, rig);
+            let measured = suite.measure_base(
+                checkout,
+                &Run {
+                    session: Some(&then),
+                    ..run
+                },
+                plan,
+            )?;
+            match measured.and_then(|_| {
+                then.into_lines().map_err(|(reason, output)| {
+                    checkout.cannot_measure(reason).with_output(&output)
+                })
+            }) {
+                Ok(lines) => Session::against(scenario, rig, &checkout.name, lines),
+                Err(finding) => return Ok(not_run(Outcome::unmeasured(scenario, rig, finding))),
+            }
+        }
+    };
+    Ok(
+        match suite.measure(
+            &Run {
+                session: Some(&session),
+                ..run
+            },
+            plan,
+        )? {
+            Ok((_, measurement)) => {
+                let code = session.exit_code();
+                let (outcome, unreported) = session.conclude(scenario, measurement);
+                unreported
+                    .iter()
+                    .for_each(|finding| complain(format!("\n{}", terminal::finding(finding))));
+                (outcome, code)
+            }
+            Err(why) => not_run(Outcome::not_run(scenario, Some(rig.clone()), &why)),
+        },
+    )
+}

@@ -1,0 +1,323 @@
+//! Our end of a pytest run. It has each test judged as it ends, and tells the plugin what to show.
+
+use std::{
+    cell::{OnceCell, RefCell},
+    path::PathBuf,
+    process::ExitStatus,
+};
+
+use serde_json::{Value, json};
+
+use super::{judging::Snapshots, leftovers};
+use crate::{
+    capture::Plugin,
+    judge::{
+        self, Finding, Outcome,
+        pytest::{Gate, RecordedTests, Reference},
+    },
+    ledger::{Ledger, Measurement},
+    model::{
+        CheckKind, Event, Problem, RigInfo, RigKind,
+        pytest::{PytestEvent, TestId},
+        text,
+    },
+    report::{terminal, tests_summary},
+    scenario::Scenario,
+    snapshot::{Policy, tests_folder},
+};
+
+/// pytest's exit codes for a run in which all tests passed, and for one that had none.
+const NO_FAILURES: [i32; 2] = [0, 5];
+
+struct Storage {
+    root: PathBuf,
+    testbed: String,
+    policy: Policy,
+    strict: bool,
+}
+
+struct State {
+    gate: Gate,
+    answer: Value,
+    /// All that pytest has shown, each with its test's name.
+    findings: Vec<Finding>,
+    notes: Vec<String>,
+    /// The messages of the gaps that pytest has shown. `None` until its tests are over.
+    gaps_shown: Option<Vec<String>>,
+}
+
+pub struct Session {
+    rig: RigInfo,
+    /// `None` where no snapshots are used.
+    storage: Option<Storage>,
+    state: RefCell<State>,
+    /// With the end of pytest's output, if that was captured.
+    exit: OnceCell<(ExitStatus, String)>,
+}
+
+impl State {
+    /// Keeps them for the reports, and returns them as text.
+    fn report(&mut self, id: &TestId, findings: Vec<Finding>) -> String {
+        let text = text::join(findings.iter().map(terminal::finding), "\n");
+        self.findings
+            .extend(findings.into_iter().map(|finding| Finding {
+                message: format!("{id}: {}", finding.message),
+                ..finding
+            }));
+        text.trim_end().to_owned()
+    }
+}
+
+impl Session {
+    fn new(rig: &RigInfo, gate: Gate, storage: Option<Storage>) -> Self {
+        let state = State {
+            gate,
+            answer: Value::Null,
+            findings: Vec::new(),
+            notes: Vec::new(),
+            gaps_shown: None,
+        };
+        Self {
+            rig: rig.clone(),
+            storage,
+            state: RefCell::new(state),
+            exit: OnceCell::new(),
+        }
+    }
+
+    pub fn with_snapshots(
+        scenario: &Scenario,
+        rig: &RigInfo,
+        &Snapshots {
+            root,
+            testbed,
+            strict,
+            policy,
+            ..
+        }: &Snapshots,
+    ) -> Result<Self, Problem> {
+        let mut testbed = testbed.map_or_else(
+            || {
+                if rig.kind == RigKind::Sim {
+                    rig.kind.to_string()
+                } else {
+                    rig.testbed()
+                }
+            },
+            String::from,
+        );
+        // Tests look at how many devices there are.
+        if rig.devices > 1 {
+            testbed += &format!("-x{}", rig.devices);
+        }
+        let recorded = tests_folder::load(root, &testbed).map_err(|error| {
+            Problem::new(
+                format!("cannot read the snapshots: {error}"),
+                "make them readable",
+            )
+        })?;
+        let reference = if policy == Policy::InPlace {
+            Reference::Update
+        } else {
+            Reference::Snapshots { strict }
+        };
+        Ok(Self::new(
+            rig,
+            Gate::new(scenario, reference, recorded),
+            Some(Storage {
+                root: root.to_owned(),
+                testbed,
+                policy,
+                strict,
+            }),
+        ))
+    }
+
+    pub fn for_a_base(scenario: &Scenario, rig: &RigInfo) -> Self {
+        Self::new(
+            rig,
+            Gate::new(scenario, Reference::Update, RecordedTests::new()),
+            None,
+        )
+    }
+
+    pub fn against(
+        scenario: &Scenario,
+        rig: &RigInfo,
+        revision: &str,
+        lines: RecordedTests,
+    ) -> Self {
+        Self::new(
+            rig,
+            Gate::new(scenario, Reference::Revision(revision.to_owned()), lines),
+            None,
+        )
+    }
+
+    /// What a base's tests measured, or else why there is nothing, with pytest's output.
+    pub fn into_lines(self) -> Result<RecordedTests, (&'static str, String)> {
+        let has_failures = !self
+            .exit_code()
+            .is_some_and(|code| NO_FAILURES.contains(&code));
+        let (state, output) = (
+            self.state.into_inner(),
+            self.exit
+                .into_inner()
+                .map(|(_, output)| output)
+                .unwrap_or_default(),
+        );
+        let lines = RecordedTests::from_iter(
+            state
+                .gate
+                .proposals()
+                .into_iter()
+                .filter_map(|(module, lines)| Some((module, Ok(lines?)))),
+        );
+        match state.gaps_shown {
+            None => Err(("pytest ended before it had run the tests", output)),
+            Some(_) if lines.is_empty() && has_failures => {
+                Err(("no test that uses a GPU passed", output))
+            }
+            Some(_) => Ok(lines),
+        }
+    }
+
+    pub fn exit_code(&self) -> Option<i32> {
+        self.exit.get()?.0.code()
+    }
+
+    pub fn notice(&self, event: &Event, ledger: &mut Ledger) {
+        let Event::Pytest(event) = event else {
+            return;
+        };
+        let state = &mut *self.state.borrow_mut();
+        match event {
+            PytestEvent::Collected { file, names } => state.gate.collected(file, names),
+            PytestEvent::Ended(usage) => {
+                let findings = state.gate.ended(usage, ledger.sites());
+                state.answer = state.report(&usage.id, findings).into();
+            }
+            PytestEvent::Finished => self.finish(state, ledger),
+        }
+    }
+
+    fn finish(&self, state: &mut State, ledger: &mut Ledger) {
+        let gaps = ledger.gaps().to_vec();
+        let mut failures = state.gate.finish(&gaps, ledger.sites());
+        let of_gaps = failures
+            .get(&TestId::of_the_run(CheckKind::Measurement))
+            .into_iter()
+            .flatten();
+        state.gaps_shown = Some(of_gaps.map(|finding| finding.message.clone()).collect());
+        state.notes = state.gate.notes();
+        if let Some(storage) = self.storage.as_ref().filter(|_| gaps.is_empty()) {
+            let findings = storage.store(&state.gate, &mut state.notes);
+            failures.extend(
+                (!findings.is_empty()).then(|| (TestId::of_the_run(CheckKind::Snapshot), findings)),
+            );
+        }
+        let failures = Vec::from_iter(
+            failures
+                .into_iter()
+                .map(|(id, findings)| json!([id.file, id.name, state.report(&id, findings)])),
+        );
+        state.answer = json!({"failures": failures, "summary": tests_summary::lines(&self.rig, &state.gate.results, &state.notes)});
+    }
+
+    /// Also returns the findings that came too late for pytest to show.
+    pub fn conclude(
+        self,
+        scenario: &Scenario,
+        measurement: Measurement,
+    ) -> (Outcome, Vec<Finding>) {
+        let (code, state) = (self.exit_code(), self.state.into_inner());
+        let mut judgement = judge::judge(scenario, &measurement);
+        judgement.findings.retain(|finding| {
+            !state
+                .gaps_shown
+                .iter()
+                .flatten()
+                .any(|shown| *shown == finding.message)
+        });
+        // These point into a scenario's file, which pytest has none of.
+        judgement
+            .findings
+            .iter_mut()
+            .filter(|finding| finding.check == CheckKind::Exit)
+            .for_each(|finding| finding.causes.clear());
+        let unreported = judgement.findings.clone();
+        judgement.findings.splice(0..0, state.findings);
+        judgement.notes.extend(state.notes);
+        if state.gaps_shown.is_none() {
+            judgement.findings.push(Finding::unmeasured(
+                CheckKind::Measurement,
+                "pytest ended before it had run the tests",
+                "",
+            ));
+        } else if judgement.findings.is_empty() && code.is_some_and(|code| code != 0) {
+            judgement
+                .notes
+                .push("pytest failed, though not because of GPU memory".to_owned());
+        }
+        (
+            Outcome {
+                tests: state.gate.results,
+                ..Outcome::judged(scenario, Some(self.rig), measurement, judgement)
+            },
+            unreported,
+        )
+    }
+}
+
+impl Storage {
+    fn store(&self, gate: &Gate, notes: &mut Vec<String>) -> Vec<Finding> {
+        let (mut written, mut findings) = (Vec::new(), Vec::new());
+        for (module, lines) in gate.proposals() {
+            let file = tests_folder::file(&module, &self.testbed);
+            match tests_folder::store(
+                &self.root,
+                &module,
+                &self.testbed,
+                lines.as_ref(),
+                self.policy,
+            ) {
+                Ok(is_written) => written.extend(is_written.then_some(file)),
+                Err(error) => findings.push(Finding::violation(
+                    CheckKind::Snapshot,
+                    format!("could not write {file}: {error}"),
+                    "make `snapshots` writable, or set INSTA_UPDATE=no",
+                )),
+            }
+        }
+        let more = written
+            .len()
+            .checked_sub(1)
+            .filter(|&more| more > 0)
+            .map(|more| format!(" and {more} more"))
+            .unwrap_or_default();
+        notes.extend(written.first().map(|file| match self.policy {
+            Policy::InPlace => format!("recorded {file}{more}"),
+            _ => format!("`vramgate accept` takes {file}.new{more}"),
+        }));
+        for (message, help) in leftovers::orphans(&self.root, None)
+            .into_iter()
+            .map(Problem::into_parts)
+        {
+            match self.strict {
+                true => findings.push(Finding::violation(CheckKind::Snapshot, message, help)),
+                false => notes.push(format!("{message}; {help}")),
+            }
+        }
+        findings
+    }
+}
+
+impl Plugin for Session {
+    fn take_answer(&self) -> String {
+        self.state.borrow_mut().answer.take().to_string()
+    }
+
+    fn exited(&self, status: ExitStatus, output: String) {
+        let _ = self.exit.set((status, output));
+    }
+}

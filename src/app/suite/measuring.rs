@@ -1,0 +1,197 @@
+//! One run of a scenario, from its `setup` to its measurement.
+
+use std::{
+    path::{Path, PathBuf},
+    thread,
+    time::{Duration, Instant},
+};
+
+use super::{Activity, Halt, Plan, Suite};
+use crate::{
+    app::{judging::Purpose, pytest::Session},
+    capture::{
+        self, HelperFailure, Job, Plugin,
+        interrupt::{self, Interrupted},
+        rig::{GpuLock, Rig, Selection, Unavailable},
+    },
+    ledger::{Ledger, Measurement},
+    model::{Event, NotRun, RigInfo},
+    recording::{self, Header, Origin, Recorder, Writer},
+    scenario::Scenario,
+};
+
+const LOCK_RETRY: Duration = Duration::from_millis(50);
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Take {
+    /// Counted from 1, under `--repeat`.
+    Present(u32),
+    /// The revision of `--against`.
+    Base,
+}
+
+#[derive(Clone, Copy)]
+pub struct Run<'a> {
+    pub scenario: &'a Scenario,
+    pub take: Take,
+    /// Source files are named from here.
+    pub root: &'a Path,
+    /// Where the processes start.
+    pub folder: &'a Path,
+    pub session: Option<&'a Session>,
+    pub progress: &'a dyn Fn(Activity),
+    /// See [`Job::inspect`].
+    pub inspect: &'a dyn Fn(u32),
+}
+
+impl<'a> Run<'a> {
+    pub fn of(scenario: &'a Scenario, root: &'a Path, progress: &'a dyn Fn(Activity)) -> Self {
+        Self {
+            scenario,
+            take: Take::Present(1),
+            root,
+            folder: root,
+            session: None,
+            progress,
+            inspect: &|_| {},
+        }
+    }
+}
+
+impl Suite {
+    pub fn measure(
+        &self,
+        run: &Run,
+        plan: &Plan,
+    ) -> Result<Result<(RigInfo, Measurement), NotRun>, Interrupted> {
+        interrupt::check()?;
+        let saving = self.saving(run, plan.rig());
+        let why = match plan {
+            Plan::NotRun(_, why) => why.clone(),
+            Plan::Run(selection, rig) => match self.capture(run, selection, saving.as_ref()) {
+                Ok(measurement) => return Ok(Ok((rig.clone(), measurement))),
+                Err(Halt::NotRun(why)) => why,
+                Err(Halt::Interrupted(interrupted)) => return Err(interrupted),
+            },
+        };
+        // Without this file, a replay of the whole folder would pass. If it cannot be written, the
+        // verdict here is no pass either.
+        if let Some((path, mut header)) = saving {
+            header.not_run = Some(why.clone());
+            let _ = Writer::create(&path, &header).close();
+        }
+        Ok(Err(why))
+    }
+
+    /// Under `--record`, the file for a run and its first line.
+    fn saving(&self, run: &Run, rig: Option<&RigInfo>) -> Option<(PathBuf, Header)> {
+        let Scenario {
+            name, file, text, ..
+        } = run.scenario;
+        let name_of_file = match run.take {
+            Take::Present(1) => format!("{name}.{}", recording::EXTENSION),
+            Take::Present(number) => format!("{name}@{number}.{}", recording::EXTENSION),
+            // With another ending, so that a replay of the folder leaves it out.
+            Take::Base => format!("{name}.base"),
+        };
+        let origin = Origin {
+            file: file.clone(),
+            text: text.to_string(),
+            watched: self.purpose == Purpose::Watch,
+            pytest: run.session.is_some(),
+            strict: self.options.strict,
+            testbed: self.options.testbed.clone(),
+        };
+        Some((
+            self.options.record.as_ref()?.join(name_of_file),
+            Header::new(name, rig, origin),
+        ))
+    }
+
+    /// The run's events go to the ledger and, under `--record`, to a file.
+    fn capture(
+        &self,
+        run: &Run,
+        selection: &Selection,
+        saving: Option<&(PathBuf, Header)>,
+    ) -> Result<Measurement, Halt> {
+        let Run {
+            scenario,
+            root,
+            progress,
+            ..
+        } = *run;
+        // It is begun first, so that an interrupted `setup` leaves no earlier run's file in its place.
+        let mut writer = saving.map(|(path, header)| Writer::create(path, header));
+        if let Some(setup) = &scenario.setup {
+            progress(Activity::SettingUp);
+            if let Some(HelperFailure { status, output }) =
+                capture::run_helper(&setup.command, root, None)?
+            {
+                return Err(Halt::NotRun(NotRun::SetupFailed { status, output }));
+            }
+        }
+        let rig = Rig::open(selection, scenario.devices)?;
+        // A watched command may run for days, and must not keep gates waiting.
+        let _lock = match self.purpose {
+            Purpose::Gate => wait_for(&rig, scenario.timeout, progress)?,
+            Purpose::Watch | Purpose::Probe => None,
+        };
+        if let Some(reason) = scenario
+            .requires
+            .free
+            .map(|free| rig.lacks(free, false))
+            .transpose()?
+            .flatten()
+        {
+            return Err(self.skip(reason));
+        }
+        progress(Activity::Running { contexts: 0 });
+        let mut ledger = Ledger::new(rig.info.layout(), &scenario.expectations);
+        let mut output = |event: Event| {
+            writer.iter_mut().for_each(|writer| writer.write(&event));
+            run.session
+                .inspect(|session| session.notice(&event, &mut ledger));
+            ledger.apply(event);
+        };
+        let mut recorder = Recorder::new(root, &mut output);
+        let job = Job {
+            scenario,
+            rig: &rig,
+            folder: run.folder,
+            attached: self.purpose == Purpose::Watch && run.take != Take::Base,
+            inspect: run.inspect,
+            plugin: run.session.map(|session| session as &dyn Plugin),
+            progress: &|contexts| progress(Activity::Running { contexts }),
+        };
+        capture::run(&job, &mut recorder)?;
+        recorder.finish();
+        if let Some(((path, _), writer)) = saving.zip(writer) {
+            writer.close().map_err(|error| {
+                Unavailable::new(
+                    format!("cannot write {}: {error}", path.display()),
+                    "give `--record` a writable folder",
+                )
+            })?;
+        }
+        Ok(ledger.finish())
+    }
+}
+
+/// Any local user could hold the lock for ever, so after `patience` the run goes ahead without it.
+fn wait_for(
+    rig: &Rig,
+    patience: Duration,
+    progress: &dyn Fn(Activity),
+) -> Result<Option<GpuLock>, Interrupted> {
+    let (start, mut lock) = (Instant::now(), rig.try_lock());
+    if lock.is_none() {
+        progress(Activity::WaitingForGpu);
+    }
+    while lock.is_none() && start.elapsed() < patience {
+        thread::sleep(LOCK_RETRY);
+        interrupt::check()?;
+        lock = rig.try_lock();
+    }
+    Ok(lock)
+}

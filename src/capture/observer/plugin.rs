@@ -1,0 +1,46 @@
+//! The requests of the pytest plugin.
+
+use serde_json::json;
+
+use super::Observer;
+use crate::{
+    capture::Plugin,
+    model::{
+        Event, Gap,
+        pytest::{PluginRequest, PytestEvent},
+    },
+    scenario,
+};
+
+impl Observer<'_> {
+    /// Returns the answer, as JSON. It takes no reading: a test's figures need only the journals.
+    pub fn serve_plugin(
+        &mut self,
+        pid: u32,
+        request: PluginRequest,
+        plugin: &dyn Plugin,
+    ) -> String {
+        self.notice_departures(|known| known.has_called);
+        self.read_journals();
+        match (request, self.known.get(&pid).map(|known| known.id)) {
+            (PluginRequest::Size(text), _) => {
+                return scenario::size_from_text(&text)
+                    .map_or_else(|problem| json!(problem.to_string()), |bytes| json!(bytes))
+                    .to_string();
+            }
+            (PluginRequest::Collected { file, names }, _) => self
+                .sink
+                .event(Event::Pytest(PytestEvent::Collected { file, names })),
+            (PluginRequest::Finish, _) => self.sink.event(Event::Pytest(PytestEvent::Finished)),
+            (_, None) => self.gap(Gap::NoHandshake { group: 0 }),
+            (PluginRequest::Begin(id), Some(process)) => self.sink.begin_test(process, id),
+            (PluginRequest::Left, Some(process)) => {
+                return self.sink.left_by_test(process).to_string();
+            }
+            (PluginRequest::End { ending, limits }, Some(process)) => {
+                self.sink.end_test(process, ending, limits)
+            }
+        }
+        plugin.take_answer()
+    }
+}

@@ -1,0 +1,126 @@
+//! What is measured of each test under `pytest --vramgate`.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::{CheckKind, SiteId};
+use crate::native::wire::Allocator;
+
+/// A test, or something that tests share: a fixture, or the import of their module.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct TestId {
+    /// From the root.
+    pub file: String,
+    /// A shared one's is in round brackets, such as `(fixture model)`.
+    pub name: String,
+}
+
+impl TestId {
+    /// Stands for the whole run, where that fails a check.
+    pub fn of_the_run(check: CheckKind) -> Self {
+        Self {
+            file: "vramgate".to_owned(),
+            name: format!("({check})"),
+        }
+    }
+}
+
+pub fn is_shared(name: &str) -> bool {
+    name.starts_with('(')
+}
+
+impl fmt::Display for TestId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}::{}", self.file, self.name)
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum TestEnding {
+    Passed,
+    /// Also one that was expected to.
+    Failed,
+    Skipped,
+    /// By its marker.
+    LeftOut,
+}
+
+/// From a marker or the ini file, in bytes.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct TestLimits {
+    pub peak: Option<u64>,
+    pub leak: Option<u64>,
+}
+
+/// What the plugin sends, as JSON after the word `pytest`.
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum PluginRequest {
+    /// Answered with the bytes that this text means.
+    Size(String),
+    Collected {
+        file: String,
+        names: Vec<String>,
+    },
+    Begin(TestId),
+    /// Answered with the bytes that the sender's innermost test has taken and not freed.
+    Left,
+    End {
+        ending: TestEnding,
+        limits: TestLimits,
+    },
+    Finish,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum PytestEvent {
+    /// Some of a file's tests, whether or not they will run. If one such event comes, all of them do.
+    Collected {
+        file: String,
+        names: Vec<String>,
+    },
+    Ended(TestUsage),
+    Finished,
+}
+
+/// It counts only the blocks that were taken during the test, so what earlier tests kept or freed has no part in it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct TestUsage {
+    pub id: TestId,
+    pub ending: TestEnding,
+    pub limits: TestLimits,
+    /// pytest's process, or its worker.
+    pub process: usize,
+    /// Whether that process had a context by the test's end.
+    pub had_a_context: bool,
+    /// The devices that it used, in order.
+    pub devices: Vec<TestDevice>,
+    /// An allocator that we cannot see into, if the test left memory in one.
+    pub opaque: Option<Allocator>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct TestDevice {
+    pub device: usize,
+    pub peak: u64,
+    pub leak: u64,
+    /// Where it opened contexts, other than `first_context`.
+    pub contexts: Vec<Option<SiteId>>,
+    /// Where a process that outlives the test opened its first context on the device. Whichever test
+    /// comes first does that.
+    pub first_context: Vec<Option<SiteId>>,
+    /// The largest.
+    pub lines: Vec<TestLineUsage>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct TestLineUsage {
+    pub site: SiteId,
+    pub highest: u64,
+    pub left: u64,
+    /// What earlier tests still keep in the process, at lines of the same [`super::SiteKey::family`].
+    pub left_earlier: u64,
+}

@@ -1,0 +1,53 @@
+//! The section that closes pytest's output.
+
+use std::{cmp::Reverse, collections::BTreeSet};
+
+use super::wording;
+use crate::{
+    judge::pytest::TestResult,
+    model::{
+        RigInfo, RigKind, pytest,
+        text::{self, grouped, to_mib},
+    },
+};
+
+const HEAVIEST: usize = 5;
+
+pub fn lines(rig: &RigInfo, results: &[TestResult], notes: &[String]) -> Vec<String> {
+    let judged = Vec::from_iter(
+        results
+            .iter()
+            .filter_map(|result| Some((&result.id, result.devices.as_ref()?))),
+    );
+    let tests = judged.iter().filter(|(id, _)| !pytest::is_shared(&id.name));
+    let on_a_gpu = tests
+        .clone()
+        .filter(|(_, devices)| !devices.is_empty())
+        .count();
+    let mut lines = vec![format!(
+        "{} measured, of which {on_a_gpu} used a GPU  ({})",
+        text::count(tests.count() as u64, "test"),
+        wording::devices_of(rig)
+    )];
+    let mut rows = Vec::from_iter(
+        judged
+            .iter()
+            .flat_map(|&(id, devices)| devices.iter().map(move |on| (id, on))),
+    );
+    rows.sort_by_key(|&(id, on)| (Reverse(on.peak), id));
+    // A fixture may have been set up several times, and a test may use several devices.
+    let mut shown = BTreeSet::new();
+    rows.retain(|&(id, on)| on.peak > 0 && shown.insert(id));
+    lines.extend((!rows.is_empty()).then(|| "  peak MiB   left MiB   device".to_owned()));
+    for (id, on) in rows.into_iter().take(HEAVIEST) {
+        lines.push(format!(
+            "{:>10} {:>10} {:>8}   {id}",
+            grouped(to_mib(on.peak)),
+            grouped(to_mib(on.leak)),
+            on.device
+        ));
+    }
+    lines.extend(notes.iter().map(|note| format!("note: {note}")));
+    lines.extend((rig.kind == RigKind::Sim).then(|| wording::SIMULATED.to_owned()));
+    lines.iter().map(|line| text::inert(line)).collect()
+}

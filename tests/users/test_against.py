@@ -1,0 +1,138 @@
+"""`--against`, with the ways in which a run of the base could load the present code."""
+
+import shutil
+import sysconfig
+from pathlib import Path
+
+import pytest
+from conftest import blocks
+
+TRAIN = """import torch
+from model import config
+weights = torch.Tensor(int(open("data/size").read()))
+batch = torch.Tensor(config.BATCH)
+"""
+PROGRAM = """int cuInit(), cuDevicePrimaryCtxRetain(), cuCtxSetCurrent(), cuMemAlloc_v2();
+void *context, *block;
+int main() {
+    cuInit(0), cuDevicePrimaryCtxRetain(&context, 0), cuCtxSetCurrent(context);
+    return cuMemAlloc_v2(&block, 100ul << 20);
+}
+"""
+# As setuptools writes one for an editable install.
+FINDER = """import importlib.util, sys
+class Finder:
+    def find_spec(name, path, target=None):
+        if name == "model":
+            return importlib.util.spec_from_file_location(name, "%s/src/model/__init__.py")
+sys.meta_path.append(Finder)
+"""
+CASE = "processes: {p: {run: [python, train.py]}}\n"
+STATE = "git status --porcelain --ignored; cksum .git/index; git diff; git worktree list"
+
+
+@pytest.fixture
+def project(project):
+    """A package under `src`, and data that git ignores."""
+    project.env.update(PYTHONDONTWRITEBYTECODE="1", CI="true")
+    files = {"train.py": TRAIN, "src/model/__init__.py": "", "data/size": "200"}
+    files |= {"src/model/config.py": "BATCH = 20\n", "cases/train.yaml": CASE}
+    for name, text in files.items():
+        project.write(name, text)
+    project.run("echo data >> .gitignore && git init -qb main && git add -A && git commit -qm one")
+    return project
+
+
+@pytest.fixture
+def site(environment):
+    """Puts files into the environment's site-packages, for one test."""
+    folder = Path(sysconfig.get_path("purelib", "venv", vars={"base": str(environment)}))
+    before = set(folder.iterdir())
+    yield folder
+    for added in set(folder.iterdir()) - before:
+        shutil.rmtree(added) if added.is_dir() else added.unlink()
+
+
+@pytest.mark.parametrize("install", ["path", "finder", "copy"])
+def test_an_installed_package_is_measured_at_each_revision(project, site, install):
+    def run(code):
+        if install == "copy":
+            shutil.copytree(project.folder / "src/model", site / "model", dirs_exist_ok=True)
+        before = project.run(STATE)
+        output = project.run("vramgate run --against main", code)
+        assert project.run(STATE) == before
+        return output
+
+    (site / "finder.py").write_text(FINDER % project.folder)
+    paths = {"path": f"{project.folder}/src", "finder": "import finder", "copy": ""}
+    (site / "model.pth").write_text(paths[install])
+    project.edit("train.py", "weights", "parameters")
+    run(0)
+    project.edit("src/model/config.py", "20", "50")
+    output = run(1)
+    assert "30 MiB more at peak than at main" in output and "train.py:4" in output
+    assert "train.py:3" not in output
+    project.edit("src/model/config.py", "50", "5")
+    assert "15 MiB less" in run(0)
+
+
+def test_an_absolute_path_is_followed_into_the_copy_or_is_inconclusive(project):
+    project.env["PYTHONPATH"] += f":{project.folder}/src"
+    project.edit("cases/train.yaml", "train.py", f"{project.folder}/train.py")
+    project.edit("train.py", "data/size", f"{project.folder}/size")
+    project.run("echo 200 > size && git add -A && git commit -qm two")
+    project.edit("train.py", "config.BATCH", "2 * config.BATCH")
+    project.run("vramgate run --against HEAD", 1)
+    project.run("git checkout -q train.py && echo 300 > size")
+    assert "the working tree's size was opened" in project.run("vramgate run --against HEAD", 3)
+
+
+def test_a_stale_binary_is_inconclusive_and_one_that_setup_builds_is_right(project):
+    build = "cc -std=gnu11 -o main main.c -L$LD_LIBRARY_PATH -lcuda"
+    project.write("main.c", PROGRAM)
+    project.write("cases/stale.yaml", "processes: {p: {run: [./main]}}\n")
+    project.write("cases/built.yaml", f"setup: [sh, -c, '{build}']\n" + project.read("cases/stale.yaml"))
+    project.run("echo /main >> .gitignore && git add -A && git commit -qm two")
+    project.edit("main.c", "100", "150")
+    project.run(build)
+    assert "main.c has changed" in project.run("vramgate run stale --against HEAD", 3)
+    assert "50 MiB more" in project.run("vramgate run built --against HEAD", 1)
+
+
+def test_what_the_base_lacks_has_a_clear_message(project):
+    project.env["PYTHONPATH"] += ":src"
+    project.write("cases/new.yaml", CASE)
+    assert "HEAD has no case `new`" in project.run("VRAMGATE_AGAINST=HEAD vramgate run new")
+    assert "is no commit" in project.run("vramgate run --against mian", 2)
+    project.run("echo 1/0 >> train.py && git commit -qam broken && git revert --no-edit HEAD")
+    assert "ZeroDivisionError" in project.run("vramgate run train --against HEAD~1", 3)
+    project.run("git clone -q --depth 1 file://$PWD shallow")
+    assert "is shallow" in project.run("vramgate run --root shallow --against HEAD~2", 2)
+
+
+def test_bisecting_passes_over_a_broken_commit(project):
+    project.env["PYTHONPATH"] += ":src"
+    project.run("git tag good")
+    for edit in ["1/0", "torch.Tensor(1)", "ema = torch.Tensor(90)", "pass", "1/0", "pass"]:
+        project.edit("train.py", "\n1/0" if "1/0" in project.read("train.py") else "\n", "\n")
+        project.run(f"echo '{edit}' >> train.py && git commit -qam '{edit}'")
+    project.run("git checkout -q HEAD~1 && vramgate run train --against good --bisect", 125)
+    [block] = [block for block in blocks("docs/against.md", "sh") if "bisect" in block]
+    assert "is the first bad commit" in project.run(f"git checkout -q main\n{block}")
+    assert "ema" in project.run("git log -1 --format=%s refs/bisect/bad")
+
+
+def test_pytest_compares_each_test_with_the_base(project):
+    project.env["PYTHONPATH"] += f":{project.folder}/src"
+    test = "import torch\nfrom model import config\ndef test_%s(): torch.Tensor(%s)\n"
+    project.write("test_old.py", test % ("batch", "config.BATCH") + test % ("fixed", 9))
+    project.run("git add -A && git commit -qm two")
+    project.write("test_new.py", test % ("new", 30))
+    command = "pytest --vramgate-against HEAD test_old.py test_new.py::test_new"
+    assert "1 test had no figures at HEAD" in project.run(command)
+    project.edit("src/model/config.py", "20", "50")
+    output = project.run(command, 1)
+    assert "30 MiB more than at HEAD" in output and "1 failed, 2 passed" in output
+    assert not (project.folder / "snapshots").exists()
+    project.run("rm -r src && git commit -qam three && git checkout -q HEAD~1 src")
+    assert "HEAD could not be measured" in project.run(command, 3)
