@@ -14,6 +14,9 @@ inputs:
   rig:
     description: auto, real, folded or sim.
     default: auto
+  against:
+    description: A git revision to measure and use in place of snapshots, such as the pull request's base.
+    default: ""
   artifact:
     description: The name of the uploaded artifact. Each job of a matrix needs its own.
     default: vramgate
@@ -43,12 +46,21 @@ runs:
         VRAMGATE_ROOT: ${{ inputs.root }}
         VRAMGATE_SKIP: ${{ inputs.skip }}
         VRAMGATE_RIG: ${{ inputs.rig }}
+        VRAMGATE_AGAINST: ${{ inputs.against }}
         FILTERS: ${{ inputs.filters }}
         ARTIFACT: ${{ inputs.artifact }}
       run: |
         out="$RUNNER_TEMP/vramgate-out"
         rm -rf "$out" && mkdir -p "$out"
         read -r -d '' -a words <<<"$FILTERS" || true
+        # actions/checkout fetches only the commit that it checks out.
+        if [ -n "$VRAMGATE_AGAINST" ] && ! git -C "$VRAMGATE_ROOT" rev-parse -q --verify --end-of-options "$VRAMGATE_AGAINST^{commit}" >/dev/null; then
+          depth=()
+          [ "$(git -C "$VRAMGATE_ROOT" rev-parse --is-shallow-repository)" = false ] || depth=(--depth=1)
+          if git -C "$VRAMGATE_ROOT" fetch -q "${depth[@]}" origin -- "${VRAMGATE_AGAINST#origin/}"; then
+            VRAMGATE_AGAINST="$(git -C "$VRAMGATE_ROOT" rev-parse FETCH_HEAD)"
+          fi
+        fi
         status=0
         vramgate run --strict --json "$out/report.json" --junit "$out/report.xml" \
           --markdown "$out/report.md" --html "$out/report.html" --record "$out/recordings" \

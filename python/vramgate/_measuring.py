@@ -68,7 +68,10 @@ class Tests:
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_make_collect_report(self, collector: pytest.Collector) -> Wrapper:
-        file, is_module = _names.file_of(collector.path, self.config), isinstance(collector, pytest.Module)
+        file, is_module = (
+            _names.file_of(collector.path, self.config),
+            isinstance(collector, pytest.Module),
+        )
         if is_module:
             ask({"begin": {"file": file, "name": "(import)"}})
         result = yield

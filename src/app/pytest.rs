@@ -166,16 +166,15 @@ impl Session {
                 .map(|(_, output)| output)
                 .unwrap_or_default(),
         );
-        let lines = RecordedTests::from_iter(
-            state
-                .gate
-                .proposals()
-                .into_iter()
-                .filter_map(|(module, lines)| Some((module, Ok(lines?)))),
-        );
+        let lines = state.gate.into_lines();
+        let has_figures = lines
+            .values()
+            .flatten()
+            .flatten()
+            .any(|(_, line)| !line.is_empty());
         match state.gaps_shown {
             None => Err(("pytest ended before it had run the tests", output)),
-            Some(_) if lines.is_empty() && has_failures => {
+            Some(_) if !has_figures && has_failures => {
                 Err(("no test that uses a GPU passed", output))
             }
             Some(_) => Ok(lines),

@@ -110,3 +110,25 @@ fn insta_is_told_of_this_repositorys_snapshots() {
             .contains("/snapshots/batch/even@h200-folded.snap\n")
     );
 }
+
+#[test]
+fn the_harness_measures_another_revision_and_leaves_no_copy_behind() {
+    let project = Project::with_program("open=0 alloc=10", "").on("gpus 1");
+    let commit = "-c user.name=test -c user.email=test@localhost commit -qm test";
+    for git in ["init -q", "add cases", commit] {
+        assert!(project.command("git", git).status().unwrap().success());
+    }
+    let project = project.env("VRAMGATE_AGAINST", "HEAD").env("CI", "true");
+    project.harness("").exits(0);
+    project.edit("cases/a.yaml", "10", "30");
+    project
+        .harness("")
+        .exits(101)
+        .says("20 MiB more at peak than at HEAD");
+    assert!(
+        project.snapshots().is_empty()
+            && !crate::support::files(&project.path("tmp"))
+                .iter()
+                .any(|file| file.contains("base"))
+    );
+}

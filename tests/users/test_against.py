@@ -91,7 +91,9 @@ def test_a_stale_binary_is_inconclusive_and_one_that_setup_builds_is_right(proje
     build = "cc -std=gnu11 -o main main.c -L$LD_LIBRARY_PATH -lcuda"
     project.write("main.c", PROGRAM)
     project.write("cases/stale.yaml", "processes: {p: {run: [./main]}}\n")
-    project.write("cases/built.yaml", f"setup: [sh, -c, '{build}']\n" + project.read("cases/stale.yaml"))
+    project.write(
+        "cases/built.yaml", f"setup: [sh, -c, '{build}']\n" + project.read("cases/stale.yaml")
+    )
     project.run("echo /main >> .gitignore && git add -A && git commit -qm two")
     project.edit("main.c", "100", "150")
     project.run(build)
@@ -134,5 +136,10 @@ def test_pytest_compares_each_test_with_the_base(project):
     output = project.run(command, 1)
     assert "30 MiB more than at HEAD" in output and "1 failed, 2 passed" in output
     assert not (project.folder / "snapshots").exists()
+    project.write("test_cpu.py", "import torch\ndef test_cpu(): pass\n")
+    project.run(
+        "git add test_cpu.py && git commit -qm cpu && sed -i 's/pass/torch.Tensor(1)/' test_cpu.py"
+    )
+    assert "took nothing there at HEAD" in project.run("pytest --vramgate-against HEAD -k cpu", 1)
     project.run("rm -r src && git commit -qam three && git checkout -q HEAD~1 src")
     assert "HEAD could not be measured" in project.run(command, 3)

@@ -25,7 +25,14 @@ def gates_a_first_case(shell):
 
 
 def test_every_block_of_the_readme_is_run_here():
-    keys = ["pytest --vramgate", "cargo test  ", "pip install", "vramgate init\n", "vramgate watch", "cargo add"]
+    keys = [
+        "pytest --vramgate",
+        "cargo test  ",
+        "pip install",
+        "vramgate init\n",
+        "vramgate watch",
+        "cargo add",
+    ]
     assert sorted(readme_block(having=key) for key in keys) == sorted(blocks("README.md", "sh"))
 
 
@@ -116,3 +123,20 @@ def test_a_crate_with_its_own_cudarc(newcomer, clone, environment):
     newcomer.write("snapshots/stale.snap", "---\nsource: src/lib.rs\nexpression: x\n---\n1\n")
     newcomer.run("cargo insta test --unreferenced delete")
     assert other.exists() and not (newcomer.folder / "snapshots/stale.snap").exists()
+
+
+def test_a_rust_test_marks_and_spans_with_a_crate_that_has_no_dependencies(shell, clone):
+    [command] = [block for block in blocks("docs/programs.md", "sh") if "vramgate-client" in block]
+    shell.env["URL"] = clone.as_uri()
+    shell.run(f"cargo init --quiet --vcs none --lib --name spans && {command}")
+    test = """#[test] fn test() {
+        let _span = vramgate::span("a test");
+        std::process::Command::new("gpu-user").args(["open=0", "alloc=8"]).status().unwrap();
+        vramgate::mark("m");
+    }"""
+    shell.write("src/lib.rs", test)
+    case = "setup: [cargo, test]\nprocesses: {p: {run: [cargo, test]}}\n"
+    checks = "expect: [max: {live: 7 MiB, during: a *}, max: {contexts: 0, at: m}]"
+    shell.write("cases/a.yaml", case + checks)
+    assert "8 MiB live during `a test`" in shell.run("vramgate run", 1)
+    assert len(shell.run("cargo tree --quiet -e all").splitlines()) <= 3

@@ -134,7 +134,9 @@ def test_a_shared_fixture_and_an_import_fail_by_themselves(suite):
 
 
 def test_a_leak_is_not_taken_for_another_tests_first_use(suite):
-    suite.edit("test_model.py", "scores = Tensor(16)", "KEPT.append(table.__wrapped__()); scores = 0")
+    suite.edit(
+        "test_model.py", "scores = Tensor(16)", "KEPT.append(table.__wrapped__()); scores = 0"
+    )
     _, failed = gate(suite, code=1)
     assert "leaves 24 MiB behind" in failed["test_attention"]
 
@@ -145,11 +147,11 @@ def test_a_stray_context_or_child_fails_on_folded_devices(suite):
     assert "1 skipped" in gate(suite, "test_many.py")[0]
     assert "4 devices folded" in gate(suite, "--vramgate-devices 4 --vramgate-update")[0]
     suite.edit("test_many.py", "(9, 3)", "(9, 3); torch.Tensor(0.001, 0)")
-    suite.edit("test_model.py", "set_device(0)", "set_device(2)")
+    suite.edit("test_model.py", "Tensor(40)", "Tensor(40); torch.set_device(2)")
     suite.edit("test_model.py", "torch.Tensor(60)", "torch.Tensor(60); torch.set_device(1)")
     _, failed = gate(suite, "--vramgate-devices 4", 1)
     assert "on device 0, and took nothing there" in failed.pop("test_far")
-    assert "1 more context on device 2" in failed.pop("test_only_selects")
+    assert "1 more context on device 2" in failed.pop("test_cache")
     assert "1 more context on device 1" in failed.pop("test_child") and not failed
 
 
@@ -157,7 +159,9 @@ def test_limits_come_from_markers_and_the_ini_file(project):
     project.write("test_model.py", SUITE)
     project.write("pytest.ini", "[pytest]\nvramgate_peak = 39 MiB\nvramgate_leak = 0")
     for test, marker in [("attention", "peak='31 MiB'"), ("cache", "skip=True")]:
-        project.edit("test_model.py", f"def test_{test}", f"@pytest.mark.vramgate({marker})\ndef test_{test}")
+        project.edit(
+            "test_model.py", f"def test_{test}", f"@pytest.mark.vramgate({marker})\ndef test_{test}"
+        )
     _, failed = gate(project, "--vramgate-update -k 'not step and not 100'", 1)
     assert failed.keys() == {"test_attention", "test_product[1]", "test_cycle", "test_child"}
     project.edit("test_model.py", "31 MiB", "1G")
@@ -198,8 +202,7 @@ def test_a_subset_and_tests_that_do_not_pass_leave_the_other_lines_alone(suite):
 def test_what_was_not_measured_does_not_pass(suite, old, new, cause):
     suite.edit("test_model.py", old, new)
     suite.edit("test_model.py", "KEPT = []", "HIDDEN = {**os.environ, 'LD_PRELOAD': ''}")
-    [message] = gate(suite, code=1)[1].values()
-    assert cause in message
+    assert any(cause in message for message in gate(suite, code=1)[1].values())
 
 
 def test_without_a_gpu_it_says_simulated_and_under_ci_does_not_run(suite):
@@ -221,7 +224,10 @@ def test_branches_that_add_and_change_neighbouring_tests_merge(suite):
 
 
 def test_a_damaged_file_fails_its_tests_and_is_never_rewritten(suite):
-    suite.write(SNAPSHOT, damaged := suite.read(SNAPSHOT) + "test_cache || peak 1 MiB leak 0 MiB contexts 0\n")
+    suite.write(
+        SNAPSHOT,
+        damaged := suite.read(SNAPSHOT) + "test_cache || peak 1 MiB leak 0 MiB contexts 0\n",
+    )
     for command in ("pytest --vramgate-update -k cycle", "vramgate check"):
         assert re.search(r"snap:\d+: `test_cache` is recorded twice", suite.run(command, 1))
     assert suite.read(SNAPSHOT) == damaged
@@ -232,7 +238,9 @@ def test_check_rename_and_prune_know_these_files(suite):
     for command in ("vramgate check", "CI=true pytest --vramgate -k cpu"):
         assert "`test_model.py`, which is no longer a file" in suite.run(command, 1)
     suite.run("vramgate rename test_model.py test_net.py && CI=true pytest --vramgate")
-    assert "deleted snapshots/pytest/test_net" in suite.run("rm test_net.py; vramgate prune --delete")
+    assert "deleted snapshots/pytest/test_net" in suite.run(
+        "rm test_net.py; vramgate prune --delete"
+    )
 
 
 def test_reports_and_a_replay_have_the_same_verdict(suite):

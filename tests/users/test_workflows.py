@@ -74,6 +74,17 @@ def test_the_action_builds_inside_a_cargo_workspace(shell):
     assert '"name":"vramgate"' in shell.run(ACTION["runs"]["steps"][0]["run"])
 
 
+def test_the_action_fetches_the_base_into_a_shallow_clone(shell):
+    commit = "git add -A && git -c user.name=test -c user.email=test@localhost commit -qm test"
+    shell.plug_in_a_gpu()
+    shell.write("origin/cases/a.yaml", "processes: {p: {run: [gpu-user, open=0, alloc=10]}}")
+    shell.run(f"cd origin && git init -q && {commit} && git branch base")
+    shell.edit("origin/cases/a.yaml", "10", "30")
+    shell.run(f"(cd origin && {commit}) && git clone -q --depth 1 file://$PWD/origin clone")
+    run_action(shell, 1, root="clone", against="origin/base")
+    assert "holds 20 MiB more at peak than at " in shell.read("temp/vramgate-out/report.md")
+
+
 def test_the_action_never_assumes_the_simulator(shell):
     shell.run("vramgate init && vramgate run --update")
     run_action(shell, 3)

@@ -58,7 +58,9 @@ class BaseFinder:
     ) -> importlib.machinery.ModuleSpec | None:
         later = sys.meta_path[sys.meta_path.index(self) + 1 :]
         finders = (finder for finder in later if hasattr(finder, "find_spec"))
-        spec = next(filter(None, (finder.find_spec(name, path, target) for finder in finders)), None)
+        spec = next(
+            filter(None, (finder.find_spec(name, path, target) for finder in finders)), None
+        )
         if spec is None or spec.origin is None or not spec.has_location:
             return spec
         origin = in_base(spec.origin)

@@ -124,13 +124,18 @@ fn run_tests(
                 },
                 plan,
             )?;
-            match measured.and_then(|_| {
-                then.into_lines().map_err(|(reason, output)| {
-                    checkout.cannot_measure(reason).with_output(&output)
-                })
-            }) {
-                Ok(lines) => Session::against(scenario, rig, &checkout.name, lines),
-                Err(finding) => return Ok(not_run(Outcome::unmeasured(scenario, rig, finding))),
+            match (measured, then.into_lines()) {
+                (Ok(_), Ok(lines)) => Session::against(scenario, rig, &checkout.name, lines),
+                (Err(finding), _) => {
+                    return Ok(not_run(Outcome::unmeasured(scenario, rig, finding)));
+                }
+                (_, Err((reason, output))) => {
+                    return Ok(not_run(Outcome::unmeasured(
+                        scenario,
+                        rig,
+                        checkout.cannot_measure(reason).with_output(&output),
+                    )));
+                }
             }
         }
     };

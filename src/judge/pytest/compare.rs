@@ -27,6 +27,8 @@ pub struct Comparison<'a> {
     pub excused: u64,
     /// Such as `recorded`.
     pub reference: &'a str,
+    /// Such as `when recorded`.
+    pub then: &'a str,
 }
 
 impl Comparison<'_> {
@@ -124,8 +126,9 @@ impl Comparison<'_> {
         } else if peak == 0 && self.peak() > 0 && new_leak == 0 {
             fail(
                 format!(
-                    "takes {} on device {device}, and took nothing there as {reference}",
-                    fine_size(self.peak())
+                    "takes {} on device {device}, and took nothing there {}",
+                    fine_size(self.peak()),
+                    self.then
                 ),
                 self.changed(None, |line| line.highest, 0),
             );

@@ -159,7 +159,8 @@ impl Gate {
             }),
         );
         let (mut over_limits, mut changes, mut takes_its_own) = (Vec::new(), Vec::new(), false);
-        let (reference, tolerance) = (self.reference_name(), self.scenario.tolerance);
+        let (reference, then, tolerance) =
+            (self.reference_name(), self.then(), self.scenario.tolerance);
         for on in &usage.devices {
             let leftovers = self.first_uses.weigh(id, on, sites, tolerance);
             let is_in_use = self.in_use.contains(&on.device);
@@ -170,6 +171,7 @@ impl Gate {
                 tolerance,
                 excused,
                 reference: &reference,
+                then: &then,
             };
             let comparison = against(leftovers.iter().map(|leftover| leftover.excused).sum());
             over_limits.extend(comparison.with_limits());
@@ -200,10 +202,13 @@ impl Gate {
         }
         match &recorded {
             None if takes_its_own => changes.extend(self.new_test(id)),
-            Some(line) if measured.is_empty() && self.must_use_a_gpu(line, usage) => {
+            Some(line)
+                if measured.is_empty() && !line.is_empty() && self.must_use_a_gpu(line, usage) =>
+            {
                 let message = format!(
-                    "takes no GPU memory, where it took {} as {reference}",
-                    text::size(line.peak.iter().sum::<u64>() * MIB)
+                    "takes no GPU memory, where it took {} {}",
+                    text::size(line.peak.iter().sum::<u64>() * MIB),
+                    self.then()
                 );
                 changes.push(Finding::unmeasured(
                     CheckKind::Snapshot,
@@ -274,6 +279,14 @@ impl Gate {
         match &self.reference {
             Reference::Revision(revision) => format!("at {revision}"),
             Reference::Snapshots { .. } | Reference::Update => "recorded".to_owned(),
+        }
+    }
+
+    /// `when recorded`, or `at main`.
+    fn then(&self) -> String {
+        match &self.reference {
+            Reference::Revision(_) => self.reference_name(),
+            Reference::Snapshots { .. } | Reference::Update => "when recorded".to_owned(),
         }
     }
 
@@ -350,6 +363,26 @@ impl Gate {
             );
         }
         failures
+    }
+
+    /// Every test that passed, for another revision to be held to. Unlike a snapshot, this has those
+    /// that use no GPU too.
+    pub fn into_lines(self) -> RecordedTests {
+        let passed = self
+            .results
+            .into_iter()
+            .filter(|result| result.verdict == Verdict::Passed);
+        let mut files = BTreeMap::<_, TestLines>::new();
+        for (id, line) in passed
+            .map(|result| (result.id, TestLine::default()))
+            .chain(self.proposed)
+        {
+            files.entry(id.file).or_default().insert(id.name, line);
+        }
+        files
+            .into_iter()
+            .map(|(file, lines)| (file, Ok(lines)))
+            .collect()
     }
 
     /// What the snapshot of each module that took part would hold, or `None` if it would stay as it is.

@@ -23,7 +23,7 @@ impl Gate {
             unmeasured,
             fallen,
         } = &self.tally;
-        let (mut notes, reference) = (Vec::new(), self.reference_name());
+        let (mut notes, reference) = (Vec::new(), self.then());
         let mut note = |count: usize, what: String| {
             notes.extend(
                 (count > 0).then(|| format!("{} {what}", text::count(count as u64, "test"))),
@@ -39,7 +39,7 @@ impl Gate {
         note(
             first_users.len(),
             format!(
-                "kept memory that another test does as {reference}, which is taken for a first use: {}",
+                "kept memory that another test did {reference}, which is taken for a first use: {}",
                 example(first_users.keys().next())
             ),
         );
