@@ -103,6 +103,10 @@ def scaling(root: Path, _rounds: int) -> None:
     for count in (16, 160):
         write_case(root, f"processes: {{p: {{count: {count}, {work}}}}}")
         print(f"{count} processes: {timed(root, 'run', '--update')}")
+    for count in (10_000, 100_000):
+        program = f"processes: {{p: {{run: [gpu-user, open=0, spans={count}]}}}}"
+        write_case(root, f"{program}\nexpect: [max: {{live: 1 GiB, during: '*'}}]")
+        print(f"{count} spans: {timed(root, 'run', '--no-strict')}")
 
 
 def refusals(root: Path, _rounds: int) -> None:

@@ -3,6 +3,6 @@ source: https://github.com/IBM/mi-prometheus/issues/111
 requires: {gpu: true, command: [python, cases/installed.py, torch]}
 processes:
   trainer:
-    run: [python, cases/catalogue/small-leak/train.py, remedied]
+    run: [python, cases/catalogue/small-leak/losses.py, remedied]
 expect:
   - growth: {from: warm, to: done, of: live, max: 16 KiB}
