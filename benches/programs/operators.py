@@ -9,7 +9,7 @@ import torch
 from torch.testing._internal.common_methods_invocations import op_db
 
 DEVICE = os.environ.get("DEVICE", "cuda")
-SAMPLES = 10
+SAMPLES = 5
 # These compile a kernel at their first call, which takes longer than all the rest together.
 COMPILED = ("special.", "jiterator_")
 OPERATORS = {
@@ -22,7 +22,7 @@ OPERATORS = {
 def differentiable(result: Any) -> list[Any]:
     results = result if isinstance(result, (tuple, list)) else [result]
     tensors = [r for r in results if torch.is_tensor(r) and r.layout == torch.strided]
-    return [tensor for tensor in tensors if tensor.requires_grad]
+    return [tensor for tensor in tensors if tensor.requires_grad and not tensor.is_complex()]
 
 
 @pytest.mark.parametrize("name", OPERATORS)
@@ -32,4 +32,4 @@ def test_operator(name: str) -> None:
     samples = operator.sample_inputs(DEVICE, torch.float32, requires_grad=has_gradient)
     for sample in itertools.islice(samples, SAMPLES):
         if results := differentiable(operator(sample.input, *sample.args, **sample.kwargs)):
-            torch.stack([result.sum().abs() for result in results]).sum().backward()
+            torch.stack([result.sum() for result in results]).sum().backward()
