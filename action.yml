@@ -35,7 +35,7 @@ runs:
           # Inside the checkout, cargo would take it for a stray member of the user's workspace.
           rm -rf "$RUNNER_TEMP/vramgate-source" && mkdir -p "$RUNNER_TEMP/vramgate-source"
           tar -C "$GITHUB_ACTION_PATH" --exclude=./target --exclude=./.git -c . | tar -C "$RUNNER_TEMP/vramgate-source" -x
-          cd "$RUNNER_TEMP/vramgate-source"
+          cd "$RUNNER_TEMP/vramgate-source" || exit
           cargo install --locked --path . --root "$RUNNER_TEMP/vramgate-tool"
           echo "$RUNNER_TEMP/vramgate-tool/bin" >>"$GITHUB_PATH"
         fi

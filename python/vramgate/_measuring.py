@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import functools
 import gc
-import json
 import os
 from collections import defaultdict
 from collections.abc import Generator
+from json import dumps, loads
+from pathlib import Path
 from typing import Any, Literal
 
 import pytest
@@ -26,10 +27,10 @@ SOCKET = os.environ.get("VRAMGATE_MARK", "")
 
 
 def ask(request: object) -> Any:
-    answer = exchange(SOCKET, f"pytest {json.dumps(request)}")
+    answer = exchange(SOCKET, f"pytest {dumps(request)}")
     if not answer or answer.startswith("error"):
         pytest.exit("vramgate's runner has gone, or is of another version", returncode=3)
-    return json.loads(answer)
+    return loads(answer)
 
 
 @functools.cache
@@ -40,18 +41,44 @@ def size(text: str, place: str) -> int:
     return answer
 
 
-def end(ending: str, limits: dict[str, int]) -> str:
-    """Returns why the test fails, if it does."""
-    # Tensors that only wait for the collector are no leak.
-    if ending == "passed" and ask("left") > 0:
+def collect_garbage(limits: dict[str, int]) -> None:
+    """Tensors that only wait for the collector are no leak."""
+    if ask("left") > 0:
         gc.collect(1)
         if ask("left") > min(WORTH_A_FULL_COLLECTION, limits.get("leak", WORTH_A_FULL_COLLECTION)):
             gc.collect()
+
+
+def end(ending: str, limits: dict[str, int]) -> str:
+    """Returns why the test fails, if it does."""
+    if ending == "passed":
+        collect_garbage(limits)
     return ask({"end": {"ending": ending, "limits": limits}}) or ""
 
 
 def failure(node: str, location: Any, when: Literal["call", "teardown"], text: str) -> Any:
     return pytest.TestReport(node, location, {}, "failed", text, when)
+
+
+def measure_conftests(config: pytest.Config) -> None:
+    """pytest has no hook before it imports one, and that is often where a project is imported."""
+    import_conftest = config.pluginmanager._importconftest
+    files: set[str] = set()
+
+    def measured(path: Path, *arguments: Any, **keywords: Any) -> Any:
+        file, ending = _names.file_of(path, config), "failed"
+        if file in files:
+            return import_conftest(path, *arguments, **keywords)
+        ask({"begin": {"file": file, "name": "(import)"}})
+        try:
+            module = import_conftest(path, *arguments, **keywords)
+            ending = "passed"
+            files.add(file)
+            return module
+        finally:
+            end(ending, {})
+
+    config.pluginmanager._importconftest = measured  # type: ignore[method-assign, assignment]
 
 
 class Tests:
@@ -63,8 +90,11 @@ class Tests:
         self.partly_collected: set[str] = set()
         self.variants: dict[str, list[str]] = {}
         # Of the test that is running.
+        self.test: pytest.Item | None = None
         self.ending: str | None = None
         self.limits: dict[str, int] = {}
+        self.is_tearing_down = False
+        self.torn_down: list[object] = []
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_make_collect_report(self, collector: pytest.Collector) -> Wrapper:
@@ -119,7 +149,8 @@ class Tests:
     @pytest.hookimpl(hookwrapper=True)
     def pytest_fixture_setup(self, fixturedef: Any, request: Any) -> Wrapper:
         inherited = [part for name in fixturedef.argnames for part in self.variants.get(name, [])]
-        variant = self.variants[fixturedef.argname] = inherited + _names.own_variant(request)
+        variant = inherited + _names.own_variant(request, fixturedef, self.test)
+        self.variants[fixturedef.argname] = variant
         if request.scope == "function":
             yield
             return
@@ -129,27 +160,54 @@ class Tests:
         ask({"begin": fixture})
         result = yield
         end("failed" if result.excinfo else "passed", {})
-        request.addfinalizer(lambda: ask({"begin": fixture}))
+        request.addfinalizer(lambda: self.begin_teardown(fixture["file"], fixturedef))
+
+    def begin_teardown(self, file: str, fixturedef: Any) -> None:
+        """What the test has left on the fixture counts as it would if another test followed."""
+        if not self.torn_down:
+            collect_garbage(self.limits)
+        # pytest itself holds these values until the test's teardown is over.
+        is_held = self.is_tearing_down and fixturedef.argname in getattr(self.test, "funcargs", ())
+        self.torn_down.append(fixturedef.cached_result if is_held else None)
+        ask({"begin": {"file": file, "name": "(teardown)"}})
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_runtest_teardown(self) -> Wrapper:
+        self.is_tearing_down, self.torn_down = True, []
+        yield
+        self.is_tearing_down = False
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True, specname="pytest_runtest_protocol")
     def pytest_around_a_test(self, item: pytest.Item) -> Wrapper:
+        self.begin(item)
+        result = yield
+        self.test = None
+        # Another plugin has run and reported the test, or it was interrupted.
+        if self.ending and (text := self.end("failed" if result.excinfo else self.ending)):
+            report = failure(item.nodeid, item.location, "teardown", text)
+            item.ihook.pytest_runtest_logreport(report=report)
+
+    def begin(self, item: pytest.Item) -> None:
         self.limits, is_left_out = self.settings_of(item)
-        self.ending = "left_out" if is_left_out else "passed"
+        self.test, self.ending = item, "left_out" if is_left_out else "passed"
         # When the collector next runs would otherwise depend on the tests before this one.
         if gc.isenabled():
             gc.collect(1)
         ask({"begin": _names.of_test(item)})
-        result = yield
-        # Another plugin has run and reported the test, or it was interrupted.
-        if self.ending and (text := end("failed" if result.excinfo else self.ending, self.limits)):
-            report = failure(item.nodeid, item.location, "teardown", text)
-            item.ihook.pytest_runtest_logreport(report=report)
 
-    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
-    def pytest_runtest_makereport(self) -> Wrapper:
-        result = yield
-        if self.ending == "passed" and result.excinfo is None:
-            self.ending = result.get_result().outcome
+    def end(self, ending: str) -> str:
+        self.ending, text = None, end(ending, self.limits)
+        self.torn_down.clear()
+        return text
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        is_a_subtest = hasattr(report, "context")
+        if self.test and self.ending and str(report.outcome) == "rerun":
+            # The attempt that passes is judged by itself.
+            self.end("left_out")
+            self.begin(self.test)
+        elif self.ending == "passed" and (report.failed or report.skipped and not is_a_subtest):
+            self.ending = report.outcome
 
     def pytest_runtest_protocol(self, item: pytest.Item, nextitem: pytest.Item | None) -> bool:
         """As pytest's own, but it reports the test only after its teardown, when a leak shows."""
@@ -159,7 +217,9 @@ class Tests:
                 return True
         item.ihook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
         reports = pytests_runner.runtestprotocol(item, log=False, nextitem=nextitem)
-        text, self.ending = end(self.ending or "failed", self.limits), None
+        for report in reports:
+            self.pytest_runtest_logreport(report)
+        text = self.end(self.ending or "failed")
         for report in reports:
             if text and report.when == "call":
                 report.outcome, report.longrepr = "failed", text
@@ -208,9 +268,6 @@ def run_all_that_the_base_has(config: pytest.Config) -> None:
 
 
 def register(config: pytest.Config) -> None:
-    # A pytest that a test starts is only that test's child process.
-    if "PYTEST_CURRENT_TEST" in os.environ:
-        return
     if "VRAMGATE_BASE" in os.environ:
         run_all_that_the_base_has(config)
     config.pluginmanager.register(Tests(config))

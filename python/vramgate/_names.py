@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import pytest
+from _pytest.doctest import DoctestItem
 
 LONGEST_NAME = 300
 
@@ -35,15 +36,20 @@ def path_in_file(node: pytest.Item | pytest.Collector) -> list[str]:
 
 def of_test(item: pytest.Item) -> dict[str, str]:
     name = "::".join(path_in_file(item)) or item.name
+    name = f"doctest {name}" if isinstance(item, DoctestItem) else name
     return {"file": file_of(item.path, item.config), "name": storable(name)}
 
 
-def own_variant(request: Any) -> list[str]:
-    """What tells one setting up of a parametrised fixture from another."""
+def own_variant(request: Any, definition: Any, test: pytest.Item | None) -> list[str]:
+    """What tells one setting up of a fixture from the others that have its name."""
+    variant = ["override"] if definition.argname in definition.argnames else []
     if not hasattr(request, "param"):
-        return []
-    is_plain = isinstance(request.param, (str, int, float, type(None)))
-    return [str(request.param) if is_plain else f"#{request.param_index}"]
+        return variant
+    if isinstance(request.param, (str, int, float, type(None))):
+        return [*variant, str(request.param)]
+    # With `indirect=True`, each test counts its own values from 0.
+    counted_by = "" if definition.params else getattr(test, "originalname", "")
+    return [*variant, f"{counted_by}#{request.param_index}"]
 
 
 def of_fixture(request: Any, base: str, variant: list[str]) -> dict[str, str]:
@@ -56,5 +62,5 @@ def of_fixture(request: Any, base: str, variant: list[str]) -> dict[str, str]:
             file = str(Path(file) / "conftest.py")
         if not (request.config.rootpath / file).exists() or file.startswith(("/", "..")):
             file = "conftest.py"
-    name = "::".join([*path, request.fixturename]) + (f"[{'-'.join(variant)}]" if variant else "")
-    return {"file": file, "name": f"(fixture {storable(name)})"}
+    name = f"(fixture {'::'.join([*path, request.fixturename])})"
+    return {"file": file, "name": storable(name + (f"[{'-'.join(variant)}]" if variant else ""))}

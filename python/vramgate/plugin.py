@@ -19,6 +19,9 @@ import pytest
 
 # Set once pytest runs under the runner.
 RUNNER = "VRAMGATE_PYTEST"
+# pytest's options under which no test runs.
+LISTINGS = ["help", "version", "collectonly", "setuponly", "setupplan", "markers", "cacheshow"]
+LISTINGS += ["showfixtures", "show_fixtures_per_test"]
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -35,8 +38,13 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 def is_wanted(options: argparse.Namespace) -> bool:
     is_asked_for = options.vramgate or options.vramgate_update or options.vramgate_against
-    runs_no_test = options.help or options.version or options.collectonly
+    runs_no_test = any(getattr(options, name, False) for name in LISTINGS)
     return (bool(is_asked_for) or options.vramgate_devices is not None) and not runs_no_test
+
+
+def is_measured() -> bool:
+    # A pytest that a test starts is only that test's child process.
+    return RUNNER in os.environ and "PYTEST_CURRENT_TEST" not in os.environ
 
 
 def restart_under_the_runner(config: pytest.Config) -> NoReturn:
@@ -68,16 +76,19 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> Iterator[None]
     # This comes before any conftest.py is imported, and before the output is captured.
     if is_wanted(early_config.known_args_namespace) and RUNNER not in os.environ:
         restart_under_the_runner(early_config)
+    if is_measured():
+        from ._measuring import measure_conftests
+
+        measure_conftests(early_config)
     yield
 
 
 def pytest_configure(config: pytest.Config) -> None:
     marker = "vramgate(peak, leak, skip): limits on the test's GPU memory, or leave it out"
     config.addinivalue_line("markers", marker)
-    if RUNNER not in os.environ:
-        if is_wanted(config.option):
-            raise pytest.UsageError("--vramgate needs its plugin early: give `-p vramgate.plugin`")
-        return
-    from ._measuring import register
+    if is_wanted(config.option) and RUNNER not in os.environ:
+        raise pytest.UsageError("--vramgate needs its plugin early: give `-p vramgate.plugin`")
+    if is_measured():
+        from ._measuring import register
 
-    register(config)
+        register(config)

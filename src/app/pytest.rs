@@ -271,15 +271,9 @@ impl Session {
 impl Storage {
     fn store(&self, gate: &Gate, notes: &mut Vec<String>) -> Vec<Finding> {
         let (mut written, mut findings) = (Vec::new(), Vec::new());
-        for (module, lines) in gate.proposals() {
+        for (module, proposal) in gate.proposals() {
             let file = tests_folder::file(&module, &self.testbed);
-            match tests_folder::store(
-                &self.root,
-                &module,
-                &self.testbed,
-                lines.as_ref(),
-                self.policy,
-            ) {
+            match tests_folder::store(&self.root, &module, &self.testbed, &proposal, self.policy) {
                 Ok(is_written) => written.extend(is_written.then_some(file)),
                 Err(error) => findings.push(Finding::violation(
                     CheckKind::Snapshot,

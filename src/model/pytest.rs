@@ -30,6 +30,16 @@ pub fn is_shared(name: &str) -> bool {
     name.starts_with('(')
 }
 
+/// The name under which a module's import is kept.
+pub const IMPORT: &str = "(import)";
+
+/// The name under which a shared fixture is torn down, inside the last test that needs it.
+pub const TEARDOWN: &str = "(teardown)";
+
+pub fn is_a_doctest(name: &str) -> bool {
+    name.starts_with("doctest ")
+}
+
 impl fmt::Display for TestId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}::{}", self.file, self.name)
@@ -109,7 +119,9 @@ pub struct TestDevice {
     pub leak: u64,
     /// Where it opened contexts, other than `first_context`.
     pub contexts: Vec<Option<SiteId>>,
-    /// Where a process that outlives the test opened its first context on the device. Whichever test
+    /// How many of those are in a process that the test started, and that outlives it.
+    pub lasting_contexts: u64,
+    /// Where a process that began before the test opened its first context on the device. Whichever test
     /// comes first does that.
     pub first_context: Vec<Option<SiteId>>,
     /// The largest.

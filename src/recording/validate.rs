@@ -175,7 +175,8 @@ impl<'a> Validator<'a> {
         for on in &usage.devices {
             self.device(on.device)
                 .and(size(on.peak))
-                .and(size(on.leak))?;
+                .and(size(on.leak))
+                .and(size(on.lasting_contexts))?;
             on.contexts
                 .iter()
                 .chain(&on.first_context)

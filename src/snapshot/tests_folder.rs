@@ -7,7 +7,7 @@ use crate::{
     judge::{
         Finding,
         baseline::Unreadable,
-        pytest::{RecordedTests, TestLines},
+        pytest::{Proposal, RecordedTests, TestLines},
     },
     model::CheckKind,
 };
@@ -42,24 +42,67 @@ pub fn load(root: &Path, testbed: &str) -> io::Result<RecordedTests> {
     Ok(recorded)
 }
 
-/// `lines` is `None` if the run bears the snapshot out. Returns whether a file was written.
+/// Returns whether the file that the policy calls for was written.
 pub fn store(
     root: &Path,
     module: &str,
     testbed: &str,
-    lines: Option<&TestLines>,
+    proposal: &Proposal,
     policy: Policy,
 ) -> io::Result<bool> {
+    let Proposal {
+        recorded,
+        lines,
+        settled,
+    } = proposal;
     let name = file(module, testbed);
     let (path, pending) = (root.join(&name), root.join(name + ".new"));
-    let (target, lines) = match (policy, lines) {
-        (Policy::Never, _) => return Ok(false),
-        (Policy::Report, _) | (_, None) => return remove_stale(&pending).map(|()| false),
-        (Policy::Pending, Some(lines)) => (pending, lines),
-        (Policy::InPlace, Some(lines)) => remove_stale(&pending).map(|()| (path, lines))?,
+    let accepted = match policy {
+        Policy::Never => return Ok(false),
+        Policy::Report => return remove_stale(&pending).map(|()| false),
+        Policy::Pending => recorded,
+        Policy::InPlace => lines,
     };
-    write_atomically(&target, tests_file::render(module, lines).as_bytes())?;
-    add_merge_rule(root).map(|()| true)
+    // What earlier runs proposed for other tests stays pending.
+    let earlier = tests_file::read(&pending)
+        .ok()
+        .filter(|_| !is_older(&pending, &path));
+    let mut all_pending = lines.clone();
+    all_pending.extend(
+        earlier
+            .into_iter()
+            .flatten()
+            .filter(|(name, _)| !settled.contains(name)),
+    );
+    let write = |target: &Path, lines: &TestLines| {
+        write_atomically(target, tests_file::render(module, lines).as_bytes())?;
+        add_merge_rule(root)
+    };
+    if accepted != recorded {
+        write(&path, accepted)?;
+    }
+    if all_pending == *accepted {
+        remove_stale(&pending)?;
+    } else {
+        write(&pending, &all_pending)?;
+    }
+    Ok(lines != recorded)
+}
+
+fn is_older(pending: &Path, accepted: &Path) -> bool {
+    let time = |path: &Path| path.metadata().and_then(|file| file.modified()).ok();
+    time(pending) < time(accepted)
+}
+
+/// A test that the snapshot has gained since its pending file was written, as by a merge.
+pub fn test_that_accepting_would_lose(pending: &Path) -> Option<String> {
+    let accepted =
+        Some(pending.with_extension("")).filter(|accepted| is_older(pending, accepted))?;
+    let proposed = tests_file::read(pending).ok()?;
+    tests_file::read(&accepted)
+        .ok()?
+        .into_keys()
+        .find(|name| !proposed.contains_key(name))
 }
 
 pub fn add_merge_rule(root: &Path) -> io::Result<()> {

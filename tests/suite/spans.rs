@@ -75,6 +75,11 @@ fn a_span_covers_processes_that_do_not_send_it() {
     run(script, "max: {live: 1 MiB, during: s}")
         .exits(1)
         .says("has 70 MiB live");
+    let beside = "gpu-user open=0 begin=s meet-up=2 meet=2 end=s meet-end=2 & \
+        gpu-user meet-up=2; gpu-user open=0 alloc=70; gpu-user meet=2; gpu-user open=0 begin=s end=s meet-end=2; wait";
+    run(beside, "max: {live: 1 MiB, during: s}")
+        .exits(1)
+        .says("has 70 MiB live");
 }
 
 #[test]

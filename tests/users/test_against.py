@@ -1,5 +1,6 @@
 """`--against`, with the ways in which a run of the base could load the present code."""
 
+import json
 import shutil
 import sysconfig
 from pathlib import Path
@@ -74,6 +75,59 @@ def test_an_installed_package_is_measured_at_each_revision(project, site, instal
     assert "train.py:3" not in output
     project.edit("src/model/config.py", "50", "5")
     assert "15 MiB less" in run(0)
+
+
+def install_as_pip_does(project, site, package="model"):
+    shutil.copytree(project.folder / "src/model", site / package)
+    files = [path.relative_to(site) for path in (site / package).iterdir()]
+    (about := site / "model-1.dist-info").mkdir()
+    (about / "METADATA").write_text("Name: model\nVersion: 1\n")
+    (about / "RECORD").write_text("".join(f"{file},,\n" for file in files))
+    (about / "direct_url.json").write_text(json.dumps({"url": project.folder.as_uri()}))
+    (about / "entry_points.txt").write_text(f"[pytest11]\nmodel = {package}.config\n")
+
+
+@pytest.mark.parametrize("change", ["edited again", "deleted"])
+def test_what_pip_installed_is_known_by_its_records(project, site, change):
+    optional = "try: from .fused import BATCH\nexcept ImportError: BATCH = 50\n"
+    project.write("src/model/config.py", "from . import _version\n" + optional)
+    project.write("src/model/fused.py", "BATCH = 20\n")
+    project.write("test_a.py", "def test_a(): import train\n")
+    project.run("git add -A && git commit -qm two")
+    project.run("rm src/model/fused.py" if change == "deleted" else "sed -i s/2/5/ src/model/f*")
+    install_as_pip_does(project, site)
+    (site / "model/_version.py").touch()
+    if change == "edited again":
+        project.run("echo '# why' >> src/model/fused.py")
+    for command in ("vramgate run --against HEAD", "pytest --vramgate-against HEAD"):
+        assert "30 MiB more" in project.run(command, 1)
+
+
+def test_a_package_that_is_installed_under_another_name_is_inconclusive(project, site):
+    project.edit("train.py", "from model", "from net")
+    project.run("git commit -qam two && sed -i s/20/50/ src/model/config.py")
+    install_as_pip_does(project, site, "net")
+    output = project.run("vramgate run --against HEAD", 3)
+    assert "net/config.py, which was installed from the present code" in output
+
+
+def test_a_package_that_is_not_yet_added_belongs_to_the_present(project):
+    project.env["PYTHONPATH"] += ":src"
+    project.run("printf 'try: import extras\\nexcept ImportError: pass' >> train.py")
+    project.run("git commit -qam two")
+    project.write("extras/__init__.py", "import torch\nTABLE = torch.Tensor(90)")
+    assert "extras/__init__.py:2" in project.run("vramgate run --against HEAD", 1)
+
+
+def test_pytest_holds_a_fixture_to_the_nothing_that_it_took(project):
+    fixture = "import pytest, torch\n@pytest.fixture(scope='session')\ndef model(): return None\n"
+    project.write("part/test_a.py", fixture + "def test_a(model): torch.Tensor(9)")
+    project.run("git add -A && git commit -qm two")
+    project.edit("part/test_a.py", "None", "torch.Tensor(90)")
+    assert "keeps 90 MiB" in project.run("pytest --vramgate-against HEAD part", 1)
+    project.write("part/pytest.ini", "[pytest]\n")
+    project.run("git add -A")
+    assert "no test could be compared" in project.run("pytest --vramgate-against HEAD part", 1)
 
 
 def test_an_absolute_path_is_followed_into_the_copy_or_is_inconclusive(project):

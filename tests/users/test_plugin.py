@@ -5,9 +5,8 @@ import re
 
 import pytest
 from conftest import readme_block
-from junitparser import JUnitXml
+from plugin_runs import SNAPSHOT, figures, gate
 
-SNAPSHOT = "snapshots/pytest/test_model.py@vramgate-simulator.snap"
 SUITE = """import functools, os, subprocess, sys
 import pytest, torch, torch.autograd
 from torch import Tensor
@@ -66,19 +65,6 @@ def suite(project):
     project.write("test_model.py", SUITE)
     project.run("pytest --vramgate-update")
     return project
-
-
-def gate(project, flags="", code=0):
-    """The output, and the message of each test that failed."""
-    output = project.run(f"pytest --vramgate --strict-markers --junitxml out.xml {flags}", code)
-    cases = [case for group in JUnitXml.fromfile(project.folder / "out.xml") for case in group]
-    failed = [case for case in cases if not (case.is_passed or case.is_skipped)]
-    return output, {case.name: case.result[0].text for case in failed}
-
-
-def figures(project):
-    lines = [line.split(" || ") for line in project.read(SNAPSHOT).splitlines() if "||" in line]
-    return {name: [int(n) for n in re.findall(r"\d+", sizes)] for name, sizes, *_ in lines}
 
 
 def pending(project):
@@ -203,6 +189,61 @@ def test_what_was_not_measured_does_not_pass(suite, old, new, cause):
     suite.edit("test_model.py", old, new)
     suite.edit("test_model.py", "KEPT = []", "HIDDEN = {**os.environ, 'LD_PRELOAD': ''}")
     assert any(cause in message for message in gate(suite, code=1)[1].values())
+
+
+def test_a_skipped_subtest_and_a_rerun_leave_a_test_in_the_gate(project):
+    tests = """import pytest, torch
+TRIES = []
+def test_sub(subtests):
+    with subtests.test():
+        pytest.skip()
+    torch.Tensor(10)
+@pytest.mark.flaky(reruns=1)
+def test_flaky():
+    TRIES.append(torch.Tensor(10).mib)
+    assert len(TRIES) == 2
+"""
+    project.write("test_model.py", tests)
+    project.run("pytest --vramgate-update")
+    assert figures(project) == {"test_flaky": [10, 0, 0], "test_sub": [10, 0, 0]}
+    project.edit("test_model.py", "(10)", "(90)")
+    assert project.run("pytest --vramgate -rN", 1).count("80 MiB more than recorded") == 2
+
+
+def test_a_suite_that_forbids_sockets_is_measured(suite):
+    forbid = (
+        "import json, socket\ndef pytest_collection_finish(): socket.socket = json.dumps = None"
+    )
+    suite.write("conftest.py", forbid)
+    suite.edit("test_model.py", *WIDER)
+    assert gate(suite, "-k attention -p no:cacheprovider", 1)[1].keys() == {"test_attention"}
+
+
+def test_runs_that_leave_tests_out_lose_no_line(suite):
+    suite.edit(
+        "test_model.py", "def table():", 'def table():\n    """\n    >>> _ = Tensor(7)\n    """'
+    )
+    suite.run("pytest --vramgate-update --doctest-modules")
+    before, suite.env["CI"] = figures(suite), "true"
+    for flag in ("--setup-only", "--setup-plan", "--fixtures", "--markers", ""):
+        suite.run(f"pytest --vramgate-update {flag}")
+    assert figures(suite) == before and before["doctest test_model.table"] == [7, 0, 0]
+
+
+def test_a_subset_keeps_what_is_pending_for_other_tests(suite):
+    for edit in (WIDER, LEAK):
+        suite.edit("test_model.py", *edit)
+    suite.run("pytest --vramgate", 1)
+    suite.run("pytest --vramgate -k cycle && pytest --vramgate-update -k cache && vramgate accept")
+    gate(suite)
+
+
+def test_a_pending_file_from_before_a_merge_is_not_accepted(suite):
+    suite.edit("test_model.py", *WIDER)
+    suite.run("pytest --vramgate", 1)
+    suite.write(SNAPSHOT, suite.read(SNAPSHOT) + "test_new || peak 1 MiB leak 0 MiB contexts 0\n")
+    assert "lacks its line for `test_new`" in suite.run("vramgate accept", 1)
+    assert "test_new" in figures(suite)
 
 
 def test_without_a_gpu_it_says_simulated_and_under_ci_does_not_run(suite):

@@ -127,10 +127,13 @@ def test_a_chart_shows_the_spike_the_marks_and_the_bounds(shell, browser):
     page = show(browser, shell)
     box = "path => { const { y, width, height } = path.getBBox(); return { y, width, height } }"
     context, spike, band = (
-        page.locator(f"path.{part}").evaluate(box) for part in ("context", "allocated", "band")
+        page.locator(f"path.{part}").evaluate(box) for part in ("context", "live", "band")
     )
     assert spike["height"] == pytest.approx(2 * context["height"], abs=2) and spike["y"] > 0
-    assert band["y"] == pytest.approx(context["y"], abs=4)
+    # The bounds are 520 MiB less 12, and more by those 12 and the cache's 64.
+    per_mib = context["height"] / 518
+    assert band["y"] == pytest.approx(context["y"] - 78 * per_mib, abs=2)
+    assert band["height"] == pytest.approx(88 * per_mib, abs=2)
     assert page.locator(".plot span").all_text_contents() == ["warm", "done"]
     assert "+516 MiB" in page.locator(".changed").first.text_content()
 

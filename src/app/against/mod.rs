@@ -24,9 +24,9 @@ use crate::{
 const BASE_VAR: &str = "VRAMGATE_BASE";
 /// A larger file is not looked for among installed packages.
 const LARGEST_COMPARED: u64 = 8 << 20;
-const COMPILED: [&str; 16] = [
-    "c", "cc", "cpp", "cxx", "cu", "cuh", "h", "hh", "hpp", "rs", "pyx", "pxd", "go", "zig", "f90",
-    "cmake",
+const COMPILED: &[&str] = &[
+    "c", "cc", "cpp", "cxx", "cu", "cuh", "h", "hh", "hpp", "hxx", "inc", "inl", "ipp", "tcc",
+    "tpp", "ptx", "rs", "pyx", "pxd", "pxi", "go", "zig", "f", "f90", "cmake", "mk",
 ];
 const BUILD_FILES: [&str; 6] = [
     "Cargo.toml",
@@ -60,11 +60,16 @@ fn has_extension(path: &Path, extensions: &[&str]) -> bool {
 }
 
 fn is_compiled(path: &Path) -> bool {
-    has_extension(path, &COMPILED) || BUILD_FILES.iter().any(|name| path.ends_with(name))
+    has_extension(path, COMPILED) || BUILD_FILES.iter().any(|name| path.ends_with(name))
 }
 
 fn is_an_environment(folder: &Path) -> bool {
     folder.join("pyvenv.cfg").exists() || folder.join("conda-meta").exists()
+}
+
+fn is_a_package(folder: &Path) -> bool {
+    let mut files = fs::read_dir(folder).into_iter().flatten().flatten();
+    !is_an_environment(folder) && files.any(|file| has_extension(&file.path(), &["py"]))
 }
 
 impl Checkout {
@@ -91,7 +96,11 @@ impl Checkout {
         fs::create_dir_all(&base).map_err(unwritable)?;
         let changed = repository.export(&commit, &base, &folder.path().join("index"))?;
         // Code that is not yet added belongs to the present too.
-        unknown.retain(|path| !has_extension(path, &SCRIPTS) && !is_compiled(path));
+        unknown.retain(|path| {
+            !has_extension(path, &SCRIPTS)
+                && !is_compiled(path)
+                && !is_a_package(&repository.top.join(path))
+        });
         let is_needed = |path: &PathBuf| {
             let whole = repository.top.join(path);
             !path.ends_with("__pycache__")
@@ -126,21 +135,33 @@ impl Checkout {
         Ok(checkout)
     }
 
+    /// A changed file that is compiled into binaries, if there is one.
+    fn changed_source(&self) -> Option<&Path> {
+        self.changed
+            .iter()
+            .map(PathBuf::as_path)
+            .find(|file| is_compiled(file))
+    }
+
+    /// Where `redirect_imports.py` names an installed file of the project that it could not replace.
+    fn unreplaced(&self) -> PathBuf {
+        self.folder.path().join("unreplaced")
+    }
+
     fn prepare_python(&self) -> std::io::Result<()> {
         let checksum = |file: &PathBuf| {
             let path = self.present.join(file);
             path.metadata()
                 .ok()
                 .filter(|file| file.is_file() && (1..=LARGEST_COMPARED).contains(&file.len()))?;
-            Some((
-                file.to_string_lossy().into_owned(),
-                crc32fast::hash(&fs::read(path).ok()?),
-            ))
+            Some(crc32fast::hash(&fs::read(path).ok()?))
         };
         let trees = json!({
             "present": self.present.to_string_lossy(),
             "base": self.base.to_string_lossy(),
-            "changed": Vec::from_iter(self.changed.iter().filter_map(checksum)),
+            "changed": Vec::from_iter(self.changed.iter().map(|file| (file.to_string_lossy(), checksum(file)))),
+            "binaries_are_stale": self.changed_source().is_some(),
+            "unreplaced": self.unreplaced().to_string_lossy(),
         });
         fs::write(self.folder.path().join("trees.json"), trees.to_string())?;
         fs::write(

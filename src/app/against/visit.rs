@@ -12,7 +12,7 @@ use std::{
 use procfs::process::{MMPermissions, MMapPath, Process};
 use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
 
-use super::{Checkout, is_an_environment, is_compiled};
+use super::{Checkout, is_an_environment};
 use crate::{judge::Finding, model::CheckKind, scenario::Scenario};
 
 const DRIVER_LIBRARIES: [&str; 3] = ["libcuda.so", "libnvidia-", "libvramgate_"];
@@ -36,11 +36,7 @@ impl Checkout {
             links: Vec::new(),
             openings: inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK)?,
             watched: HashMap::new(),
-            changed_source: self
-                .changed
-                .iter()
-                .map(PathBuf::as_path)
-                .find(|file| is_compiled(file) && scenario.has_programs()),
+            changed_source: self.changed_source().filter(|_| scenario.has_programs()),
             stale_binary: RefCell::default(),
         };
         for file in &self.changed {
@@ -194,7 +190,13 @@ impl Visit<'_> {
                 ),
                 "give the case a `setup` that builds it, and run it by a relative path",
             ),
-            (None, None) => return None,
+            (None, None) => (
+                format!(
+                    "the run of {revision} used {}, which was installed from the present code",
+                    fs::read_to_string(self.checkout.unreplaced()).ok()?
+                ),
+                "install the project with `pip install -e`, or give the case a `setup` that installs it",
+            ),
         };
         Some(Finding::unmeasured(CheckKind::Snapshot, message, help))
     }
@@ -204,6 +206,7 @@ impl Drop for Visit<'_> {
     fn drop(&mut self) {
         self.links
             .iter()
-            .for_each(|link| drop(fs::remove_file(link)));
+            .chain([&self.checkout.unreplaced()])
+            .for_each(|file| drop(fs::remove_file(file)));
     }
 }

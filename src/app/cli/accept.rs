@@ -81,6 +81,20 @@ pub(super) fn accept(
             exit = Exit::Failed;
             continue;
         }
+        if let Some(test) = snapshot
+            .module()
+            .and_then(|_| tests_folder::test_that_accepting_would_lose(&snapshot.path))
+        {
+            let message = format!(
+                "{file}.new was not accepted: it is older than the snapshot, and lacks its line for `{test}`"
+            );
+            complain(format!(
+                "{}\n",
+                Problem::new(message, "run the module's tests again")
+            ));
+            exit = Exit::Failed;
+            continue;
+        }
         snapshot::accept(snapshot, &root).map_err(|error| unwritable(&file, &error))?;
         if snapshot.module().is_some() {
             tests_folder::add_merge_rule(&root).map_err(|error| unwritable(&file, &error))?;

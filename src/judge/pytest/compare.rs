@@ -2,7 +2,10 @@
 
 use std::cmp::Reverse;
 
-use super::line::{MOST_LISTED, TestLine, key_of, on};
+use super::{
+    first_use::Excused,
+    line::{MOST_LISTED, TestLine, key_of, on},
+};
 use crate::{
     judge::{
         Amount, Cause, Finding,
@@ -23,8 +26,7 @@ pub struct Comparison<'a> {
     pub on: &'a TestDevice,
     pub sites: &'a [Site],
     pub tolerance: Tolerance,
-    /// The part of what it left behind that is another test's.
-    pub excused: u64,
+    pub excused: Excused,
     /// Such as `recorded`.
     pub reference: &'a str,
     /// Such as `when recorded`.
@@ -32,12 +34,24 @@ pub struct Comparison<'a> {
 }
 
 impl Comparison<'_> {
-    pub fn peak(&self) -> u64 {
-        self.on.peak.saturating_sub(self.excused)
+    fn peak(&self) -> u64 {
+        self.on
+            .peak
+            .saturating_sub(self.excused.kept + self.excused.temporary)
     }
 
     fn leak(&self) -> u64 {
-        self.on.leak.saturating_sub(self.excused)
+        self.on.leak.saturating_sub(self.excused.kept)
+    }
+
+    /// False if all that it holds belongs to a first use, whose small temporaries no snapshot lists.
+    pub fn takes_its_own(&self) -> bool {
+        self.peak()
+            > if self.excused.kept > 0 {
+                self.tolerance.absolute
+            } else {
+                0
+            }
     }
 
     fn leaves(&self, bytes: u64) -> String {
@@ -123,7 +137,7 @@ impl Comparison<'_> {
                 message,
                 self.changed(Some(&line.held), |line| line.highest, rise),
             );
-        } else if peak == 0 && self.peak() > 0 && new_leak == 0 {
+        } else if peak == 0 && self.takes_its_own() && new_leak == 0 {
             fail(
                 format!(
                     "takes {} on device {device}, and took nothing there {}",
@@ -139,7 +153,9 @@ impl Comparison<'_> {
             .iter()
             .filter(|_| !is_in_use && self.on.peak == 0);
         let mut opened = Vec::from_iter(self.on.contexts.iter().chain(stray));
-        if let Some(more @ 1..) = (opened.len() as u64).checked_sub(on(&line.contexts, device)) {
+        if let Some(more @ 1..) =
+            (opened.len() as u64).checked_sub(on(&line.contexts, device) + self.excused.contexts)
+        {
             let message = format!(
                 "opens {} on device {device} than {reference}",
                 text::count(more, "more context")

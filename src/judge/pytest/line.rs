@@ -97,6 +97,14 @@ impl TestLine {
         !(0..self.peak.len()).any(|device| self.uses(device))
     }
 
+    /// The most that a line of code held on a device, if it is listed.
+    pub fn held_at(&self, device: usize, key: &SiteKey) -> Option<u64> {
+        self.held
+            .iter()
+            .find(|site| site.key == *key)
+            .map(|site| site.on(device))
+    }
+
     /// The bytes that it leaves on a device, at the lines of code that are wanted.
     pub fn leaves(&self, device: usize, wanted: impl Fn(&SiteKey) -> bool) -> u64 {
         self.left

@@ -1,15 +1,15 @@
 //! What is worth saying at the end of a pytest run.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
-use super::{Gate, Reference, TestLine};
+use super::{Gate, Reference};
 use crate::model::{pytest::TestId, text};
 
 #[derive(Default)]
 pub struct Tally {
     pub new: BTreeSet<TestId>,
-    /// Those that left memory which the snapshots have under another test, with their own lines.
-    pub first_users: BTreeMap<TestId, TestLine>,
+    /// Those that left memory which the snapshots have under another test.
+    pub first_users: BTreeSet<TestId>,
     /// Those with a line that failed or were skipped.
     pub unmeasured: usize,
     pub fallen: usize,
@@ -40,7 +40,7 @@ impl Gate {
             first_users.len(),
             format!(
                 "kept memory that another test did {reference}, which is taken for a first use: {}",
-                example(first_users.keys().next())
+                example(first_users.first())
             ),
         );
         if self.reference != Reference::Update {
@@ -60,9 +60,8 @@ impl Gate {
                     .sum(),
                 "that the snapshots name could not be found".to_owned(),
             );
-            // A first use that has moved makes its recorded test look lighter.
             note(
-                fallen.saturating_sub(first_users.len()),
+                *fallen,
                 "held less than recorded; `--vramgate-update` keeps the gain".to_owned(),
             );
         }

@@ -87,6 +87,21 @@ impl Worst {
         }
     }
 
+    /// Each process that sends no span, with the worst that it held during those of these senders.
+    fn worst_of_bystanders(&self, senders: impl Iterator<Item = ProcessId>) -> Parts {
+        let weigh = |part: &Course| severity::of(self.check.as_ref(), part);
+        let spans = senders.filter_map(|id| self.senders[&Some(id)].overall.as_ref());
+        let mut worst = Parts::new();
+        for (&id, part) in spans.flat_map(|span| &span.parts) {
+            if !self.senders.contains_key(&Some(id))
+                && worst.get(&id).is_none_or(|kept| weigh(part) > weigh(kept))
+            {
+                worst.insert(id, part.clone());
+            }
+        }
+        worst
+    }
+
     /// The sender's worst span, together with the worst of each sender that was alive when it began.
     fn beside_others(&self, sender: Option<ProcessId>, processes: &[Process]) -> Option<Span> {
         let Candidate {
@@ -102,7 +117,7 @@ impl Worst {
         }));
 
         if together.len() > 1 {
-            parts.retain(|&id, _| !self.senders.contains_key(&Some(id)));
+            parts = self.worst_of_bystanders(together.iter().map(|&(id, _)| id));
             parts.extend(
                 together
                     .iter()

@@ -14,7 +14,7 @@ use super::blocks::Place;
 use crate::{
     model::{
         ProcessId, SiteId, SiteKey,
-        pytest::{TestDevice, TestEnding, TestId, TestLimits, TestLineUsage, TestUsage},
+        pytest::{self, TestDevice, TestEnding, TestId, TestLimits, TestLineUsage, TestUsage},
     },
     native::wire::{Allocator, Call, hash::QuickMap, journal::Entry},
 };
@@ -52,6 +52,12 @@ struct Test {
     shares: BTreeMap<(usize, ProcessId), Share>,
     /// Only their contexts are filled in while it runs.
     devices: BTreeMap<usize, TestDevice>,
+    /// The device and process of each context that its own children opened.
+    childrens_contexts: Vec<(usize, ProcessId)>,
+    /// When a shared fixture was last torn down inside it. What that frees or ends would have stayed
+    /// if another test had followed, so it counts as left behind in any order.
+    teardown: Option<u64>,
+    freed_by_teardown: Vec<(ProcessId, Block)>,
     /// The bytes that it holds in each allocator that we cannot see into.
     opaque: BTreeMap<Allocator, u64>,
 }
@@ -147,20 +153,32 @@ impl Owners {
         let Some(block) = self.processes[process].blocks.remove(&address) else {
             return;
         };
-        if let Some(test) = self
+        let Some(index) = self
             .running
-            .iter_mut()
-            .find(|test| test.began == block.test)
-        {
-            remove(
-                test.shares.entry((block.device, process)).or_default(),
-                block.line,
-                block.bytes,
-            );
-            block
-                .opaque
-                .inspect(|&allocator| *test.opaque.entry(allocator).or_default() -= block.bytes);
-        } else if let Some(line) = block.line {
+            .iter()
+            .position(|test| test.began == block.test)
+        else {
+            return self.no_longer_left(process, &block);
+        };
+        let is_in_teardown = self.running[index + 1..].iter().any(|inner| {
+            inner.process == self.running[index].process && inner.id.name == pytest::TEARDOWN
+        });
+        let test = &mut self.running[index];
+        if is_in_teardown {
+            return test.freed_by_teardown.push((process, block));
+        }
+        remove(
+            test.shares.entry((block.device, process)).or_default(),
+            block.line,
+            block.bytes,
+        );
+        block
+            .opaque
+            .inspect(|&allocator| *test.opaque.entry(allocator).or_default() -= block.bytes);
+    }
+
+    fn no_longer_left(&mut self, process: ProcessId, block: &Block) {
+        if let Some(line) = block.line {
             let left = self.processes[process]
                 .left
                 .entry((block.device, self.family_of_site[line]))
@@ -231,9 +249,11 @@ impl Owners {
                 let is_first = self.processes[process].opened.insert(device);
                 if let Some(owner) = self.owner(process) {
                     let test = &mut self.running[owner];
-                    let is_shared = is_first && self.processes[process].life.start < test.began;
+                    let is_its_child = self.processes[process].life.start > test.began;
+                    test.childrens_contexts
+                        .extend(is_its_child.then_some((device, process)));
                     let on = test.devices.entry(device).or_default();
-                    if is_shared {
+                    if is_first && !is_its_child {
                         &mut on.first_context
                     } else {
                         &mut on.contexts
@@ -253,13 +273,21 @@ impl Owners {
     }
 
     pub fn begin(&mut self, process: ProcessId, id: TestId) {
-        let (began, (shares, devices, opaque)) = (self.tick(), Default::default());
+        let began = self.tick();
+        if let Some(outer) = self.owner(process).filter(|_| id.name == pytest::TEARDOWN) {
+            self.running[outer].teardown = Some(began);
+        }
+        let (shares, devices, childrens_contexts, teardown, freed_by_teardown, opaque) =
+            Default::default();
         self.running.push(Test {
             id,
             process,
             began,
             shares,
             devices,
+            childrens_contexts,
+            teardown,
+            freed_by_teardown,
             opaque,
         });
     }
@@ -284,6 +312,9 @@ impl Owners {
             id,
             shares,
             mut devices,
+            teardown,
+            freed_by_teardown,
+            childrens_contexts,
             opaque,
             ..
         } = self.running.remove(
@@ -291,10 +322,18 @@ impl Owners {
                 .iter()
                 .rposition(|test| test.process == process)?,
         );
+        for (device, child) in childrens_contexts {
+            let life = &self.processes[child].life;
+            let lasts = life.end == u64::MAX || teardown.is_some_and(|time| life.contains(&time));
+            devices.entry(device).or_default().lasting_contexts += u64::from(lasts);
+        }
         let shares = Vec::from_iter(shares);
         for on_device in shares.chunk_by(|((one, _), _), ((other, _), _)| one == other) {
             let (device, _) = on_device[0].0;
             self.settle(device, on_device, devices.entry(device).or_default());
+        }
+        for (process, block) in freed_by_teardown {
+            self.no_longer_left(process, &block);
         }
         Some(TestUsage {
             id,

@@ -6,7 +6,7 @@ use maud::{Markup, html};
 
 use crate::{
     judge::{
-        Outcome,
+        Outcome, Verdict,
         baseline::{NOISE, SiteChange},
     },
     ledger::{Holding, Measurement, Usage},
@@ -161,8 +161,10 @@ fn device(outcome: &Outcome, measurement: &Measurement, device: usize) -> Markup
 pub fn trees(outcome: &Outcome, measurement: &Measurement) -> Markup {
     let used = |device: &usize| measurement.peak()[*device].figures.or_zero(Figure::Used);
     let fullest = (0..measurement.devices).rev().max_by_key(used);
+    // Steps say themselves what they hold, and a matrix of them would make the page huge.
+    let shows_all = outcome.scenario.has_programs() || outcome.verdict() != Verdict::Passed;
     html! {
-        @for index in (0..measurement.devices).filter(|device| used(device) > 0) {
+        @for index in (0..measurement.devices).filter(|device| used(device) > 0 && (shows_all || Some(*device) == fullest)) {
             details.holders open[Some(index) == fullest] {
                 summary { "What held device " (index) " at its peak" }
                 (device(outcome, measurement, index))

@@ -1,0 +1,117 @@
+//! The lines that a run leaves: for the snapshots, or for another revision to be held to.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{Gate, RecordedTests, Reference, TestLines};
+use crate::model::pytest::{self, TestId};
+
+/// For the snapshot of one module.
+pub struct Proposal {
+    pub recorded: TestLines,
+    pub lines: TestLines,
+    /// The names that this run has judged, or found to be gone.
+    pub settled: BTreeSet<String>,
+}
+
+impl Gate {
+    /// The recorded names that a file no longer has.
+    pub(super) fn vanished(&self, file: &str) -> Vec<&String> {
+        let (Some(Ok(lines)), Some(collected)) =
+            (self.recorded.get(file), self.collected.get(file))
+        else {
+            return Vec::new();
+        };
+        // Doctests are collected only under a flag.
+        let has_doctests = collected.iter().any(|name| pytest::is_a_doctest(name));
+        let was_judged = |name: &String| {
+            self.measured.contains_key(&TestId {
+                file: file.to_owned(),
+                name: name.clone(),
+            })
+        };
+        // Only a run of all its tests shows that none of them needs a fixture any more.
+        let drops_fixtures =
+            self.reference == Reference::Update && collected.iter().all(was_judged);
+        let is_gone = |name: &&String| match pytest::is_shared(name) {
+            true => drops_fixtures && !was_judged(name),
+            false => !collected.contains(*name) && (has_doctests || !pytest::is_a_doctest(name)),
+        };
+        lines.keys().filter(is_gone).collect()
+    }
+
+    /// If the test that a first use is recorded with changes or goes, the test that made it in this
+    /// run takes it over. It would otherwise be on no line, and fail the next run.
+    pub(super) fn record_first_uses_that_lose_their_line(&mut self) {
+        let gone = BTreeSet::from_iter(self.collected.keys().flat_map(|file| {
+            self.vanished(file).into_iter().map(|name| TestId {
+                file: file.clone(),
+                name: name.clone(),
+            })
+        }));
+        let loses_its_line = |keeper| self.changed.contains(keeper) || gone.contains(keeper);
+        let heirs = self
+            .excuses
+            .values()
+            .flatten()
+            .filter(|excuse| excuse.keepers.iter().any(loses_its_line));
+        let heirs = Vec::from_iter(heirs.map(|excuse| excuse.test.clone()));
+        self.changed.extend(heirs);
+    }
+
+    /// Unlike a snapshot, this has the tests that use no GPU too.
+    pub fn into_lines(self) -> RecordedTests {
+        let mut files = BTreeMap::<_, TestLines>::new();
+        for (id, line) in self.measured {
+            files.entry(id.file).or_default().insert(id.name, line);
+        }
+        files
+            .into_iter()
+            .map(|(file, lines)| (file, Ok(lines)))
+            .collect()
+    }
+
+    /// For each module that took part, unless its snapshot is damaged.
+    pub fn proposals(&self) -> BTreeMap<String, Proposal> {
+        let mut proposals = BTreeMap::new();
+        let ran = self.measured.keys().map(|id| &id.file);
+        for file in BTreeSet::from_iter(ran.chain(self.collected.keys())) {
+            let Ok(recorded) = self
+                .recorded
+                .get(file)
+                .cloned()
+                .unwrap_or(Ok(TestLines::new()))
+            else {
+                continue;
+            };
+            let (mut lines, mut settled) = (recorded.clone(), BTreeSet::new());
+            let first = TestId {
+                file: file.clone(),
+                name: String::new(),
+            };
+            for (id, line) in self
+                .measured
+                .range(first..)
+                .take_while(|(id, _)| id.file == *file)
+            {
+                settled.insert(id.name.clone());
+                if self.changed.contains(id) {
+                    lines.insert(id.name.clone(), line.clone());
+                }
+            }
+            for name in self.vanished(file) {
+                settled.insert(name.clone());
+                lines.remove(name);
+            }
+            lines.retain(|_, line| !line.is_empty());
+            proposals.insert(
+                file.clone(),
+                Proposal {
+                    recorded,
+                    lines,
+                    settled,
+                },
+            );
+        }
+        proposals
+    }
+}
