@@ -153,6 +153,8 @@ def test_limits_come_from_markers_and_the_ini_file(project):
     project.edit("test_model.py", "31 MiB", "1G")
     assert "test_model.py:14: expected a size" in project.run("pytest --vramgate", 4)
     assert "vramgate_tolerance" in project.run("pytest --vramgate -o vramgate_tolerance=big", 2)
+    for flags in ("-o 'vramgate_devices=2 # two'", "--vramgate-devices 0"):
+        assert "vramgate_devices: expected a number" in project.run(f"pytest --vramgate {flags}", 2)
     assert "vramgate" not in project.run("pytest -q")
 
 

@@ -26,8 +26,8 @@ const TIMEOUT: Duration = Duration::from_secs(24 * 3600);
 
 #[derive(Args)]
 pub struct Arguments {
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(1..=MAX_DEVICES as i64))]
-    devices: Option<u8>,
+    #[arg(long, value_name = "N")]
+    devices: Option<String>,
     /// A size or a share
     #[arg(long)]
     tolerance: Option<String>,
@@ -35,6 +35,19 @@ pub struct Arguments {
     flags: RunFlags,
     #[arg(value_name = "COMMAND", required = true, trailing_var_arg = true)]
     command: Vec<String>,
+}
+
+/// Not left to clap, whose message would name a flag that the user never typed.
+fn devices(setting: &str) -> Result<usize, Problem> {
+    let count = setting.parse().ok();
+    count
+        .filter(|count| (1..=MAX_DEVICES).contains(count))
+        .ok_or_else(|| {
+            Problem::new(
+                format!("vramgate_devices: expected a number of devices, found `{setting}`"),
+                format!("write a whole number from 1 to {MAX_DEVICES}, with no quotes or comment"),
+            )
+        })
 }
 
 /// As a scenario writes it.
@@ -57,9 +70,10 @@ pub(super) fn pytest(arguments: Arguments) -> Result<ExitCode, Abort> {
     let draft = Draft {
         name: "pytest",
         command: &arguments.command,
-        devices: arguments
-            .devices
-            .map_or_else(|| suite.natural_devices(), usize::from),
+        devices: match &arguments.devices {
+            Some(setting) => devices(setting)?,
+            None => suite.natural_devices(),
+        },
         timeout: Some(TIMEOUT),
         tolerance: Some(
             tolerance(arguments.tolerance.as_deref())
