@@ -9,10 +9,12 @@ from collections import defaultdict
 from collections.abc import Generator
 from json import dumps, loads
 from pathlib import Path
+from types import CodeType
 from typing import Any, Literal
 
 import pytest
 from _pytest import runner as pytests_runner
+from _pytest.assertion import rewrite
 
 from . import _names
 from ._socket import exchange
@@ -58,6 +60,18 @@ def end(ending: str, limits: dict[str, int]) -> str:
 
 def failure(node: str, location: Any, when: Literal["call", "teardown"], text: str) -> Any:
     return pytest.TestReport(node, location, {}, "failed", text, when)
+
+
+def recompile_moved_modules() -> None:
+    """pytest's cached bytecode names the file where it was compiled. After a project is copied, or
+    mounted in a container, its lines would be taken for another file's."""
+    read_cached = rewrite._read_pyc
+
+    def read_unless_moved(source: Path, *arguments: Any, **keywords: Any) -> CodeType | None:
+        code = read_cached(source, *arguments, **keywords)
+        return code if code and code.co_filename == str(source) else None
+
+    rewrite._read_pyc = read_unless_moved
 
 
 def measure_conftests(config: pytest.Config) -> None:

@@ -77,8 +77,9 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> Iterator[None]
     if is_wanted(early_config.known_args_namespace) and RUNNER not in os.environ:
         restart_under_the_runner(early_config)
     if is_measured():
-        from ._measuring import measure_conftests
+        from ._measuring import measure_conftests, recompile_moved_modules
 
+        recompile_moved_modules()
         measure_conftests(early_config)
     yield
 

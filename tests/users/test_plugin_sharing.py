@@ -78,6 +78,33 @@ def test_a_first_use_moves_on_when_its_test_goes(project):
     assert figures(project) == {"test_b": [300, 100, 0]}
 
 
+@pytest.mark.parametrize("order", ["cba", "bca", "bac"])
+def test_a_leak_fails_no_other_test_for_its_first_use(project, order):
+    tests = GRADIENTS.replace("TEARDOWN", "").replace(
+        "Tensor(10)", "torch.autograd.backward(weights)"
+    )
+    record(project, f"{tests}def test_c():\n    own = Tensor(30)\n    torch.autograd.backward(own)")
+    project.edit("test_model.py", "backward(own)", "backward(own)\n    KEPT.append(own)")
+    flags = " ".join(f"test_model.py::test_{name}" for name in order)
+    assert gate(project, flags, 1)[1].keys() == {"test_c"}
+
+
+@pytest.mark.parametrize("order", ["cba", "bca"])
+def test_a_new_child_fails_no_other_test_for_a_pools_context(project, order):
+    record(project, f"{POOL}import os\ndef test_c():\n    Tensor(5)\n")
+    child = "python -c 'import torch; torch.Tensor(5)'"
+    project.edit("test_model.py", "Tensor(5)", f"os.system({child!r})")
+    flags = " ".join(f"test_model.py::test_{name}" for name in order)
+    assert gate(project, flags, 1)[1].keys() == {"test_c"}
+
+
+def test_a_project_may_move_with_its_bytecode(project):
+    project.env.pop("PYTHONDONTWRITEBYTECODE", None)
+    record(project, LOADER)
+    project.run("mkdir moved && mv pytest.ini test_model.py __pycache__ snapshots moved")
+    project.run(f"cd moved && pytest --vramgate {REVERSED}")
+
+
 def test_one_more_lasting_context_is_no_first_use(project):
     record(project, POOL)
     project.edit(

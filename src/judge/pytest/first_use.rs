@@ -27,8 +27,11 @@ pub enum FirstUse {
 #[derive(Default)]
 pub struct FirstUses {
     keepers: BTreeMap<FirstUse, Vec<(TestId, TestLine)>>,
-    /// By process and device, the contexts that tests have opened so far.
+    /// By process and device, the contexts that tests have opened so far, less those that can be no first use.
     opened: BTreeMap<(usize, usize), u64>,
+    /// By process, device and family, the bytes left that can be no first use. The test that left them
+    /// answers for them, so they do not count against another test's excuse.
+    leaked: BTreeMap<(usize, usize, SiteKey), u64>,
     /// The fixtures and imports that have left their own memory in a process.
     have_left: BTreeSet<(usize, TestId, FirstUse)>,
     /// The keepers whose first use another test has made in a process.
@@ -133,7 +136,7 @@ impl FirstUses {
     }
 
     fn weigh_memory(
-        &self,
+        &mut self,
         usage: &TestUsage,
         own: &TestLine,
         device: usize,
@@ -151,8 +154,6 @@ impl FirstUses {
         );
         let left: u64 = leaving.iter().map(|(_, line)| line.left).sum();
         let excess = left.saturating_sub(in_family(own));
-        let by_all: u64 = keepers.iter().map(|(_, line)| in_family(line)).sum();
-        let is_too_much = leaving[0].1.left_earlier + left > tolerance.allowed(by_all);
 
         // A fixture that has been set up made its own memory, even if it has freed it since.
         let has_made_its_own = |keeper: &TestId| {
@@ -177,6 +178,17 @@ impl FirstUses {
         let is_anothers =
             may_be_a_part && at_these_lines > 0 && excess <= tolerance.allowed(at_these_lines)
                 || others.iter().any(|(_, line)| is_as_large(line));
+
+        let leaked = self
+            .leaked
+            .entry((usage.process, device, family.clone()))
+            .or_default();
+        if !is_anothers && left > tolerance.allowed(in_family(own)) {
+            *leaked += excess;
+        }
+        let kept = (leaving[0].1.left_earlier + left).saturating_sub(*leaked);
+        let by_all: u64 = keepers.iter().map(|(_, line)| in_family(line)).sum();
+        let is_too_much = kept > tolerance.allowed(by_all);
         let mut leftover = Leftover {
             first_use: first_use.clone(),
             excused: Excused::default(),
@@ -213,11 +225,11 @@ impl FirstUses {
     ) -> Option<Leftover> {
         let count = Some(on.contexts.len() as u64).filter(|&count| count > 0)?;
         let opened = self.opened.entry((usage.process, on.device)).or_default();
-        *opened += count;
-        let keepers = self.keepers.get(&FirstUse::Contexts)?;
         let recorded = |line: &TestLine| line::on(&line.contexts, on.device);
-        let is_too_much = *opened > keepers.iter().map(|(_, line)| recorded(line)).sum();
         let excess = count.saturating_sub(recorded(own));
+        *opened += count - excess.saturating_sub(on.lasting_contexts);
+        let keepers = self.keepers.get(&FirstUse::Contexts)?;
+        let is_too_much = *opened > keepers.iter().map(|(_, line)| recorded(line)).sum();
         let contexts = if is_too_much || excess > on.lasting_contexts {
             0
         } else {
