@@ -63,8 +63,10 @@ def failure(node: str, location: Any, when: Literal["call", "teardown"], text: s
 
 
 def recompile_moved_modules() -> None:
-    """pytest's cached bytecode names the file where it was compiled. After a project is copied, or
-    mounted in a container, its lines would be taken for another file's."""
+    """Before 9.2, pytest's cached bytecode names the file where it was compiled. After a project is
+    copied, or mounted in a container, its lines would be taken for another file's."""
+    if pytest.version_tuple[:2] >= (9, 2):
+        return
     read_cached = rewrite._read_pyc
 
     def read_unless_moved(source: Path, *arguments: Any, **keywords: Any) -> CodeType | None:

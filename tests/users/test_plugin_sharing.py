@@ -99,7 +99,11 @@ def test_a_new_child_fails_no_other_test_for_a_pools_context(project, order):
 
 
 def test_a_project_may_move_with_its_bytecode(project):
+    # Later versions correct the bytecode's file name themselves.
+    project.run("pip install --quiet --target older 'pytest<9.2'")
+    project.env["PYTHONPATH"] += f":{project.folder}/older"
     project.env.pop("PYTHONDONTWRITEBYTECODE", None)
+    project.env["PYTEST_ADDOPTS"] = "--ignore older"
     record(project, LOADER)
     project.run("mkdir moved && mv pytest.ini test_model.py __pycache__ snapshots moved")
     project.run(f"cd moved && pytest --vramgate {REVERSED}")
