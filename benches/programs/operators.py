@@ -12,10 +12,13 @@ DEVICE = os.environ.get("DEVICE", "cuda")
 SAMPLES = 5
 # These compile a kernel at their first call, which takes longer than all the rest together.
 COMPILED = ("special.", "jiterator_")
+# On a GPU the first has no kernel, and the second's samples mix two precisions.
+FAILING = ("sparse.mm.reduce", "_softmax_backward_data")
 OPERATORS = {
     operator.full_name: operator
     for operator in op_db
-    if operator.supports_dtype(torch.float32, DEVICE) and not operator.name.startswith(COMPILED)
+    if operator.supports_dtype(torch.float32, DEVICE)
+    and not operator.full_name.startswith(COMPILED + FAILING)
 }
 
 
