@@ -11,6 +11,7 @@ use crate::{
         driver::{self, Handle, Ordinal, Status, query},
         per_process::PerProcess,
         runner,
+        settings::settings,
         turn::if_turn_is_free,
     },
     wire::{Call, hash::QuickMap},
@@ -53,7 +54,9 @@ pub fn forget_uses() {
 /// The context, if this call may take memory in it.
 #[inline]
 fn worth_reporting(hook: &'static str, subject: Subject) -> Option<Handle> {
-    let (context, _) = runner::wants_stacks().then(contexts::current)??;
+    // A test's figures leave `other` out, and a suite uses thousands of kernels once each.
+    let names_lines = settings().is_some_and(|it| it.wants_stacks && !it.is_under_pytest);
+    let (context, _) = names_lines.then(contexts::current)??;
     let mut seen = SEEN.lock();
     let is_first = seen.reports < MOST_REPORTS
         && match subject {
