@@ -5,7 +5,7 @@ use std::path::Path;
 use crate::{
     judge::{self, Finding, Judgement, Outcome, baseline},
     ledger::Measurement,
-    model::{CheckKind, RigInfo},
+    model::RigInfo,
     scenario::Scenario,
     snapshot::{self, Policy},
 };
@@ -90,13 +90,7 @@ pub fn conclude(
         }
         Purpose::Watch => {
             let findings = &mut judgement.findings;
-            // These point into the scenario's file, which a watched command does not have.
-            for finding in findings
-                .iter_mut()
-                .filter(|finding| finding.check == CheckKind::Exit)
-            {
-                finding.causes.clear();
-            }
+            findings.iter_mut().for_each(Finding::forget_scenario_lines);
             findings.splice(0..0, judge::remarks(scenario, &measurement));
         }
         Purpose::Gate | Purpose::Probe => {}

@@ -238,12 +238,10 @@ impl Session {
                 .flatten()
                 .any(|shown| *shown == finding.message)
         });
-        // These point into a scenario's file, which pytest has none of.
         judgement
             .findings
             .iter_mut()
-            .filter(|finding| finding.check == CheckKind::Exit)
-            .for_each(|finding| finding.causes.clear());
+            .for_each(Finding::forget_scenario_lines);
         let unreported = judgement.findings.clone();
         judgement.findings.splice(0..0, state.findings);
         judgement.notes.extend(state.notes);

@@ -100,6 +100,12 @@ impl Finding {
         Self { causes, ..self }
     }
 
+    /// For a program that is in no scenario's file.
+    pub fn forget_scenario_lines(&mut self) {
+        self.causes
+            .retain(|cause| !matches!(cause.site, Some(Site::Step(_))));
+    }
+
     pub fn add_help(&mut self, help: &str) {
         self.help += if self.help.is_empty() { "" } else { "; " };
         self.help += help;

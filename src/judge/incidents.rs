@@ -1,10 +1,10 @@
 //! The `exit` check, and what else happened in a run.
 
-use super::{Cause, Finding, Judgement, Kind, checks, gaps};
+use super::{Cause, Finding, Judgement, Kind, gaps, shortage};
 use crate::{
-    ledger::{Measurement, OutOfMemory},
-    model::{CheckKind, Figure, Gap, Incident, ProcessId, SiteId, text},
-    scenario::Scenario,
+    ledger::Measurement,
+    model::{CheckKind, Gap, Incident, ProcessId, SiteId, text},
+    scenario::{Check, Scenario},
 };
 
 const SHOWN: usize = 4;
@@ -29,6 +29,12 @@ pub fn judge(scenario: &Scenario, measurement: &Measurement) -> Judgement {
             None => format!("`{}`", group.name),
         }
     };
+    let is_excused = measurement.gaps.iter().any(Gap::excuses_failure);
+    let must_run_out = scenario
+        .expectations
+        .iter()
+        .any(|it| it.check == Check::Fits && it.must_fail);
+    let mut fatal = Vec::new();
     for incident in &measurement.incidents {
         match incident {
             Incident::NotStarted { group, program, error } => {
@@ -37,18 +43,23 @@ pub fn judge(scenario: &Scenario, measurement: &Measurement) -> Judgement {
                 judgement.findings.push(finding.caused_by(vec![group_line(*group)]));
             }
             Incident::Failed { process, status, site, output } => {
-                let help = if measurement.out_of_memory.is_some() || text::says_out_of_memory(output) {
-                    "use less memory, or state the need with `requires: {free: SIZE}`"
-                } else if is_from_musls_loader(output) {
-                    "a program that is linked to musl cannot load vramgate's library: start it with `env -u LD_PRELOAD`, if it does not use the GPU"
-                } else if output.is_empty() && status.ends_with(" 127") || output.contains("exit status 127") {
-                    "a program or library was not found. One that is linked to musl cannot load vramgate's: start it with `env -u LD_PRELOAD`"
-                } else {
-                    "every process must end with exit code 0"
+                let failure = format!("{} {status}", name(*process));
+                let mut finding = match shortage::fatal(measurement, *process, output) {
+                    Some(shortage) => {
+                        fatal.push(shortage);
+                        let mut finding = shortage::post_mortem(&failure, shortage, scenario, measurement);
+                        if must_run_out && !is_excused {
+                            (finding.check, finding.kind) = (CheckKind::Fits, Kind::Known);
+                        }
+                        finding
+                    }
+                    None if measurement.shortages.latest.is_empty() && text::says_out_of_memory(output) => shortage::unseen(&failure, measurement),
+                    None => Finding::violation(CheckKind::Exit, failure, help_for_exit(status, output)),
                 };
-                let mut finding = Finding::violation(CheckKind::Exit, format!("{} {status}", name(*process)), help);
-                finding.details.extend(measurement.out_of_memory.iter().flat_map(describe_shortage));
-                judgement.findings.push(finding.caused_by(place(*process, *site)).with_output(output));
+                if finding.causes.is_empty() {
+                    finding.causes = place(*process, *site);
+                }
+                judgement.findings.push(finding.with_output(output));
             }
             Incident::TimedOut { running, site, output } => {
                 let others = match running.len() {
@@ -74,6 +85,9 @@ pub fn judge(scenario: &Scenario, measurement: &Measurement) -> Judgement {
             Incident::Overlap => judgement.notes.push(
                 "kernels or library state may have arrived on two folded devices at once. NVML cannot tell them apart, so `other` and `used` may be split wrongly; their sum is exact".to_owned(),
             ),
+            Incident::UnclearDevice => judgement.notes.push(
+                "NVML was asked for free memory by a handle that could be any of several folded devices, and gave the fullest one's. Look each handle up just before it is used".to_owned(),
+            ),
             Incident::TooManyStacks => judgement.notes.push(
                 "memory was taken from too many different places to keep them all, so some of it has no line".to_owned(),
             ),
@@ -82,7 +96,13 @@ pub fn judge(scenario: &Scenario, measurement: &Measurement) -> Judgement {
             }
         }
     }
-    if measurement.gaps.iter().any(Gap::excuses_failure) {
+    judgement
+        .notes
+        .extend(shortage::notes::headroom(measurement));
+    judgement
+        .notes
+        .extend(shortage::notes::survived(measurement, &fatal));
+    if is_excused {
         for finding in judgement
             .findings
             .iter_mut()
@@ -101,6 +121,16 @@ pub fn judge(scenario: &Scenario, measurement: &Measurement) -> Judgement {
     judgement
 }
 
+fn help_for_exit(status: &str, output: &str) -> &'static str {
+    if is_from_musls_loader(output) {
+        "a program that is linked to musl cannot load vramgate's library: start it with `env -u LD_PRELOAD`, if it does not use the GPU"
+    } else if output.is_empty() && status.ends_with(" 127") || output.contains("exit status 127") {
+        "a program or library was not found. One that is linked to musl cannot load vramgate's: start it with `env -u LD_PRELOAD`"
+    } else {
+        "every process must end with exit code 0"
+    }
+}
+
 fn is_from_musls_loader(output: &str) -> bool {
     let is_complaint = |line: &str| {
         line.starts_with("Error relocating ") || line.starts_with("Error loading shared library ")
@@ -108,29 +138,4 @@ fn is_from_musls_loader(output: &str) -> bool {
     output
         .lines()
         .any(|line| is_complaint(line) && line.contains("libvramgate_shim.so"))
-}
-
-fn describe_shortage(
-    OutOfMemory {
-        device,
-        request,
-        figures,
-    }: &OutOfMemory,
-) -> Vec<String> {
-    let wanted = request.map_or("a context".to_owned(), text::size);
-    let held = figures
-        .iter()
-        .enumerate()
-        .filter(|(_, figures)| figures.or_zero(Figure::Used) > 0)
-        .map(|(device, figures)| {
-            format!(
-                "device {device} then held {}: {}",
-                text::size(figures.or_zero(Figure::Used)),
-                checks::parts(figures)
-            )
-        });
-    [format!("device {device} had no room for {wanted}")]
-        .into_iter()
-        .chain(held)
-        .collect()
 }

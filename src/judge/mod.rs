@@ -14,6 +14,7 @@ mod outcome;
 pub mod pytest;
 mod released;
 mod remarks;
+mod shortage;
 mod variation;
 
 pub use blame::part;
@@ -46,14 +47,17 @@ pub fn judge(scenario: &Scenario, measurement: &Measurement) -> Judgement {
             .findings
             .iter()
             .all(|finding| finding.check != CheckKind::Exit);
-    let is_written = scenario
-        .expectations
-        .iter()
-        .any(|expectation| expectation.check == Check::Released);
-    if !(ended_well && is_written) {
-        judgement
-            .findings
-            .extend(released::judge(scenario, measurement));
+    let always_on = [
+        (Check::Released, released::judge(scenario, measurement)),
+        (Check::Fits, shortage::overflow(scenario, measurement)),
+    ];
+    for (check, finding) in always_on {
+        let written = scenario.expectations.iter().find(|it| it.check == check);
+        // A run that ends out of memory as expected may have overflowed on its way there.
+        let is_expected = check == Check::Fits && written.is_some_and(|it| it.must_fail);
+        if !(ended_well && written.is_some() || is_expected) {
+            judgement.findings.extend(finding);
+        }
     }
     if ended_well {
         let findings = scenario
@@ -95,6 +99,7 @@ pub fn judge(scenario: &Scenario, measurement: &Measurement) -> Judgement {
     let is_flaw = |finding: &Finding| {
         finding.kind == Kind::Unmeasured
             || finding.check == CheckKind::Released && finding.kind != Kind::Known
+            || finding.check == CheckKind::Fits
     };
     judgement.complete = ended_well && !judgement.findings.iter().any(is_flaw);
     judgement

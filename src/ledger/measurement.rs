@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, ops::Range};
 
 use super::{
-    MarkTimes, SpanFigures, Timeline,
+    MarkTimes, Shortages, SpanFigures, Timeline,
     tally::{self, Highs, Holdings},
 };
 use crate::{
@@ -49,6 +49,8 @@ impl Holding {
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Usage {
     pub figures: Figures,
+    /// The part of `used` that is managed memory, which no `capacity` limits.
+    pub(super) managed: u64,
     pub(super) holdings: [Holdings; Holding::ALL.len()],
     /// Empty at a mark.
     pub(super) highs: [Highs; Holding::ALL.len()],
@@ -63,9 +65,16 @@ impl Usage {
         &self.highs[kind as usize]
     }
 
+    fn resident(&self) -> u64 {
+        self.figures
+            .or_zero(Figure::Used)
+            .saturating_sub(self.managed)
+    }
+
     /// Adds another process that is alive at the same time.
     pub(super) fn add(&mut self, other: &Self) {
         self.figures.combine(other.figures, u64::saturating_add);
+        self.managed += other.managed;
         for kind in Holding::ALL {
             tally::merge(&mut self.holdings[kind as usize], other.holdings(kind));
             self.highs[kind as usize].combine(other.highs(kind), u64::saturating_add);
@@ -80,7 +89,9 @@ impl Usage {
             }
             self.highs[kind as usize].combine(other.highs(kind), u64::max);
         }
+        let resident = self.resident().max(other.resident());
         self.figures.raise_to(other.figures);
+        self.managed = self.figures.or_zero(Figure::Used) - resident;
     }
 }
 
@@ -124,15 +135,6 @@ pub struct Reserve {
     pub(super) first_size: u64,
 }
 
-/// The last time that the driver had no room.
-#[derive(Debug, Clone)]
-pub struct OutOfMemory {
-    pub device: usize,
-    pub request: Option<u64>,
-    /// Every device at that moment.
-    pub figures: Vec<Figures>,
-}
-
 #[derive(Debug, Clone)]
 pub struct Measurement {
     pub devices: usize,
@@ -152,7 +154,7 @@ pub struct Measurement {
     pub incidents: Vec<Incident>,
     pub gaps: Vec<Gap>,
     pub cut_short: bool,
-    pub out_of_memory: Option<OutOfMemory>,
+    pub shortages: Shortages,
     pub timeline: Timeline,
 }
 
@@ -173,6 +175,15 @@ impl Measurement {
             .iter()
             .map(|device| device.figures.or_zero(Figure::Used));
         peaks.max().unwrap_or(0)
+    }
+
+    /// A device's `capacity` less its peak. It is negative if the processes' peaks do not fit together.
+    pub fn headroom(&self, device: usize) -> Option<i64> {
+        let capacity = self
+            .shortages
+            .capacity
+            .filter(|_| self.completed(Figure::Used))?;
+        Some(capacity as i64 - self.peak()[device].resident() as i64)
     }
 
     /// Whether the figure was measured. It is then present on every device, in every window.

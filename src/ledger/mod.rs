@@ -1,21 +1,25 @@
 //! From events to figures. Pure, and it keeps totals and not history, so a long run costs no memory.
 
 mod account;
+mod capacity;
 mod marks;
 mod measurement;
 mod process;
 mod ranks;
+mod shortages;
 mod spans;
 mod tally;
 mod timeline;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use account::Account;
+use capacity::Growth;
 use marks::Mark;
 pub use marks::MarkTimes;
-pub use measurement::{Holder, Holding, Measurement, Opening, OutOfMemory, Reserve, Usage};
+pub use measurement::{Holder, Holding, Measurement, Opening, Reserve, Usage};
 use process::{NOT_YET, Process};
+pub use shortages::{RefusalCounts, Shortage, Shortages};
 use spans::Spans;
 pub use spans::{Matched, Span, SpanFigures};
 use tally::Place;
@@ -47,7 +51,11 @@ pub struct Ledger {
     incidents: Vec<Incident>,
     gaps: Vec<Gap>,
     cut_short: bool,
-    out_of_memory: Option<OutOfMemory>,
+    shortages: Shortages,
+    /// By device.
+    resident: Vec<u64>,
+    /// Each process and device with an overflow that its next firm reading has to confirm.
+    unconfirmed: BTreeSet<(ProcessId, usize)>,
     timeline: Timeline,
 }
 
@@ -72,7 +80,9 @@ impl Ledger {
             incidents,
             gaps,
             cut_short: false,
-            out_of_memory: None,
+            shortages: Shortages::new(layout.devices),
+            resident: vec![0; layout.devices],
+            unconfirmed: BTreeSet::new(),
             timeline: Timeline::new(layout.devices),
         }
     }
@@ -96,7 +106,9 @@ impl Ledger {
                 ledger.account(process).set_blocks(device, highest)
             });
         }
+        let growth = Growth::of(&event);
         self.track(process, |ledger| ledger.enter(event));
+        self.charge(process, growth);
     }
 
     /// Makes a change to a process, and enters it in the timeline.
@@ -166,6 +178,7 @@ impl Ledger {
                 began: parent.map_or(0, |_| self.clock),
                 gone: NOT_YET,
                 account: None,
+                charged: Vec::new(),
             }),
             Event::Loaded {
                 process,
@@ -241,13 +254,9 @@ impl Ledger {
                 .spans
                 .cross(edge, name, process, &mut self.processes, self.clock),
             Event::Gone { process } => self.processes[process].gone = self.clock,
-            Event::OutOfMemory { device, request } => {
-                self.out_of_memory = Some(OutOfMemory {
-                    device,
-                    request,
-                    figures: self.timeline.now(),
-                });
-            }
+            Event::Capacity(bytes) => self.shortages.capacity = Some(bytes),
+            Event::OutOfMemory(refusal) => self.shortages.refuse(refusal, &self.processes),
+            Event::Recovered { process } => self.shortages.recover(process),
             Event::Pytest(_) => {}
             Event::Incident(incident) => self.incidents.push(incident),
             Event::Gap(gap) => self.gap(gap),
@@ -376,7 +385,7 @@ impl Ledger {
             incidents: self.incidents,
             gaps: self.gaps,
             cut_short: self.cut_short,
-            out_of_memory: self.out_of_memory,
+            shortages: self.shortages,
             timeline: self.timeline,
         };
         for figure in Figure::ALL {

@@ -28,6 +28,8 @@ pub struct Process {
     pub gone: u64,
     /// `None` until it touches a GPU.
     pub account: Option<Box<Account>>,
+    /// What it takes of each device's `capacity`.
+    pub charged: Vec<u64>,
 }
 
 impl Process {

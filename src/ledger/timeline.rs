@@ -95,10 +95,6 @@ impl Timeline {
         );
     }
 
-    pub(super) fn now(&self) -> Vec<Figures> {
-        self.devices.iter().map(latest).collect()
-    }
-
     pub(super) fn mark(&mut self, name: &str) {
         self.marks.insert(name.to_owned(), self.end);
     }

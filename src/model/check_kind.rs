@@ -12,6 +12,7 @@ pub enum CheckKind {
     Growth,
     // The checks that are always on.
     Released,
+    Fits,
     Snapshot,
     Exit,
     /// A requirement was unmet in a run that may not skip.
@@ -33,6 +34,7 @@ impl CheckKind {
             Self::Overhead => "overhead",
             Self::Growth => "growth",
             Self::Released => "released",
+            Self::Fits => "fits",
             Self::Snapshot => "snapshot",
             Self::Exit => "exit",
             Self::Requires => "requires",

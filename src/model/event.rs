@@ -4,7 +4,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Figure, Site, pytest::PytestEvent, span::Edge};
-use crate::native::wire::{Call, Obstacle, Ranks};
+use crate::native::wire::{Call, Obstacle, Ranks, Refuser, Wanted};
 
 /// Processes are numbered in the order of their `Began` events. Unlike a pid, a number is never reused.
 pub type ProcessId = usize;
@@ -19,6 +19,8 @@ pub enum Event {
     Site(Site),
     /// The events that follow came this many microseconds after the start. No figure depends on it.
     Time(u64),
+    /// The size that each device was given. It comes before the first process.
+    Capacity(u64),
     /// A process with no parent is one that the runner started.
     Began {
         pid: u32,
@@ -83,10 +85,10 @@ pub enum Event {
     Gone {
         process: ProcessId,
     },
-    /// The driver had no room for a request of this many bytes.
-    OutOfMemory {
-        device: usize,
-        request: Option<u64>,
+    OutOfMemory(OutOfMemory),
+    /// The process got memory again, for the first time since it was refused some.
+    Recovered {
+        process: ProcessId,
     },
     Incident(Incident),
     Gap(Gap),
@@ -104,6 +106,24 @@ impl Event {
             _ => None,
         }
     }
+}
+
+/// A request that was refused. Recordings of format 1 have only the first two fields.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct OutOfMemory {
+    pub device: usize,
+    /// In bytes, where that is known.
+    pub request: Option<u64>,
+    pub process: Option<ProcessId>,
+    pub site: Option<SiteId>,
+    #[serde(default)]
+    pub wanted: Wanted,
+    #[serde(default)]
+    pub by: Refuser,
+    /// What was left of the `capacity`, or else of the GPU.
+    pub free: Option<u64>,
+    /// What programs outside the scenario held of the GPU. `None` under a `capacity`.
+    pub outsiders: Option<u64>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
@@ -195,6 +215,8 @@ pub enum Incident {
     },
     /// `other` may be split wrongly between folded devices.
     Overlap,
+    /// NVML may have answered for the wrong folded device.
+    UnclearDevice,
     /// There were so many different stacks that some memory has no site.
     TooManyStacks,
     BadMark {

@@ -15,8 +15,8 @@ mod window;
 
 pub use check_kind::CheckKind;
 pub use event::{
-    BlockTotals, Event, Gap, Incident, NotRun, ProcessId, Reading, Shift, SiteChange, SiteChanges,
-    SiteId,
+    BlockTotals, Event, Gap, Incident, NotRun, OutOfMemory, ProcessId, Reading, Shift, SiteChange,
+    SiteChanges, SiteId,
 };
 pub use figure::{Figure, Figures};
 pub use phase::BACKWARD;

@@ -2,7 +2,7 @@
 //! sums up the journals.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
     path::Path,
     time::Instant,
 };
@@ -14,7 +14,7 @@ use crate::{
         Event, Incident, Lines, ProcessId, Site, SiteId, SiteKey,
         pytest::{PytestEvent, TestEnding, TestId, TestLimits},
     },
-    native::wire::{Call, journal::Entry},
+    native::wire::{Allocator, Call, journal::Entry},
 };
 
 /// These limits keep a program with ever new stacks from filling our memory. Past the first, a
@@ -38,6 +38,8 @@ pub struct Recorder<'a> {
     has_dropped_a_site: bool,
     journals: BTreeMap<ProcessId, Blocks>,
     owners: Owners,
+    /// The processes that have had no memory since they were refused some.
+    refused: BTreeSet<ProcessId>,
     start: Instant,
     last_time: u64,
     last_totals: u64,
@@ -48,6 +50,11 @@ pub struct Recorder<'a> {
 enum Detail {
     Totals,
     TotalsAndSites,
+}
+
+/// True for a block that is live as a whole.
+fn is_plain(call: &Call) -> bool {
+    matches!(call, Call::Alloc { allocator, .. } if !allocator.is_some_and(Allocator::is_visible))
 }
 
 impl<'a> Recorder<'a> {
@@ -62,6 +69,7 @@ impl<'a> Recorder<'a> {
             has_dropped_a_site: false,
             journals: BTreeMap::new(),
             owners: Owners::default(),
+            refused: BTreeSet::new(),
             start: Instant::now(),
             last_time: 0,
             last_totals: 0,
@@ -102,11 +110,7 @@ impl<'a> Recorder<'a> {
     /// plain ones stay as they are for the whole stretch that a summary covers.
     fn before_call(&mut self, process: ProcessId, call: &Call) {
         let detail = match call {
-            Call::Alloc { allocator, .. }
-                if !allocator.is_some_and(|allocator| allocator.is_visible()) =>
-            {
-                Detail::TotalsAndSites
-            }
+            _ if is_plain(call) => Detail::TotalsAndSites,
             Call::Managed { .. }
             | Call::Free { .. }
             | Call::FreeLater { .. }
@@ -120,6 +124,12 @@ impl<'a> Recorder<'a> {
             addresses.iter().for_each(|&address| blocks.free(address));
         }
         self.sum_up(process, detail);
+    }
+
+    fn note_success(&mut self, process: ProcessId) {
+        if self.refused.remove(&process) {
+            self.emit(Event::Recovered { process });
+        }
     }
 
     pub fn finish(mut self) {
@@ -142,6 +152,10 @@ impl Sink for Recorder<'_> {
                 self.owners
                     .call(*process, call, (*site, self.lines.of(*site)));
                 self.before_call(*process, call);
+                // An allocator may get part of what it needs, and still give up.
+                if matches!(call, Call::Open { .. } | Call::Managed { .. }) || is_plain(call) {
+                    self.note_success(*process);
+                }
             }
             Event::Loaded { process, .. } | Event::Gone { process } => {
                 self.sum_up(*process, Detail::TotalsAndSites);
@@ -149,10 +163,13 @@ impl Sink for Recorder<'_> {
                 self.owners
                     .empty(*process, matches!(event, Event::Gone { .. }));
             }
-            Event::Marked { .. }
-            | Event::Span { .. }
-            | Event::Pytest(PytestEvent::Finished)
-            | Event::OutOfMemory { .. } => self.sum_up_all(Detail::TotalsAndSites),
+            Event::OutOfMemory(refusal) => {
+                self.refused.extend(refusal.process);
+                self.sum_up_all(Detail::TotalsAndSites);
+            }
+            Event::Marked { .. } | Event::Span { .. } | Event::Pytest(PytestEvent::Finished) => {
+                self.sum_up_all(Detail::TotalsAndSites)
+            }
             _ => {}
         }
         self.emit(event);
@@ -192,7 +209,10 @@ impl Sink for Recorder<'_> {
         );
         self.owners.journal_entry(process, entry, place);
         match entry {
-            Entry::Taken(block) => blocks.take(block, place),
+            Entry::Taken(block) => {
+                blocks.take(block, place);
+                self.note_success(process);
+            }
             Entry::Freed { address } => blocks.free(address),
             Entry::Workspace { .. } => {}
         }

@@ -29,6 +29,7 @@ pub struct Validator<'a> {
     /// `None` where the events are to be measured, but not judged.
     scenario: Option<&'a Scenario>,
     processes: Vec<Process>,
+    capacity: Option<u64>,
     sites: usize,
     /// The run said that it stopped with processes still alive.
     ended_early: bool,
@@ -59,6 +60,7 @@ impl<'a> Validator<'a> {
             layout,
             scenario,
             processes: Vec::new(),
+            capacity: None,
             sites: 0,
             ended_early: false,
             is_cut_short: false,
@@ -75,6 +77,7 @@ impl<'a> Validator<'a> {
             Event::Time(_) => {}
             Event::Site(_) => self.sites += 1,
             Event::Began { group, parent, .. } => {
+                self.has_the_scenarios_capacity()?;
                 match parent {
                     Some(parent) => self.process(*parent).map(drop)?,
                     None => require(
@@ -88,9 +91,9 @@ impl<'a> Validator<'a> {
                     ..Process::default()
                 });
             }
-            Event::Loaded { process, .. } | Event::Variable { process, .. } => {
-                self.process(*process).map(drop)?
-            }
+            Event::Loaded { process, .. }
+            | Event::Variable { process, .. }
+            | Event::Recovered { process } => self.process(*process).map(drop)?,
             Event::Read { process, reading } | Event::Sampled { process, reading } => {
                 self.process(*process)?;
                 self.reading(reading)?;
@@ -162,13 +165,44 @@ impl<'a> Validator<'a> {
             Event::Pytest(PytestEvent::Ended(usage)) => self.test(usage)?,
             Event::Pytest(_) => {}
             Event::Gone { process } => self.process(*process)?.is_gone = true,
-            Event::OutOfMemory { device, .. } => self.device(*device)?,
+            Event::OutOfMemory(refusal) => {
+                self.device(refusal.device).and(self.site(refusal.site))?;
+                refusal
+                    .process
+                    .map(|process| self.process(process))
+                    .transpose()?;
+            }
+            Event::Capacity(bytes) => {
+                require(self.processes.is_empty(), "the capacity is given too late")?;
+                self.capacity = Some(*bytes);
+            }
             Event::Incident(incident) => self.incident(incident)?,
             Event::Gap(Gap::Unfoldable { site, .. }) => self.site(*site)?,
             Event::Gap(_) => {}
             Event::CutShort => (self.ended_early, self.is_cut_short) = (true, true),
         }
         Ok(())
+    }
+
+    /// A run on devices of one size says nothing about another.
+    fn has_the_scenarios_capacity(&self) -> Result<(), Cause> {
+        let describe = |capacity: Option<u64>| {
+            capacity.map_or("no `capacity`".to_owned(), |bytes| {
+                format!("`capacity: {}`", text::size(bytes))
+            })
+        };
+        match self
+            .scenario
+            .filter(|scenario| scenario.capacity != self.capacity)
+        {
+            Some(scenario) => Err(Cause::OtherScenario(format!(
+                "it has {}, and {} now has {}",
+                describe(self.capacity),
+                scenario.file,
+                describe(scenario.capacity)
+            ))),
+            None => Ok(()),
+        }
     }
 
     fn test(&self, usage: &TestUsage) -> Result<(), Cause> {
@@ -240,6 +274,7 @@ impl<'a> Validator<'a> {
             | Incident::Managed { .. }
             | Incident::TooManyStacks
             | Incident::Overlap
+            | Incident::UnclearDevice
             | Incident::BadMark { .. } => Ok(()),
         }
     }

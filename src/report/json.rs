@@ -100,6 +100,12 @@ struct DeviceEntry<'a> {
     peak: Figures,
     marks: BTreeMap<&'a str, Figures>,
     spans: BTreeMap<&'a str, Figures>,
+    capacity: Option<u64>,
+    /// The capacity less the peak.
+    headroom: Option<i64>,
+    /// How many requests did not fit, and how many of them the program got over.
+    refused: Option<u64>,
+    recovered: Option<u64>,
 }
 
 /// A process that touched a GPU.
@@ -157,8 +163,16 @@ fn scenario(outcome: &Outcome) -> ScenarioEntry<'_> {
             .iter()
             .flat_map(|measurement| measurement.mark_times.keys())
     };
+    let refusals = |index: usize| {
+        let watched = measurement.filter(|measurement| measurement.knows(Figure::ContextCount));
+        watched.map(|measurement| measurement.shortages.counts[index])
+    };
     let device = |index| DeviceEntry {
         index,
+        capacity: outcome.scenario.capacity,
+        headroom: measurement.and_then(|measurement| measurement.headroom(index)),
+        refused: refusals(index).map(|counts| counts.refused),
+        recovered: refusals(index).map(|counts| counts.recovered),
         peak: figures(measurement, &Window::Run, index),
         spans: measurement
             .iter()

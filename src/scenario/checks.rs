@@ -26,7 +26,16 @@ pub fn expectations(
             location: source.locate(node.offset),
         })
     };
-    list.list()?.iter().map(read).collect()
+    let nodes = list.list()?;
+    let listed: Vec<Expectation> = nodes.iter().map(read).collect::<Parsed<_>>()?;
+    let fits = listed.iter().position(|it| it.check == Check::Fits);
+    match fits.filter(|_| must_fail && listed.len() + scenario.expectations.len() > 1) {
+        Some(index) => Err(nodes[index].fault(
+            "a run that is out of memory stops early, so its other checks could not be made",
+            "move them to a scenario without `capacity`",
+        )),
+        None => Ok(listed),
+    }
 }
 
 struct CheckReader<'a> {
@@ -75,6 +84,15 @@ impl CheckReader<'_> {
             ListedCheck::Released => Err(argument.fault(
                 "`released` takes no value",
                 "write `- released`; it covers every process",
+            )),
+            ListedCheck::Fits if self.scenario.capacity.is_none() => Err(node.fault(
+                "`fits` needs a size to fit into",
+                "give the scenario one, such as `capacity: 16 GiB`",
+            )),
+            ListedCheck::Fits if argument.entries().is_ok_and(<[_]>::is_empty) => Ok(Check::Fits),
+            ListedCheck::Fits => Err(argument.fault(
+                "`fits` takes no value",
+                "write `- fits`, and give the size under `capacity`",
             )),
             ListedCheck::Growth => self.growth(&argument),
         }

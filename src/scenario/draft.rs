@@ -10,6 +10,7 @@ pub struct Draft<'a> {
     pub name: &'a str,
     pub command: &'a [String],
     pub devices: usize,
+    pub capacity: Option<u64>,
     pub needs_gpu: bool,
     pub timeout: Option<Duration>,
     /// The value of `tolerance`, as YAML.
@@ -26,6 +27,10 @@ impl Draft<'_> {
     pub fn text(&self) -> String {
         let mut lines = Vec::new();
         lines.extend((self.devices > 1).then(|| format!("devices: {}", self.devices)));
+        lines.extend(
+            self.capacity
+                .map(|bytes| format!("capacity: {}", exact_size(bytes))),
+        );
         lines.extend(self.needs_gpu.then(|| "requires: {gpu: true}".to_owned()));
         lines.extend(
             self.timeout
@@ -51,6 +56,15 @@ impl Draft<'_> {
         parse::scenarios(self.name, &self.file(), self.text().as_bytes())
             .map(|mut scenarios| scenarios.remove(0))
     }
+}
+
+fn exact_size(bytes: u64) -> String {
+    let units = [(1 << 30, "GiB"), (1_000_000_000, "GB"), (1 << 20, "MiB")];
+    let whole = units
+        .into_iter()
+        .find(|&(unit, _)| bytes.is_multiple_of(unit));
+    let (unit, name) = whole.unwrap_or((1, "B"));
+    format!("{} {name}", bytes / unit)
 }
 
 fn quoted(word: &str) -> String {

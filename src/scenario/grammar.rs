@@ -109,6 +109,7 @@ records! {
         optional("description", Type::Text, "Shown with a failure."),
         optional("source", Type::Text, "The report behind this case."),
         optional("devices", Type::Number(1, MAX_DEVICES as u64), "How many devices the processes see. Default: 1."),
+        optional("capacity", Type::Size, "The size of each device. What does not fit gets the driver's out-of-memory error."),
         optional("matrix", Type::Named(&Type::List(&Type::Text)), "A test for each combination. `$name` stands for the value."),
         optional("requires", Type::Record(&REQUIRES), "If unmet, the scenario is skipped."),
         optional("timeout", Type::Duration, "Counted once the GPU is ours. Default: 5m."),
@@ -252,5 +253,6 @@ choices! {
         Overhead => optional(CheckKind::Overhead.name(), Type::Record(&OVERHEAD), "Contexts are at most a share of `used`."),
         Growth => optional(CheckKind::Growth.name(), Type::Record(&GROWTH), "No device grows between two marks, or during a span."),
         Released => optional(CheckKind::Released.name(), Type::Nothing, "No process keeps the GPU after the scenario. Always on: write it to expect its failure."),
+        Fits => optional(CheckKind::Fits.name(), Type::Nothing, "The scenario does not run out of its `capacity`. Always on: write it to expect its failure."),
     }
 }

@@ -23,7 +23,7 @@ pub use grammar::{Choice, StepKind};
 pub use schema::schema;
 use serde::{Deserialize, Serialize};
 pub use steps::mark_name_problem;
-pub use units::{share_from_text, size_from_text};
+pub use units::{capacity_from_text, share_from_text, size_from_text};
 pub use yaml::decode;
 
 use crate::model::{CheckKind, Figure, Location, StepSource, Window, text::MIB};
@@ -51,6 +51,8 @@ pub struct Scenario {
     pub description: Option<String>,
     pub source: Option<String>,
     pub devices: usize,
+    /// The size of each device, in bytes.
+    pub capacity: Option<u64>,
     pub requires: Requires,
     pub timeout: Duration,
     pub tolerance: Tolerance,
@@ -92,6 +94,11 @@ impl Scenario {
             )
         };
         work(self) == work(other)
+    }
+
+    /// The free bytes that each device must have for it to run.
+    pub fn needed_room(&self) -> Option<u64> {
+        self.requires.free.max(self.capacity)
     }
 
     pub fn has_programs(&self) -> bool {
@@ -295,6 +302,7 @@ pub enum Check {
         devices: Vec<usize>,
     },
     Released,
+    Fits,
 }
 
 impl Check {
@@ -318,6 +326,7 @@ impl Check {
             Self::Overhead { .. } => CheckKind::Overhead,
             Self::Growth { .. } => CheckKind::Growth,
             Self::Released => CheckKind::Released,
+            Self::Fits => CheckKind::Fits,
         }
     }
 }

@@ -53,6 +53,7 @@ fn scenario(name: String, tree: &Node, source: &Source, text: &Arc<str>) -> Pars
         devices: fields
             .optional("devices", |node| node.number(1..=MAX_DEVICES as u64))?
             .unwrap_or(1) as usize,
+        capacity: fields.optional("capacity", units::capacity)?,
         requires: fields.optional("requires", requires)?.unwrap_or_default(),
         timeout: fields
             .optional("timeout", units::duration)?

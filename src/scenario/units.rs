@@ -6,7 +6,10 @@ use super::{
     error::Parsed,
     node::{Node, Value},
 };
-use crate::model::{Problem, text::suggest};
+use crate::model::{
+    Problem,
+    text::{MIB, suggest},
+};
 
 const UNITS: [(&str, u64); 9] = [
     ("B", 1),
@@ -88,6 +91,13 @@ pub fn size(node: &Node) -> Parsed<u64> {
         .ok()
         .filter(|&bytes| bytes <= LARGEST_SIZE)
         .ok_or_else(|| bad("no GPU is that large"))
+}
+
+pub fn capacity(node: &Node) -> Parsed<u64> {
+    match size(node)? {
+        ..MIB => Err(node.expected("a device's size", "give it a unit, such as `16 GiB`")),
+        bytes => Ok(bytes),
+    }
 }
 
 /// A percentage below 100, as a fraction. A bare `0.5` could mean 50% or 0.5%, so it is refused.
@@ -179,6 +189,10 @@ fn from_text<T>(text: &str, read: fn(&Node) -> Parsed<T>) -> Result<T, Problem> 
 /// For a size that is written outside a scenario.
 pub fn size_from_text(text: &str) -> Result<u64, Problem> {
     from_text(text, size)
+}
+
+pub fn capacity_from_text(text: &str) -> Result<u64, Problem> {
+    from_text(text, capacity)
 }
 
 pub fn share_from_text(text: &str) -> Result<f64, Problem> {

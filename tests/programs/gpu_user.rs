@@ -210,6 +210,20 @@ impl Program {
                     null_mut()
                 ));
             }
+            "try-alloc" => {
+                // SAFETY: the result is writable.
+                let status = unsafe { sys::cuMemAlloc_v2(&mut address, bytes) };
+                fs::write(format!("got-{}-{}", status as u32, process::id()), "").unwrap();
+            }
+            "keep-pool" => {
+                let pool = result_of(|out| cu!(cuDeviceGetMemPool(out, current_device())));
+                let threshold = sys::CUmemPool_attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD;
+                cu!(cuMemPoolSetAttribute(
+                    pool,
+                    threshold,
+                    (&mut { u64::MAX } as *mut u64).cast()
+                ));
+            }
             "sync" => cu!(cuStreamSynchronize(stream)),
             "alloc" => address = allocate_plain(number),
             "written" => {

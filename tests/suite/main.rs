@@ -2,6 +2,7 @@
 
 mod advice;
 mod blame;
+mod capacity;
 mod changed_lines;
 mod conformance;
 mod containers;
@@ -26,6 +27,7 @@ mod memory;
 mod noise;
 mod orphans;
 mod permissions;
+mod post_mortem;
 mod programs;
 mod python;
 mod ranks;

@@ -18,7 +18,9 @@ empty_cache = native.empty_cache
 class Tensor(ctypes.c_int64):
     delayed = False
     def __del__(self, release=native.release): release(self, self.delayed)
-def empty(mib): return Tensor(native.allocate(ctypes.c_int64(int(mib * 2**20))))
+class OutOfMemoryError(Exception): pass
+def full(): raise OutOfMemoryError('CUDA out of memory')
+def empty(mib): return Tensor(native.allocate(ctypes.c_int64(int(mib * 2**20))) or full())
 from torch.autograd import backward, gradients
 from torch.nn.modules.module import Module
 from torch.optim.adam import Adam",

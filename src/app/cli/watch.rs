@@ -29,6 +29,9 @@ pub struct Arguments {
     /// How many devices the command sees [default: every GPU, or 1 when folded or simulated]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(1..=MAX_DEVICES as i64))]
     devices: Option<u8>,
+    /// Give each device this size, such as 16GiB. What does not fit gets an out-of-memory error
+    #[arg(long, value_name = "SIZE")]
+    capacity: Option<String>,
     /// Write cases/CASE.yaml and record its snapshot, which makes the command a gate
     #[arg(long, value_name = "CASE")]
     save: Option<String>,
@@ -42,6 +45,7 @@ pub struct Arguments {
 pub(super) fn watch(
     Arguments {
         devices,
+        capacity,
         save,
         flags,
         command,
@@ -52,10 +56,16 @@ pub(super) fn watch(
         .as_deref()
         .map(|case| unused_name(case, &suite.options.root))
         .transpose()?;
+    let capacity = capacity
+        .as_deref()
+        .map(scenario::capacity_from_text)
+        .transpose();
+    let capacity = capacity.map_err(|problem| problem.within("--capacity"))?;
     suite.options.reports.clear()?;
     let draft = Draft {
         name: case.unwrap_or(UNSAVED),
         command: &command,
+        capacity,
         devices: devices.map_or_else(|| suite.natural_devices(), usize::from),
         ..Draft::default()
     };

@@ -1,6 +1,7 @@
 //! One run of a scenario, from its `setup` to its measurement.
 
 use std::{
+    cell::RefCell,
     path::{Path, PathBuf},
     thread,
     time::{Duration, Instant},
@@ -138,8 +139,7 @@ impl Suite {
             Purpose::Watch | Purpose::Probe => None,
         };
         if let Some(reason) = scenario
-            .requires
-            .free
+            .needed_room()
             .map(|free| rig.lacks(free, false))
             .transpose()?
             .flatten()
@@ -147,11 +147,12 @@ impl Suite {
             return Err(self.skip(reason));
         }
         progress(Activity::Running { contexts: 0 });
-        let mut ledger = Ledger::new(rig.info.layout(), &scenario.expectations);
+        let ledger = RefCell::new(Ledger::new(rig.info.layout(), &scenario.expectations));
         let mut output = |event: Event| {
             writer.iter_mut().for_each(|writer| writer.write(&event));
+            let ledger = &mut ledger.borrow_mut();
             run.session
-                .inspect(|session| session.notice(&event, &mut ledger));
+                .inspect(|session| session.notice(&event, ledger));
             ledger.apply(event);
         };
         let mut recorder = Recorder::new(root, &mut output);
@@ -160,6 +161,7 @@ impl Suite {
             rig: &rig,
             folder: run.folder,
             attached: self.purpose == Purpose::Watch && run.take != Take::Base,
+            resident: &|device| ledger.borrow().resident(device),
             inspect: run.inspect,
             plugin: run.session.map(|session| session as &dyn Plugin),
             progress: &|contexts| progress(Activity::Running { contexts }),
@@ -174,7 +176,7 @@ impl Suite {
                 )
             })?;
         }
-        Ok(ledger.finish())
+        Ok(ledger.into_inner().finish())
     }
 }
 

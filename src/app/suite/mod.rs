@@ -168,7 +168,7 @@ impl Suite {
         let rig = Rig::open(&selection, scenario.devices)?;
         *chosen = Some(rig.info.clone());
         let requires = &scenario.requires;
-        let lacking = match requires.free {
+        let lacking = match scenario.needed_room() {
             _ if requires.gpu && rig.info.kind == RigKind::Sim => {
                 Some("needs a real GPU".to_owned())
             }

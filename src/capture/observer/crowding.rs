@@ -20,13 +20,23 @@ pub struct Shortage {
 }
 
 impl Shortage {
+    /// The bytes that other programs hold. What the driver keeps for our own contexts counts as none.
+    pub fn outsiders(&self) -> u64 {
+        let others = self.used.saturating_sub(self.ours);
+        if others > UNCHARGED * (self.holders + 1) {
+            others
+        } else {
+            0
+        }
+    }
+
     /// The bytes that other programs hold, if the request would have succeeded without them.
     pub fn caused_by_others(&self) -> Option<u64> {
-        let others = self.used.saturating_sub(self.ours);
+        let others = self.outsiders();
         let would_fit = match self.request {
             Some(request) => request <= self.free + others,
             None => self.free < LIKELY_REQUEST,
         };
-        (others > UNCHARGED * (self.holders + 1) && would_fit).then_some(others)
+        (others > 0 && would_fit).then_some(others)
     }
 }

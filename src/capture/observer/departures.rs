@@ -14,6 +14,7 @@ impl Observer<'_> {
             .filter(|(_, known)| among(known) && !known.identity.is_alive());
         for pid in Vec::from_iter(departed.map(|(pid, _)| *pid)) {
             self.read_journal(pid);
+            self.claims.remove(&pid);
             match self.known.remove(&pid) {
                 Some(known) if known.has_called => {
                     self.departed.insert(pid);

@@ -1,11 +1,13 @@
 //! Turns the processes' messages and NVML's readings into events.
 
+mod budget;
 mod crowding;
 mod departures;
 mod journals;
 mod notices;
 mod nvml_ids;
 mod plugin;
+mod refusals;
 mod sampling;
 
 use std::{
@@ -14,6 +16,7 @@ use std::{
     os::fd::OwnedFd,
 };
 
+use budget::Claim;
 use journals::Inbox;
 use nvml_ids::NvmlIds;
 
@@ -69,6 +72,8 @@ pub struct Observer<'a> {
     known: BTreeMap<u32, Known>,
     /// The pid behind each connection that is between `Before` and `After`.
     in_call: HashMap<ConnectionId, u32>,
+    /// By pid.
+    claims: HashMap<u32, Claim>,
     /// Holders that have ended. A forked child can keep their memory alive.
     departed: HashSet<u32>,
     /// Those of them whose memory NVML still lists. They count as alive until it stops.
@@ -78,7 +83,8 @@ pub struct Observer<'a> {
     contexts: u64,
     /// The highest reading of any one process.
     most_held: u64,
-    overlapped: bool,
+    /// Those that are reported once, however often they happened.
+    remarks: Vec<Incident>,
     has_lost_calls: bool,
     /// Nothing that follows could be measured.
     pub must_stop: bool,
@@ -88,6 +94,9 @@ impl<'a> Observer<'a> {
     pub fn new(job: &'a Job<'a>, sink: &'a mut dyn Sink) -> Result<Self, Stopped> {
         let (origins, known, in_call, departed, examined) = Default::default();
         let meter = job.rig.meter()?;
+        if let Some(bytes) = job.scenario.capacity {
+            sink.event(Event::Capacity(bytes));
+        }
         Ok(Self {
             job,
             meter,
@@ -103,12 +112,13 @@ impl<'a> Observer<'a> {
             origins,
             known,
             in_call,
+            claims: HashMap::new(),
             departed,
             outlived: BTreeMap::new(),
             examined,
             contexts: 0,
             most_held: 0,
-            overlapped: false,
+            remarks: Vec::new(),
             has_lost_calls: false,
             must_stop: false,
         })
@@ -284,6 +294,7 @@ impl<'a> Observer<'a> {
             }
             Message::After { call, stack } => {
                 self.in_call.remove(&connection);
+                self.claims.remove(&pid);
                 self.nvml_ids.end_search(pid);
                 self.known
                     .entry(pid)
@@ -321,7 +332,13 @@ impl<'a> Observer<'a> {
                 value,
             }),
             Message::Notice(notice) => self.notice(notice, origin),
+            Message::Refused { refusal, stack } => {
+                self.claims.remove(&pid);
+                let site = self.stack_site(stack).or_else(|| self.current_step(origin));
+                self.refused(process, refusal, site);
+            }
             Message::Hello { .. }
+            | Message::Budget(_)
             | Message::JournalFull
             | Message::Locate
             | Message::Leaving
@@ -339,7 +356,9 @@ impl<'a> Observer<'a> {
     }
 
     pub fn closed(&mut self, connection: ConnectionId) {
-        self.in_call.remove(&connection);
+        if let Some(pid) = self.in_call.remove(&connection) {
+            self.claims.remove(&pid);
+        }
     }
 
     fn is_in_call(&self, pid: u32) -> bool {
@@ -395,8 +414,8 @@ impl<'a> Observer<'a> {
 
     pub fn finish(mut self) {
         self.read_journals();
-        if self.overlapped {
-            self.incident(Incident::Overlap);
+        for incident in std::mem::take(&mut self.remarks) {
+            self.incident(incident);
         }
     }
 }

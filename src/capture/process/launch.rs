@@ -64,7 +64,8 @@ pub fn launch(
                     (step_worker(job, &plan, origin)?, Some(copy))
                 }
             };
-            job.rig.equip(&mut command, &group.env);
+            job.rig
+                .equip(&mut command, &group.env, job.scenario.capacity);
             if let Some(programs) = programs.as_ref().filter(|_| !group.has_steps()) {
                 command.env("PATH", programs.path(&group.env));
             }

@@ -38,7 +38,7 @@ impl Rig {
     }
 
     /// Puts a command under the shim and on this rig's devices. `own` is the group's `env`.
-    pub fn equip(&self, command: &mut Command, own: &[(String, String)]) {
+    pub fn equip(&self, command: &mut Command, own: &[(String, String)], capacity: Option<u64>) {
         let inherited = |name: &str| {
             let own = own
                 .iter()
@@ -99,7 +99,10 @@ impl Rig {
         command
             .env(wire::SOCKET_VAR, self.stage.socket())
             .env(wire::DEVICES_VAR, uuids.join(","));
-        command.env_remove(wire::FOLD_VAR);
+        command
+            .env_remove(wire::FOLD_VAR)
+            .env_remove(wire::CAPACITY_VAR);
+        command.envs(capacity.map(|bytes| (wire::CAPACITY_VAR, bytes.to_string())));
         if folded {
             // The host name is a placeholder, which the shim replaces with one for each process.
             command

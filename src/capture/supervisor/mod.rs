@@ -277,7 +277,7 @@ impl<'a> Supervisor<'a> {
         // The machine may be to blame: a lost GPU shows in a reading.
         self.observer.listing();
         if text::says_out_of_memory(&output) && !self.observer.ran_out_of_memory {
-            self.observer.out_of_memory(None, None);
+            self.observer.ended_out_of_memory();
         }
         if has_steps && status.code() == Some(worker::NO_DRIVER) {
             self.observer.gap(Gap::Driver { output });

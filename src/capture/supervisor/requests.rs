@@ -17,7 +17,7 @@ use crate::{
         span::{self, Edge},
         text,
     },
-    native::wire::{ANSWER, Message},
+    native::wire::{ANSWER, BUDGET_DIGITS, Message},
     scenario::{END, MAX_MARKS, mark_name_problem},
 };
 
@@ -75,6 +75,12 @@ impl Supervisor<'_> {
                         Some(pages) => self.channel.answer(connection, &format!("{pages:02}\n")),
                         None => self.channel.answer(connection, ANSWER),
                     }
+                }
+                Content::Message(Message::Budget(question)) => {
+                    let answer = self.observer.answer_budget(pid, question, &self.family);
+                    listing = None;
+                    self.channel
+                        .answer(connection, &format!("{answer:BUDGET_DIGITS$}\n"));
                 }
                 // Left waiting until it is killed, so that it does not fail with an error of its own.
                 Content::Message(message @ Message::Unfoldable { .. }) => {

@@ -11,7 +11,7 @@ use super::{
     blame::{self, Blame},
     home, opaque,
     openers::openers,
-    released,
+    released, shortage,
 };
 use crate::{
     ledger::{Holder, Holding, Measurement, Opening, Usage},
@@ -41,7 +41,7 @@ pub fn apply(
         Check::Max { limits, .. } => limits.iter().map(|(figure, _)| *figure).collect(),
         Check::Balance { of, .. } => vec![*of],
         Check::Growth { of, .. } => vec![of.unwrap_or(Figure::Used)],
-        Check::Overhead { .. } => vec![Figure::Used],
+        Check::Overhead { .. } | Check::Fits => vec![Figure::Used],
         Check::Released => Vec::new(),
     };
     if let Some(absent) = figures
@@ -78,6 +78,7 @@ pub fn apply(
             devices,
         } => growth::judge(&view(from, devices)?, &view(to, devices)?, *of, *max),
         Check::Released => Ok(released::judge(scenario, measurement)),
+        Check::Fits => Ok(shortage::overflow(scenario, measurement)),
     }
 }
 
@@ -213,7 +214,7 @@ impl<'a> View<'a> {
                 found => Ok(found),
             },
             Check::Overhead { share, .. } => Ok(self.overhead(*share)),
-            Check::StayHome { .. } | Check::Growth { .. } | Check::Released => {
+            Check::StayHome { .. } | Check::Growth { .. } | Check::Released | Check::Fits => {
                 unreachable!("these have no single window")
             }
         }

@@ -69,7 +69,9 @@ fn judge_worst(
                 (found, _) => Ok(found),
             }
         }
-        Check::StayHome { .. } | Check::Released => unreachable!("these take no `during`"),
+        Check::StayHome { .. } | Check::Released | Check::Fits => {
+            unreachable!("these take no `during`")
+        }
     }
 }
 

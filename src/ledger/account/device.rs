@@ -32,6 +32,8 @@ pub struct Device {
     pub other: i64,
     pub provisional: Option<Provisional>,
     peak: Figures,
+    /// The highest `used` less the managed memory of its time.
+    resident_peak: u64,
     /// The peak since a span last began or ended.
     recent: Figures,
     sites: [Tally; Holding::ALL.len()],
@@ -76,6 +78,8 @@ impl Device {
     }
 
     fn raise_peaks(&mut self, figures: Figures) {
+        let resident = figures.or_zero(Figure::Used).saturating_sub(self.managed);
+        self.resident_peak = self.resident_peak.max(resident);
         self.peak.raise_to(figures);
         self.recent.raise_to(figures);
     }
@@ -105,6 +109,7 @@ impl Device {
     pub fn usage_at_peak(&self) -> Usage {
         Usage {
             figures: self.peak,
+            managed: self.peak.or_zero(Figure::Used) - self.resident_peak,
             holdings: self.sites.each_ref().map(|sites| sites.at_peak().clone()),
             highs: self.sites.each_ref().map(|sites| sites.highs.clone()),
         }
@@ -114,6 +119,7 @@ impl Device {
     pub fn empty(&mut self) {
         let Self {
             peak,
+            resident_peak,
             recent,
             mut sites,
             ..
@@ -121,6 +127,7 @@ impl Device {
         sites.iter_mut().for_each(Tally::empty);
         *self = Self {
             peak,
+            resident_peak,
             recent,
             sites,
             ..Self::default()

@@ -15,7 +15,7 @@ use device::Device;
 
 use super::{Holding, Opening, Usage, tally::Place};
 use crate::{
-    model::{Figures, Gap, Layout, text::MIB},
+    model::{Figure, Figures, Gap, Layout, text::MIB},
     native::wire::{Allocator, Call},
 };
 
@@ -352,6 +352,21 @@ impl Account {
 
     pub fn figures(&self) -> Vec<Figures> {
         self.devices.iter().map(Device::figures).collect()
+    }
+
+    /// By device: `used` without managed memory.
+    pub fn resident(&self) -> Vec<u64> {
+        let resident = |device: &Device| {
+            device
+                .figures()
+                .or_zero(Figure::Used)
+                .saturating_sub(device.managed)
+        };
+        self.devices.iter().map(resident).collect()
+    }
+
+    pub fn has_pools(&self) -> bool {
+        !self.pools.is_empty()
     }
 
     pub fn usages(&self) -> Vec<Usage> {

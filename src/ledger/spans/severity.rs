@@ -69,7 +69,7 @@ pub fn of(check: Option<&Check>, Course { start, peak, end }: &Course) -> Severi
                 growth,
             )
         }
-        Some(Check::StayHome { .. } | Check::Released) | None => 0.0,
+        Some(Check::StayHome { .. } | Check::Released | Check::Fits) | None => 0.0,
     };
     let in_use =
         |usage: &Usage| usage.figures.or_zero(Figure::Used) + usage.figures.or_zero(Figure::Live);

@@ -120,6 +120,14 @@ extern "C" fn nvmlDeviceGetMemoryInfo_v2(device: usize, memory: &mut Memory) -> 
     SUCCESS
 }
 
+/// Gives the total, what is free and what is used.
+#[unsafe(no_mangle)]
+extern "C" fn nvmlDeviceGetMemoryInfo(device: usize, memory: &mut [u64; 3]) -> Status {
+    let free = accounts::free(device - 1);
+    *memory = [MACHINE.memory, free, MACHINE.memory - free];
+    SUCCESS
+}
+
 #[unsafe(no_mangle)]
 extern "C" fn nvmlDeviceGetMigMode(_device: usize, current: &mut u32, pending: &mut u32) -> Status {
     *current = (MACHINE.fault == Some(Fault::Mig)).into();

@@ -7,6 +7,7 @@
 pub mod hash;
 pub mod journal;
 mod ranks;
+mod refusal;
 mod text;
 
 use std::{
@@ -17,6 +18,7 @@ use std::{
 };
 
 pub use ranks::{RANK_VARS, Ranks};
+pub use refusal::{Refusal, Refuser, Wanted};
 
 /// The runner's socket.
 pub const SOCKET_VAR: &str = "VRAMGATE_SOCKET";
@@ -28,6 +30,8 @@ pub const DEVICES_VAR: &str = "VRAMGATE_DEVICE_UUIDS";
 pub const NUMBERS_VAR: &str = "VRAMGATE_DEVICE_NUMBERS";
 /// The UUID of the one GPU that holds all devices. Unset unless they are folded.
 pub const FOLD_VAR: &str = "VRAMGATE_FOLD_ONTO";
+/// The scenario's `capacity`. Unset if it has none.
+pub const CAPACITY_VAR: &str = "VRAMGATE_DEVICE_BYTES";
 /// The name by which NCCL tells hosts apart.
 pub const NCCL_HOST_VAR: &str = "NCCL_HOSTID";
 /// Set where calls are blamed on their stack, and not on a step.
@@ -87,11 +91,27 @@ pub enum Message {
         name: String,
         value: String,
     },
+    Budget(Question),
+    Refused {
+        refusal: Refusal,
+        stack: Vec<Frame>,
+    },
     Notice(Notice),
     Unfoldable {
         obstacle: Obstacle,
         stack: Vec<Frame>,
     },
+}
+
+/// What a process asks about a device's `capacity`. The answer is a number, which is 0 for no.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Question {
+    /// How many bytes are free?
+    Free { device: usize },
+    /// May the next call take this much? If so, it is set aside until the call is over.
+    Claim { device: usize, bytes: u64 },
+    /// May the process keep what that call has turned out to take?
+    Keep { device: usize },
 }
 
 /// What a driver call did. Devices are numbered as the scenario sees them.
@@ -241,8 +261,8 @@ pub enum Notice {
     ForeignDevice,
     /// PyTorch's allocator took memory from the driver, and did not report a tensor in it.
     UnreportedTensor,
-    /// The driver had no room for this much on a device. `None` where it does not say how much.
-    OutOfMemory { device: usize, bytes: Option<u64> },
+    /// NVML was asked for a folded device's free memory, and it was not clear which device.
+    UnclearDevice,
     /// The driver would not open a context, as under an exclusive compute mode.
     DeviceBusy,
     /// The driver would not start, with this status.
@@ -304,22 +324,25 @@ impl Connection {
     /// Sends a message and waits for the runner. Short messages allocate nothing, because some
     /// are sent from a fresh fork or a signal handler.
     pub fn send(&mut self, message: &Message) -> io::Result<()> {
-        self.ask(message).map(drop)
+        self.ask::<{ ANSWER.len() }>(message).map(drop)
     }
 
     /// The bytes that the runner wants the process to hold next, or `None` when it is content.
     #[cfg_attr(not(embedded), allow(dead_code, reason = "only the shim asks"))]
     pub fn locate(&mut self) -> io::Result<Option<usize>> {
-        let answer = self.ask(&Message::Locate)?;
-        let pages = str::from_utf8(&answer)
-            .ok()
-            .and_then(|text| text.trim().parse::<usize>().ok());
-        Ok(pages.map(|pages| pages * PROBE_PAGE as usize))
+        let pages = number(&self.ask::<{ ANSWER.len() }>(&Message::Locate)?);
+        Ok(pages.map(|pages| (pages * PROBE_PAGE) as usize))
     }
 
-    fn ask(&mut self, message: &Message) -> io::Result<[u8; ANSWER.len()]> {
+    #[cfg_attr(not(embedded), allow(dead_code, reason = "only the shim asks"))]
+    pub fn budget(&mut self, question: Question) -> io::Result<u64> {
+        let answer = self.ask::<{ BUDGET_DIGITS + 1 }>(&Message::Budget(question))?;
+        number(&answer).ok_or_else(|| io::ErrorKind::InvalidData.into())
+    }
+
+    fn ask<const LENGTH: usize>(&mut self, message: &Message) -> io::Result<[u8; LENGTH]> {
         self.write(message)?;
-        let mut answer = [0; ANSWER.len()];
+        let mut answer = [0; LENGTH];
         self.0.read_exact(&mut answer).map(|()| answer)
     }
 
@@ -335,6 +358,12 @@ impl Connection {
     }
 }
 
+fn number(answer: &[u8]) -> Option<u64> {
+    str::from_utf8(answer).ok()?.trim().parse().ok()
+}
+
 pub const ANSWER: &str = "ok\n";
+/// The width of the answer to a [`Question`].
+pub const BUDGET_DIGITS: usize = 20;
 /// `Locate` may be answered with two digits in its place, which count these.
 pub const PROBE_PAGE: u64 = 2 << 20;

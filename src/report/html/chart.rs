@@ -47,7 +47,8 @@ fn limit(outcome: &Outcome, device: usize) -> Option<u64> {
             }
             _ => None,
         });
-    limits.map(|(_, limit)| *limit).min()
+    let stated = limits.map(|(_, limit)| *limit);
+    stated.chain(outcome.scenario.capacity).min()
 }
 
 struct Scale<'a> {

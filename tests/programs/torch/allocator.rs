@@ -19,6 +19,8 @@ unsafe extern "C" {
     safe fn cuMemFreeAsync(address: u64, stream: usize) -> i32;
     #[link_name = "_ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE"]
     safe fn report(block: u64, bytes: i64, allocated: usize, reserved: usize, device: u16);
+    #[link_name = "_ZN3c1027reportOutOfMemoryToProfilerElmmNS_6DeviceE"]
+    safe fn report_error(bytes: u64, allocated: usize, reserved: usize, device: u16);
 }
 
 struct Segment {
@@ -55,6 +57,21 @@ fn is_uncached() -> bool {
         .any(|name| env::var_os(name).is_some())
 }
 
+/// STAND_IN_LIMIT, in MiB, stands for `set_per_process_memory_fraction`.
+fn take_segment(segments: &[Segment], bytes: u64) -> Option<u64> {
+    let limit =
+        env::var("STAND_IN_LIMIT").map_or(u64::MAX, |mib| mib.parse::<u64>().unwrap() << 20);
+    let (reserved, mut address) = (segments.iter().map(|it| it.bytes).sum::<u64>(), 0);
+    (reserved + bytes <= limit && cuMemAlloc_v2(&mut address, bytes) == 0).then_some(address)
+}
+
+fn release_unused(segments: &mut Vec<Segment>) {
+    for unused in segments.extract_if(.., |segment| segment.blocks.is_empty()) {
+        assert_eq!(cuMemFree_v2(unused.address), 0);
+    }
+}
+
+/// 0 if there is no room, even with the cache released.
 #[unsafe(no_mangle)]
 extern "C" fn allocate(bytes: u64) -> u64 {
     let (bytes, mut address, mut ordinal) = (bytes.next_multiple_of(ALIGNMENT), 0, 0);
@@ -70,7 +87,14 @@ extern "C" fn allocate(bytes: u64) -> u64 {
     let fits = |segment: &Segment| segment.device == device && segment.room_for(bytes).is_some();
     if !segments.iter().any(fits) {
         let bytes = bytes.next_multiple_of(SEGMENT);
-        assert_eq!(cuMemAlloc_v2(&mut address, bytes), 0);
+        let taken = take_segment(&segments, bytes).or_else(|| {
+            release_unused(&mut segments);
+            take_segment(&segments, bytes)
+        });
+        let Some(address) = taken else {
+            report_error(bytes, 0, 0, device);
+            return 0;
+        };
         segments.push(Segment {
             address,
             bytes,
@@ -116,13 +140,7 @@ extern "C" fn release(address: u64, delayed: bool) {
 
 #[unsafe(no_mangle)]
 extern "C" fn empty_cache() {
-    for unused in SEGMENTS
-        .lock()
-        .unwrap()
-        .extract_if(.., |segment| segment.blocks.is_empty())
-    {
-        assert_eq!(cuMemFree_v2(unused.address), 0);
-    }
+    release_unused(&mut SEGMENTS.lock().unwrap());
 }
 
 /// Takes and frees a block on a thread like that of the backward pass, and calls back in between.

@@ -11,6 +11,9 @@ extern "C" fn report(_block: u64, bytes: i64) {
     REPORTED.fetch_add(bytes, Relaxed);
 }
 
+#[unsafe(export_name = "_ZN3c1027reportOutOfMemoryToProfilerElmmNS_6DeviceE")]
+extern "C" fn report_error() {}
+
 /// The live bytes, as a profiler would see them.
 #[unsafe(no_mangle)]
 extern "C" fn profiled_bytes() -> i64 {

@@ -6,7 +6,10 @@ use crate::{
         callers::{self, Caller},
         devices::{folded, physical},
     },
-    observe::devices::{self, in_scenario, uuid_bytes},
+    observe::{
+        devices::{self, in_scenario, uuid_bytes},
+        hooks::sizes,
+    },
     plumbing::{
         driver::{self, INVALID_DEVICE, Location, Ordinal, Out, Status, answer, query},
         settings::settings,
@@ -70,6 +73,11 @@ extern "C" fn cuDeviceCanAccessPeer(can: Out<i32>, device: Ordinal, peer: Ordina
     answer(can, both.map(|_| 0).ok_or(INVALID_DEVICE))
 }
 
+#[unsafe(no_mangle)]
+extern "C" fn cuDeviceTotalMem_v2(total: Out<u64>, ordinal: Ordinal) -> Status {
+    sizes::cuDeviceTotalMem_v2(total, physical(ordinal))
+}
+
 trait Place {
     fn on_the_gpu(self) -> Self;
 }
@@ -116,7 +124,6 @@ redirect! {
     cuDevicePrimaryCtxSetFlags([Ordinal], flags: u32);
     cuDevicePrimaryCtxSetFlags_v2([Ordinal], flags: u32);
     cuDeviceSetGraphMemAttribute([Ordinal], attribute: u32, value: usize);
-    cuDeviceTotalMem_v2(bytes: usize, [Ordinal]);
     cuMemAdvise(pointer: u64, bytes: usize, advice: u32, [Ordinal]);
     cuMemAdvise_v2(pointer: u64, bytes: usize, advice: u32, [Location]);
     cuMemPrefetchAsync(pointer: u64, bytes: usize, [Ordinal], stream: usize);

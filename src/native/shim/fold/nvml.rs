@@ -1,11 +1,12 @@
 //! NVML as the program sees it: PyTorch counts the devices there, before CUDA starts.
 //!
-//! All folded devices share the GPU's NVML handle, so each reports the whole GPU's memory and
-//! processes.
+//! All folded devices share the GPU's NVML handle, so each reports the whole GPU's processes and,
+//! without a `capacity`, its memory.
 
 use std::{
     cell::Cell,
     ffi::{CStr, CString, c_char},
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
 };
 
 use crate::{
@@ -13,10 +14,16 @@ use crate::{
         callers::{self, Caller},
         devices, obstacles,
     },
+    observe::{
+        capacity,
+        hooks::sizes::{self, Memory, MemoryV2},
+    },
     plumbing::{
         driver::{Handle, Out, SUCCESS, Status},
+        runner,
         settings::{Settings, settings},
     },
+    wire::{Message, Notice},
 };
 
 const INVALID_ARGUMENT: Status = 2;
@@ -36,7 +43,12 @@ thread_local! {
     /// The handles are identical, so a query for a UUID is taken to be about the device that this
     /// thread looked up last.
     static LOOKED_UP: Cell<Lookups> = const { Cell::new(Lookups::Answered(None)) };
+    /// A bit for each device that this thread has looked up since it last asked for memory.
+    static SINCE_MEMORY: Cell<u64> = const { Cell::new(0) };
 }
+
+/// A bit for each device that the process has ever looked up.
+static EVER_LOOKED_UP: AtomicU64 = AtomicU64::new(0);
 
 #[derive(Clone, Copy)]
 enum Lookups {
@@ -63,6 +75,8 @@ fn look_up(settings: &Settings, device: usize, out: Out<Handle>) -> Status {
     let Some(gpu) = gpu.filter(|_| device < settings.device_uuids.len()) else {
         return INVALID_ARGUMENT;
     };
+    SINCE_MEMORY.set(SINCE_MEMORY.get() | 1 << device);
+    EVER_LOOKED_UP.fetch_or(1 << device, Relaxed);
     let alone = match LOOKED_UP.get() {
         Lookups::Fresh { last, alone } => alone && last == device,
         Lookups::Answered(_) => true,
@@ -128,4 +142,35 @@ unsafe extern "C" fn uuid(
         }
     }
     status
+}
+
+/// The device whose memory is asked for. If it could be one of several, the fullest answers.
+fn device_in_question() -> Option<usize> {
+    let candidates = match SINCE_MEMORY.take() {
+        0 => EVER_LOOKED_UP.load(Relaxed),
+        recent => recent,
+    };
+    if candidates.is_power_of_two() {
+        return Some(candidates.trailing_zeros() as usize);
+    }
+    let all = 0..settings()?.device_uuids.len();
+    let sizes = all
+        .filter(|device| candidates == 0 || candidates & 1 << device != 0)
+        .map(|device| (capacity::size_and_free(|| Some(device)), device));
+    let sizes = Vec::from_iter(sizes);
+    let (fullest, emptiest) = (sizes.iter().min()?, sizes.iter().max()?);
+    if fullest.0 != emptiest.0 {
+        runner::tell(&Message::Notice(Notice::UnclearDevice));
+    }
+    Some(fullest.1)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn nvmlDeviceGetMemoryInfo(gpu: Handle, out: Out<Memory>) -> Status {
+    sizes::memory(gpu, out, device_in_question)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn nvmlDeviceGetMemoryInfo_v2(gpu: Handle, out: Out<MemoryV2>) -> Status {
+    sizes::memory_v2(gpu, out, device_in_question)
 }

@@ -50,9 +50,10 @@ fn create(ordinal: Ordinal) -> Result<Handle, Status> {
 /// Opens the device's context if need be, and then applies `change`.
 fn obtain(ordinal: Ordinal, change: fn(&mut StandIn)) -> Result<Handle, Status> {
     in_turn(|| {
-        let context = stand_in(ordinal)
-            .context
-            .map_or_else(|| open(ordinal, || create(ordinal)), Ok)?;
+        let context = stand_in(ordinal).context.map_or_else(
+            || open(ordinal, || create(ordinal), driver::cuCtxDestroy_v2),
+            Ok,
+        )?;
         update(ordinal, |stand_in| stand_in.context = Some(context));
         update(ordinal, change);
         Ok(context)

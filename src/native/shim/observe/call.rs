@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 use super::pools;
 use crate::{
     plumbing::{
-        driver::{self, Handle, Status, checked, query},
+        driver::Status,
         runner::{self, Conversation},
         turn::in_turn,
     },
@@ -40,9 +40,6 @@ pub fn observe_as(
         runner.send(&Message::Before);
         let result = call();
         let call = result.clone().unwrap_or(Call::Nothing);
-        if let Call::Open { context, .. } = call {
-            identify_process(&mut runner, context as Handle);
-        }
         let stack = if call.has_a_site() {
             runner::own_stack()
         } else {
@@ -52,20 +49,4 @@ pub fn observe_as(
         pools::refresh();
         result.map(drop)
     })
-}
-
-/// In some containers NVML lists a process under another id. The runner then has it allocate a few
-/// amounts in turn, and looks for the entry that follows them. No figure includes these.
-fn identify_process(runner: &mut Conversation, context: Handle) {
-    let mut held = None;
-    let mut hold = |bytes: usize| {
-        checked(driver::cuCtxPushCurrent_v2(context))?;
-        held.take().map(driver::cuMemFree_v2);
-        let block = (bytes > 0).then(|| query(|block| driver::cuMemAlloc_v2(block, bytes)));
-        driver::cuCtxPopCurrent_v2(Some(&mut 0));
-        block.transpose().map(|block| held = block)
-    };
-    while let Some(bytes) = runner.locate()
-        && hold(bytes).is_ok()
-    {}
 }

@@ -12,15 +12,20 @@ pub fn any_is_capturing() -> bool {
     CAPTURES.load(Relaxed) > 0
 }
 
-/// `per_thread` is true in the calls for which stream 0 is the thread's own.
+/// The stream as every call knows it. `per_thread` is true in the calls for which stream 0 is the thread's own.
 #[inline]
-pub fn is_capturing(stream: Handle, per_thread: bool) -> bool {
+pub fn named_stream(stream: Handle, per_thread: bool) -> Handle {
     const THREADS_STREAM: Handle = 2;
-    let stream = if stream == 0 && per_thread {
+    if stream == 0 && per_thread {
         THREADS_STREAM
     } else {
         stream
-    };
+    }
+}
+
+#[inline]
+pub fn is_capturing(stream: Handle, per_thread: bool) -> bool {
+    let stream = named_stream(stream, per_thread);
     any_is_capturing()
         && query(|state| driver::cuStreamIsCapturing(stream, state)).is_ok_and(|state| state != 0)
 }

@@ -2,6 +2,7 @@
 
 mod allocators;
 pub mod call;
+pub mod capacity;
 pub mod contexts;
 pub mod devices;
 mod graphs;

@@ -133,11 +133,43 @@ pub fn beside_capture<T>(call: impl FnOnce() -> T) -> T {
 
 impl Pool {
     #[inline]
-    fn changed_to(&self) -> Option<u64> {
-        let now = beside_capture(|| {
-            query(|bytes| driver::cuMemPoolGetAttribute(self.handle, RESERVED_NOW, bytes))
-        });
-        now.ok().filter(|&now| now != self.reserved.load(Relaxed))
+    fn ask(&self, attribute: u32) -> Option<u64> {
+        beside_capture(|| {
+            query(|bytes| driver::cuMemPoolGetAttribute(self.handle, attribute, bytes))
+        })
+        .ok()
+    }
+
+    #[inline]
+    pub fn changed_to(&self) -> Option<u64> {
+        self.ask(RESERVED_NOW)
+            .filter(|&now| now != self.reserved.load(Relaxed))
+    }
+
+    /// The least by which it must grow to give out a block.
+    pub fn lacks(&self, bytes: usize) -> usize {
+        let [reserved, used] = [RESERVED_NOW, USED_NOW].map(|what| self.ask(what).unwrap_or(0));
+        bytes.saturating_sub(reserved.saturating_sub(used) as usize)
+    }
+
+    /// Gives back what it has reserved since the runner was last told.
+    pub fn undo_growth(&self) {
+        driver::cuMemPoolTrimTo(self.handle, self.reserved.load(Relaxed) as usize);
+    }
+
+    /// For a caller that tells the runner itself.
+    pub fn take_change(&self) -> Option<Call> {
+        let reserved = self.changed_to()?;
+        self.reserved.store(reserved, Relaxed);
+        Some(self.call(reserved))
+    }
+
+    fn call(&self, reserved: u64) -> Call {
+        Call::Pool {
+            pool: self.handle as u64,
+            device: self.device,
+            reserved,
+        }
     }
 
     #[inline]
@@ -161,13 +193,8 @@ impl Pool {
 
     fn tell(&self, reserved: u64) {
         let grew = self.reserved.swap(reserved, Relaxed) < reserved;
-        let call = Call::Pool {
-            pool: self.handle as u64,
-            device: self.device,
-            reserved,
-        };
         runner::report(
-            call,
+            self.call(reserved),
             if grew {
                 runner::own_stack()
             } else {
@@ -189,6 +216,17 @@ pub fn refresh() {
             .collect();
         changed.into_iter().for_each(Pool::report);
     }
+}
+
+/// Has a device's pools give back all that they do not use. False if that was nothing.
+pub fn trim(device: usize) -> bool {
+    let mut has_shrunk = false;
+    for pool in POOLS.lock().values().filter(|pool| pool.device == device) {
+        beside_capture(|| driver::cuMemPoolTrimTo(pool.handle, 0));
+        has_shrunk |= pool.changed_to().is_some();
+    }
+    refresh();
+    has_shrunk
 }
 
 /// Must be called in a turn. The lock keeps other threads from asking a destroyed pool for its size.

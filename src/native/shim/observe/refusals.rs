@@ -1,15 +1,14 @@
-//! Tells the runner of failed calls that may be the machine's fault. The program gets the same status.
+//! Tells the runner of calls that failed for want of memory, or by the machine's fault.
 
 use crate::{
     observe::devices,
     plumbing::{
-        driver::{Ordinal, Status},
-        runner::tell,
+        driver::{OUT_OF_MEMORY, Ordinal, SUCCESS, Status},
+        runner::{self, tell},
     },
-    wire::{Message, Notice},
+    wire::{Message, Notice, Refusal, Refuser, Wanted},
 };
 
-const OUT_OF_MEMORY: Status = 2;
 const DEVICE_UNAVAILABLE: Status = 46;
 const DEVICE_NOT_LICENSED: Status = 102;
 const ECC_UNCORRECTABLE: Status = 214;
@@ -19,33 +18,73 @@ const MPS_CLIENT_TERMINATED: Status = 810;
 /// What the prohibited compute mode gives.
 const UNKNOWN: Status = 999;
 
-#[inline]
-pub fn of_memory(
-    status: Status,
-    ordinal: impl FnOnce() -> Option<Ordinal>,
-    bytes: Option<usize>,
-) -> Status {
-    match status {
-        OUT_OF_MEMORY => {
-            if let Some(device) = ordinal().and_then(devices::in_scenario) {
-                let bytes = bytes.map(|bytes| bytes as u64);
-                tell(&Message::Notice(Notice::OutOfMemory { device, bytes }));
-            }
+#[derive(Clone, Copy)]
+pub struct Request {
+    /// `None` for the host's memory, and for a GPU that is none of the scenario's.
+    pub device: Option<usize>,
+    wanted: Wanted,
+    bytes: Option<u64>,
+}
+
+impl Request {
+    pub fn of(wanted: Wanted, ordinal: Option<Ordinal>) -> Self {
+        Self {
+            device: ordinal.and_then(devices::in_scenario),
+            wanted,
+            bytes: None,
         }
-        DEVICE_UNAVAILABLE => _ = tell(&Message::Notice(Notice::DeviceBusy)),
-        _ => {}
+    }
+
+    pub fn block(bytes: usize, ordinal: Option<Ordinal>) -> Self {
+        Self {
+            bytes: Some(bytes as u64),
+            ..Self::of(Wanted::Block, ordinal)
+        }
+    }
+
+    pub fn refused(self, by: Refuser) {
+        let Self {
+            device: Some(device),
+            wanted,
+            bytes,
+        } = self
+        else {
+            return;
+        };
+        tell(&Message::Refused {
+            refusal: Refusal {
+                device,
+                wanted,
+                bytes,
+                by,
+            },
+            stack: runner::own_stack(),
+        });
+    }
+}
+
+/// Takes the driver's answer to a request, and returns it unchanged.
+#[inline]
+pub fn note(status: Status, request: impl FnOnce() -> Request) -> Status {
+    if status != SUCCESS {
+        note_failure(status, request());
     }
     status
 }
 
-pub fn of_context(status: Status, ordinal: Ordinal) -> Status {
-    if let DEVICE_NOT_LICENSED
-    | ECC_UNCORRECTABLE
-    | SYSTEM_NOT_READY
-    | MPS_CONNECTION_FAILED..=MPS_CLIENT_TERMINATED
-    | UNKNOWN = status
-    {
-        tell(&Message::Notice(Notice::DeviceBusy));
+#[cold]
+fn note_failure(status: Status, request: Request) {
+    match (status, request.wanted) {
+        (OUT_OF_MEMORY, _) => request.refused(Refuser::Driver),
+        (DEVICE_UNAVAILABLE, _)
+        | (
+            DEVICE_NOT_LICENSED
+            | ECC_UNCORRECTABLE
+            | SYSTEM_NOT_READY
+            | MPS_CONNECTION_FAILED..=MPS_CLIENT_TERMINATED
+            | UNKNOWN,
+            Wanted::Context,
+        ) => _ = tell(&Message::Notice(Notice::DeviceBusy)),
+        _ => {}
     }
-    of_memory(status, || Some(ordinal), None)
 }

@@ -18,6 +18,7 @@ pub type Out<'a, T> = Option<&'a mut T>;
 
 pub const SUCCESS: Status = 0;
 pub const INVALID_VALUE: Status = 1;
+pub const OUT_OF_MEMORY: Status = 2;
 pub const NOT_INITIALIZED: Status = 3;
 pub const NO_DEVICE: Status = 100;
 pub const INVALID_DEVICE: Status = 101;
@@ -185,6 +186,7 @@ functions! {
     cuDeviceGetCount(count: Out<i32>);
     cuDeviceGetUuid(uuid: Out<[u8; 16]>, device: Ordinal);
     cuDeviceGetUuid_v2(uuid: Out<[u8; 16]>, device: Ordinal);
+    cuDeviceTotalMem_v2(bytes: Out<u64>, device: Ordinal);
     cuDeviceCanAccessPeer(can: Out<i32>, device: Ordinal, peer: Ordinal);
 
     cuDevicePrimaryCtxRetain(context: Out<Handle>, device: Ordinal);
@@ -215,6 +217,7 @@ functions! {
     cuMemAllocPitch_v2(pointer: Out<u64>, pitch: Out<usize>, width: usize, height: usize, element: u32);
     cuMemAllocManaged(pointer: Out<u64>, bytes: usize, flags: u32);
     cuMemFree_v2(pointer: u64);
+    cuMemGetInfo_v2(free: Out<u64>, total: Out<u64>);
     cuPointerGetAttribute(value: Out<u64>, attribute: u32, pointer: u64);
 
     cuMemAllocAsync(pointer: Out<u64>, bytes: usize, stream: Handle);

@@ -6,7 +6,7 @@
 use std::io;
 
 use super::{handshake, settings::settings, stack, turn::in_turn};
-use crate::wire::{Call, Connection, Frame, Message};
+use crate::wire::{Call, Connection, Frame, Message, Question};
 
 /// `None` once it has failed, and in a process that is not observed.
 pub struct Conversation(Option<Connection>);
@@ -40,6 +40,11 @@ impl Conversation {
 /// False if the runner did not answer.
 pub fn tell(message: &Message) -> bool {
     Conversation::open().send(message)
+}
+
+/// `None` if the runner did not answer.
+pub fn ask(question: Question) -> Option<u64> {
+    Conversation::open().ask(|runner| runner.budget(question))
 }
 
 /// Reports a change that has already happened.

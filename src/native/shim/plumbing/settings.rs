@@ -20,6 +20,7 @@ pub struct Settings {
     pub device_uuids: Vec<String>,
     /// See [`wire::NUMBERS_VAR`].
     pub device_numbers: Vec<String>,
+    pub capacity: Option<u64>,
     pub wants_stacks: bool,
     pub is_under_pytest: bool,
 }
@@ -40,6 +41,9 @@ pub fn settings() -> Option<&'static Settings> {
                     .split_terminator(',')
                     .map(String::from)
                     .collect(),
+                capacity: env::var(wire::CAPACITY_VAR)
+                    .ok()
+                    .and_then(|bytes| bytes.parse().ok()),
                 wants_stacks: env::var_os(wire::STACKS_VAR).is_some(),
                 is_under_pytest: env::var_os(wire::PYTEST_VAR).is_some(),
             };

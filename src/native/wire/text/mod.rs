@@ -2,7 +2,9 @@
 
 use std::{fmt, str::FromStr};
 
-use super::{Allocator, Call, Frame, Message, Notice, Obstacle};
+use super::{
+    Allocator, Call, Frame, Message, Notice, Obstacle, Question, Refusal, Refuser, Wanted,
+};
 
 /// A number, or `-` for none.
 struct Maybe<T>(Option<T>);
@@ -41,9 +43,18 @@ impl fmt::Display for Message {
                 stack.iter().try_for_each(|frame| write!(f, "\t{frame}"))
             }
             Self::Locate => f.write_str("locate"),
-            Self::Notice(Notice::OutOfMemory { device, bytes }) => {
-                write!(f, "full\t{device}\t{}", Maybe(*bytes))
+            Self::Budget(Question::Free { device }) => write!(f, "room\t{device}"),
+            Self::Budget(Question::Claim { device, bytes }) => {
+                write!(f, "claim\t{device}\t{bytes}")
             }
+            Self::Budget(Question::Keep { device }) => write!(f, "keep\t{device}"),
+            Self::Refused { refusal, stack } => {
+                let (wanted, by) = (refusal.wanted as usize, refusal.by as usize);
+                let (device, bytes) = (refusal.device, Maybe(refusal.bytes));
+                write!(f, "refused\t{device}\t{wanted}\t{bytes}\t{by}")?;
+                stack.iter().try_for_each(|frame| write!(f, "\t{frame}"))
+            }
+            Self::Notice(Notice::UnclearDevice) => f.write_str("unclear"),
             Self::Notice(Notice::DeviceBusy) => f.write_str("busy"),
             Self::Notice(Notice::NoStart(status)) => write!(f, "unstarted\t{status}"),
             Self::Leaving => f.write_str("leaving"),
@@ -172,10 +183,26 @@ impl Message {
                 stack: fields.stack()?,
             },
             "locate" => Self::Locate,
-            "full" => Self::Notice(Notice::OutOfMemory {
+            "room" => Self::Budget(Question::Free {
                 device: fields.take()?,
-                bytes: fields.maybe()?,
             }),
+            "claim" => Self::Budget(Question::Claim {
+                device: fields.take()?,
+                bytes: fields.take()?,
+            }),
+            "keep" => Self::Budget(Question::Keep {
+                device: fields.take()?,
+            }),
+            "refused" => Self::Refused {
+                refusal: Refusal {
+                    device: fields.take()?,
+                    wanted: *Wanted::ALL.get(fields.take::<usize>()?)?,
+                    bytes: fields.maybe()?,
+                    by: *Refuser::ALL.get(fields.take::<usize>()?)?,
+                },
+                stack: fields.stack()?,
+            },
+            "unclear" => Self::Notice(Notice::UnclearDevice),
             "busy" => Self::Notice(Notice::DeviceBusy),
             "unstarted" => Self::Notice(Notice::NoStart(fields.take()?)),
             "leaving" => Self::Leaving,

@@ -64,10 +64,22 @@ fn every_message_survives_the_wire() {
         Message::Before,
         Message::Leaving,
         Message::Locate,
-        Message::Notice(Notice::OutOfMemory {
-            device: 1,
-            bytes: Some(9),
+        Message::Budget(Question::Free { device: 1 }),
+        Message::Budget(Question::Claim {
+            device: 2,
+            bytes: 9,
         }),
+        Message::Budget(Question::Keep { device: 3 }),
+        Message::Refused {
+            refusal: Refusal {
+                device: 1,
+                wanted: Wanted::Context,
+                bytes: Some(9),
+                by: Refuser::Torch,
+            },
+            stack: stack.clone(),
+        },
+        Message::Notice(Notice::UnclearDevice),
         Message::Notice(Notice::DeviceBusy),
         Message::Notice(Notice::NoStart(803)),
         Message::Step(4),

@@ -4,15 +4,17 @@ use super::kernels::{self, STACK_SIZE};
 use crate::{
     observe::{
         call::{self, Charged},
-        contexts, devices, pools, refusals,
+        capacity, contexts, devices, pools,
+        refusals::Request,
     },
     plumbing::{
         driver::{
             self, Handle, INVALID_VALUE, Ordinal, Out, Status, answer, checked, query, status,
         },
-        runner, settings,
+        runner::{self, Conversation},
+        settings,
     },
-    wire::{self, Call, Message, Notice},
+    wire::{self, Call, Message, Notice, Wanted},
 };
 
 /// Programs often set these for themselves, so the runner cannot know them.
@@ -25,18 +27,36 @@ fn report_memory_settings() {
     }
 }
 
-/// Observes a call that makes a context.
+/// In some containers NVML lists a process under another id. The runner then has it allocate a few
+/// amounts in turn, and looks for the entry that follows them. No figure includes these.
+fn identify_process(context: Handle) {
+    let (mut runner, mut held) = (Conversation::open(), None);
+    let mut hold = |bytes: usize| {
+        checked(driver::cuCtxPushCurrent_v2(context))?;
+        held.take().map(driver::cuMemFree_v2);
+        let block = (bytes > 0).then(|| query(|block| driver::cuMemAlloc_v2(block, bytes)));
+        driver::cuCtxPopCurrent_v2(Some(&mut 0));
+        block.transpose().map(|block| held = block)
+    };
+    while let Some(bytes) = runner.locate()
+        && hold(bytes).is_ok()
+    {}
+}
+
+/// Observes a call that makes a context. `undo` ends it again.
 pub fn open(
     ordinal: Ordinal,
-    make: impl FnOnce() -> Result<Handle, Status>,
+    mut make: impl FnMut() -> Result<Handle, Status>,
+    undo: impl Fn(Handle) -> Status,
 ) -> Result<Handle, Status> {
-    let mut context = 0;
+    let (mut context, request) = (0, Request::of(Wanted::Context, Some(ordinal)));
+    let make = || make().inspect(|&made| _ = request.device.map(|_| identify_process(made)));
     report_memory_settings();
     call::observe_as(Charged::Everything, || {
-        context = make()?;
+        context = capacity::take(request, || 0, make, |made| _ = undo(made))?;
         contexts::remember(context, ordinal);
         pools::forget_recent();
-        let Some(device) = devices::in_scenario(ordinal) else {
+        let Some(device) = request.device else {
             runner::tell(&Message::Notice(Notice::ForeignDevice));
             return Ok(Call::Nothing);
         };
@@ -46,8 +66,7 @@ pub fn open(
             rank: settings::ranks(),
             visible: devices::visible(),
         })
-    })
-    .map_err(|status| refusals::of_context(status, ordinal))?;
+    })?;
     Ok(context)
 }
 
@@ -61,15 +80,11 @@ pub fn closed(context: Handle) -> Call {
     }
 }
 
-pub fn create(
-    out: Out<Handle>,
-    ordinal: Ordinal,
-    make: impl FnOnce(Out<Handle>) -> Status,
-) -> Status {
+pub fn create(out: Out<Handle>, ordinal: Ordinal, make: impl Fn(Out<Handle>) -> Status) -> Status {
     if out.is_none() {
         return INVALID_VALUE;
     }
-    answer(out, open(ordinal, || query(make)))
+    answer(out, open(ordinal, || query(&make), driver::cuCtxDestroy_v2))
 }
 
 #[cfg(plain)]
@@ -144,12 +159,20 @@ pub extern "C" fn cuCtxDetach(context: Handle) -> Status {
 #[cfg_attr(plain, unsafe(no_mangle))]
 pub extern "C" fn cuCtxSetLimit(limit: u32, value: usize) -> Status {
     let real = || driver::cuCtxSetLimit(limit, value);
-    let Some((context, _)) = contexts::current().filter(|_| limit == STACK_SIZE) else {
+    let Some((context, ordinal)) = contexts::current().filter(|_| limit == STACK_SIZE) else {
         return real();
     };
     kernels::forget_uses();
     let stack = Call::Stack {
         context: context as u64,
     };
-    status(call::observe(|| checked(real()).map(|()| stack)))
+    let set = || {
+        let before = query(|before| driver::cuCtxGetLimit(before, limit))?;
+        checked(real()).map(|()| before)
+    };
+    let undo = |before| _ = driver::cuCtxSetLimit(limit, before);
+    let request = Request::of(Wanted::Other, Some(ordinal));
+    status(call::observe(|| {
+        capacity::take(request, || 0, set, undo).map(|_| stack)
+    }))
 }

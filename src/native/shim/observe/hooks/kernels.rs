@@ -6,7 +6,10 @@
 use std::sync::{Mutex, OnceLock};
 
 use crate::{
-    observe::{contexts, pools},
+    observe::{
+        contexts, pools,
+        refusals::{self, Request},
+    },
     plumbing::{
         driver::{self, Handle, Ordinal, Status, query},
         per_process::PerProcess,
@@ -14,7 +17,7 @@ use crate::{
         settings::settings,
         turn::if_turn_is_free,
     },
-    wire::{Call, hash::QuickMap},
+    wire::{Call, Wanted, hash::QuickMap},
 };
 
 pub const STACK_SIZE: u32 = 0;
@@ -105,11 +108,14 @@ fn observe(hook: &'static str, subject: Subject, real: impl Fn() -> Status) -> S
         Some(context) => between_readings(context as u64, &real),
         None => real(),
     };
-    match (AROUND_EACH.get(), subject) {
+    let status = match (AROUND_EACH.get(), subject) {
         (None, _) => call(),
         (Some(wrapper), Subject::Kernel(kernel)) => wrapper(Some(kernel), &mut call),
         (Some(wrapper), _) => wrapper(None, &mut call),
-    }
+    };
+    refusals::note(status, || {
+        Request::of(Wanted::Other, contexts::current_ordinal())
+    })
 }
 
 /// The allocations of graphs stay reserved after a launch, until this call.

@@ -9,9 +9,9 @@ use std::{
 };
 
 use crate::{
-    observe::{allocators, call, contexts, devices, refusals},
+    observe::{allocators, call, capacity, contexts, devices, refusals::Request},
     plumbing::{
-        driver::{self, Handle, INVALID_VALUE, Out, Status, checked, status},
+        driver::{self, Handle, INVALID_VALUE, Out, Status, checked, query, status},
         journal,
         per_process::PerProcess,
     },
@@ -26,6 +26,12 @@ static PLAIN_BLOCKS: PerProcess<Mutex<HashSet<u64>>> = PerProcess::new();
 fn remember_plain(pointer: u64) {
     PLAIN_BLOCKS.lock().insert(pointer);
     HAS_PLAIN_BLOCKS.store(true, Relaxed);
+}
+
+fn take(bytes: usize, mut real: impl FnMut(Out<u64>) -> Status) -> Result<u64, Status> {
+    let request = Request::block(bytes, contexts::current_ordinal());
+    let undo = |pointer| _ = driver::cuMemFree_v2(pointer);
+    capacity::take(request, || bytes, || query(&mut real), undo)
 }
 
 fn allocated(pointer: u64, bytes: usize) -> Call {
@@ -47,11 +53,10 @@ extern "C" fn cuMemAlloc_v2(pointer: Out<u64>, bytes: usize) -> Status {
     let Some(pointer) = pointer else {
         return INVALID_VALUE;
     };
-    let status = status(call::observe(|| {
-        checked(driver::cuMemAlloc_v2(Some(pointer), bytes))?;
+    status(call::observe(|| {
+        *pointer = take(bytes, |out| driver::cuMemAlloc_v2(out, bytes))?;
         Ok(allocated(*pointer, bytes))
-    }));
-    refusals::of_memory(status, contexts::current_ordinal, Some(bytes))
+    }))
 }
 
 #[unsafe(no_mangle)]
@@ -65,21 +70,12 @@ extern "C" fn cuMemAllocPitch_v2(
     let (Some(pointer), Some(pitch)) = (pointer, pitch) else {
         return INVALID_VALUE;
     };
-    let status = status(call::observe(|| {
-        checked(driver::cuMemAllocPitch_v2(
-            Some(pointer),
-            Some(pitch),
-            width,
-            height,
-            element,
-        ))?;
+    status(call::observe(|| {
+        *pointer = take(width.saturating_mul(height), |out| {
+            driver::cuMemAllocPitch_v2(out, Some(pitch), width, height, element)
+        })?;
         Ok(allocated(*pointer, *pitch * height))
-    }));
-    refusals::of_memory(
-        status,
-        contexts::current_ordinal,
-        Some(width.saturating_mul(height)),
-    )
+    }))
 }
 
 /// It counts on the device whose context asked for it, wherever its pages are. `has_context` is false

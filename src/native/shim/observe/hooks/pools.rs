@@ -3,9 +3,9 @@
 use super::memory;
 use crate::{
     observe::{
-        allocators, contexts, graphs,
+        allocators, call, capacity, contexts, graphs,
         pools::{self, Pool},
-        refusals,
+        refusals::{self, Request},
     },
     plumbing::{
         driver::{self, Handle, Ordinal, Out, PINNED, SUCCESS, Status, answer, query, status},
@@ -14,6 +14,7 @@ use crate::{
         runner,
         turn::{between_turns, in_turn},
     },
+    wire::Call,
 };
 
 /// A stream, and whether the call is one in which stream 0 is the thread's own.
@@ -26,9 +27,21 @@ pub fn allocate(
     bytes: usize,
     (pool, handle): (Option<&'static Pool>, Option<Handle>),
     (stream, per_thread): Stream,
-    real: impl FnOnce(Out<u64>) -> Status,
+    real: impl Fn(Out<u64>) -> Status,
 ) -> Status {
-    let status = between_turns(|| real(pointer.as_deref_mut()));
+    let is_limited = capacity::size().is_some() && !graphs::is_capturing(stream, per_thread);
+    let status = match pool.filter(|_| is_limited && pointer.is_some()) {
+        Some(pool) => {
+            let stream = graphs::named_stream(stream, per_thread);
+            answer(
+                pointer.as_deref_mut(),
+                within_capacity(bytes, pool, stream, &|| query(&real)),
+            )
+        }
+        None => refusals::note(between_turns(|| real(pointer.as_deref_mut())), || {
+            Request::block(bytes, pool.map(|pool| pool.ordinal))
+        }),
+    };
     // During a capture the call only adds a node to the graph.
     if let Some(&mut address) = pointer
         .filter(|_| status == SUCCESS && bytes > 0 && !graphs::is_capturing(stream, per_thread))
@@ -43,7 +56,40 @@ pub fn allocate(
             allocators::is_torch_calling,
         );
     }
-    refusals::of_memory(status, || pool.map(|pool| pool.ordinal), Some(bytes))
+    status
+}
+
+/// The runner is asked only if the pool has to grow.
+#[cold]
+fn within_capacity(
+    bytes: usize,
+    pool: &Pool,
+    stream: Handle,
+    make: &dyn Fn() -> Result<u64, Status>,
+) -> Result<u64, Status> {
+    let request = Request::block(bytes, Some(pool.ordinal));
+    // A pool can give a block's memory back only once the stream has got to its free.
+    let undo = |address| {
+        driver::cuMemFreeAsync(address, stream);
+        driver::cuStreamSynchronize(stream);
+        pool.undo_growth();
+    };
+    in_turn(|| {
+        if pool.lacks(bytes) == 0 {
+            let address = make().map_err(|status| refusals::note(status, || request))?;
+            // It may grow all the same, if its spare blocks still wait for other streams.
+            if pool.changed_to().is_none() || capacity::may_keep(pool.device) {
+                return Ok(address);
+            }
+            undo(address);
+        }
+        let mut address = 0;
+        call::observe(|| {
+            address = capacity::take(request, || pool.lacks(bytes), make, undo)?;
+            Ok(pool.take_change().unwrap_or(Call::Nothing))
+        })?;
+        Ok(address)
+    })
 }
 
 /// Finds out from one of its blocks where a pool is, if no hook saw its handle. `None` for a pool

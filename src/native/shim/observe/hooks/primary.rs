@@ -52,7 +52,9 @@ pub extern "C" fn cuDevicePrimaryCtxRetain(out: Out<Handle>, ordinal: Ordinal) -
     let retained = in_turn(|| {
         let context = match with_primary(ordinal, |primary| primary.context) {
             Some(_) => retain()?,
-            None => open(ordinal, retain)?,
+            None => open(ordinal, retain, |_| {
+                driver::cuDevicePrimaryCtxRelease_v2(ordinal)
+            })?,
         };
         with_primary(ordinal, |primary| {
             primary.context = Some(context);

@@ -7,8 +7,14 @@ use crate::{
     observe::{
         allocators::{self, OWES_A_TENSOR},
         devices,
+        refusals::Request,
     },
-    plumbing::journal::{self, Source},
+    plumbing::{
+        journal::{self, Source},
+        loader::Cached,
+        modules,
+    },
+    wire::Refuser,
 };
 
 const CUDA: i8 = 1;
@@ -53,4 +59,19 @@ extern "C" fn report_signed(
     device: Device,
 ) {
     report(block, bytes, allocated, reserved, device);
+}
+
+/// The allocator has given up on a request, and is about to raise an error.
+#[unsafe(export_name = "_ZN3c1027reportOutOfMemoryToProfilerElmmNS_6DeviceE")]
+extern "C" fn report_error(bytes: usize, allocated: usize, reserved: usize, device: Device) {
+    static REAL: Cached = Cached::new();
+    if device.kind == CUDA {
+        Request::block(bytes, Some(device.ordinal.into())).refused(Refuser::Torch);
+    }
+    let name = c"_ZN3c1027reportOutOfMemoryToProfilerElmmNS_6DeviceE";
+    if let Some(real) = REAL.get(|| modules::next_definition(name)) {
+        type Report = extern "C" fn(usize, usize, usize, Device);
+        // SAFETY: the function's mangled name states this signature.
+        unsafe { std::mem::transmute::<usize, Report>(real)(bytes, allocated, reserved, device) };
+    }
 }

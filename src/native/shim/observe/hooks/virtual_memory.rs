@@ -9,9 +9,9 @@ use std::{
 #[cfg(plain)]
 use crate::plumbing::driver::BlockProperties;
 use crate::{
-    observe::{allocators, call, devices, refusals},
+    observe::{allocators, call, capacity, refusals::Request},
     plumbing::{
-        driver::{self, INVALID_VALUE, Ordinal, Out, SUCCESS, Status, checked, status},
+        driver::{self, INVALID_VALUE, Ordinal, Out, SUCCESS, Status, checked, query, status},
         per_process::PerProcess,
     },
     wire::{Allocator, Call},
@@ -83,16 +83,18 @@ pub fn create(
     handle: Out<u64>,
     bytes: usize,
     ordinal: Option<Ordinal>,
-    real: impl FnOnce(Out<u64>) -> Status,
+    real: impl Fn(Out<u64>) -> Status,
 ) -> Status {
     let Some(handle) = handle else {
         return INVALID_VALUE;
     };
-    let status = status(call::observe(|| {
-        checked(real(Some(handle)))?;
+    let request = Request::block(bytes, ordinal);
+    status(call::observe(|| {
+        let undo = |handle| _ = driver::cuMemRelease(handle);
+        *handle = capacity::take(request, || bytes, || query(&real), undo)?;
         let mut blocks = BLOCKS.lock();
         blocks.by_handle.remove(handle);
-        let Some((ordinal, device)) = ordinal.zip(ordinal.and_then(devices::in_scenario)) else {
+        let Some((ordinal, device)) = ordinal.zip(request.device) else {
             return Ok(Call::Nothing);
         };
         blocks.created += 1;
@@ -112,8 +114,7 @@ pub fn create(
             bytes: bytes as u64,
             allocator: allocators::calling(Allocator::TorchExpandable),
         })
-    }));
-    refusals::of_memory(status, || ordinal, Some(bytes))
+    }))
 }
 
 #[unsafe(no_mangle)]

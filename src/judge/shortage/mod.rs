@@ -1,0 +1,239 @@
+//! Running out of memory: the post-mortem of a request that did not fit, and the `fits` check.
+
+mod diagnosis;
+pub mod notes;
+
+use std::cmp::Reverse;
+
+use diagnosis::Diagnosis;
+
+use super::{Amount, Cause, Finding, blame::Blame, checks, openers::openers};
+use crate::{
+    ledger::{Holder, Measurement, Opening, Shortage},
+    model::{CheckKind, Figure, Figures, OutOfMemory, ProcessId, text},
+    native::wire::{Refuser, Wanted},
+    scenario::Scenario,
+};
+
+const PROCESSES_SHOWN: usize = 3;
+
+/// The shortage that a process which the runner started has failed of, if any. One that the program
+/// got over counts only if its last words are still about memory.
+pub fn fatal<'a>(
+    measurement: &'a Measurement,
+    origin: ProcessId,
+    output: &str,
+) -> Option<&'a Shortage> {
+    let latest = measurement.shortages.latest.iter().rev();
+    let mut own = latest.filter(|shortage| shortage.origin.is_none_or(|own| own == origin));
+    let ends_on_memory = output.lines().last().is_some_and(text::says_out_of_memory);
+    let unsolved = own.clone().find(|shortage| !shortage.is_recovered);
+    unsolved.or(own.find(|shortage| ends_on_memory && shortage.was_raised))
+}
+
+/// `failure` says which process ended, and how.
+pub fn post_mortem(
+    failure: &str,
+    shortage: &Shortage,
+    scenario: &Scenario,
+    measurement: &Measurement,
+) -> Finding {
+    let OutOfMemory {
+        device,
+        request,
+        wanted,
+        by,
+        free,
+        ..
+    } = shortage.refusal;
+    let what = match (wanted, request) {
+        (_, Some(bytes)) => text::fine_size(bytes),
+        (Wanted::Other, None) => "a kernel or its stack".to_owned(),
+        (Wanted::Block | Wanted::Context, None) => "a context".to_owned(),
+    };
+    let no_room = format!("device {device} had no room for {what}");
+    let refusal = match (by, free, measurement.shortages.capacity) {
+        (Refuser::Torch, ..) => format!("{no_room} within PyTorch's own limit"),
+        (Refuser::Capacity, Some(free), Some(capacity)) => {
+            format!(
+                "{no_room}: {} of its {} were free",
+                text::size(free),
+                text::size(capacity)
+            )
+        }
+        (_, Some(free), _) => format!("{no_room}: {} of its GPU were free", text::size(free)),
+        (_, None, _) => no_room,
+    };
+    let headline = format!("{failure}, out of memory on device {device}");
+    let mut finding = explain(
+        CheckKind::Exit,
+        &headline,
+        shortage,
+        &format!("asked for {what}"),
+        scenario,
+        measurement,
+    );
+    finding.details.insert(0, refusal);
+    finding
+}
+
+/// For an allocator that refused a request by a limit of its own, which only its message shows.
+pub fn unseen(failure: &str, measurement: &Measurement) -> Finding {
+    let help = "vramgate saw no request refused, so this may be the host's memory, or a limit of the program's own allocator";
+    let mut finding = Finding::violation(CheckKind::Exit, failure, help);
+    let devices = measurement.peak().iter().enumerate();
+    let fullest = devices
+        .max_by_key(|&(device, usage)| (usage.figures.or_zero(Figure::Used), Reverse(device)));
+    if let Some((device, usage)) =
+        fullest.filter(|(_, usage)| usage.figures.or_zero(Figure::Used) > 0)
+    {
+        finding.details.push(format!(
+            "at its peak device {device} held {}",
+            contents(&usage.figures)
+        ));
+        finding.causes = Blame::of(measurement, usage, Figure::Allocated, None).causes(measurement);
+    }
+    finding
+}
+
+/// The `fits` check, for memory that cannot be refused.
+pub fn overflow(scenario: &Scenario, measurement: &Measurement) -> Option<Finding> {
+    let shortage = measurement.shortages.overflow.as_ref()?;
+    let headline = format!(
+        "device {} went {} above its capacity of {}",
+        shortage.refusal.device,
+        text::size(shortage.refusal.request?),
+        text::size(measurement.shortages.capacity?)
+    );
+    let mut finding = explain(
+        CheckKind::Fits,
+        &headline,
+        shortage,
+        "overflowed here",
+        scenario,
+        measurement,
+    );
+    let reason =
+        "the driver takes kernels, stacks and graphs without asking, so this could not be refused";
+    finding.details.insert(0, reason.to_owned());
+    Some(finding)
+}
+
+/// `note` goes with the line that made the request.
+fn explain(
+    check: CheckKind,
+    headline: &str,
+    shortage: &Shortage,
+    note: &str,
+    scenario: &Scenario,
+    measurement: &Measurement,
+) -> Finding {
+    let OutOfMemory {
+        device,
+        site,
+        request,
+        outsiders,
+        ..
+    } = shortage.refusal;
+    let strays = diagnosis::strays(shortage, scenario, measurement);
+    let diagnosis = Diagnosis::of(shortage, &strays);
+    let mut finding = Finding::violation(
+        check,
+        format!("{headline}: {}", diagnosis.summary()),
+        diagnosis.help(),
+    );
+
+    let mut devices = Vec::from_iter(shortage.figures.iter().enumerate());
+    devices.retain(|(_, figures)| figures.or_zero(Figure::Used) > 0);
+    devices.sort_by_key(|&(each, _)| each != device);
+    let mut held = devices
+        .into_iter()
+        .map(|(device, figures)| format!("device {device} then held {}", contents(figures)));
+    finding.details.extend(held.next());
+    finding
+        .details
+        .extend(neighbours(shortage, &strays, measurement));
+    let outside = outsiders.filter(|&bytes| bytes > 0);
+    finding.details.extend(outside.map(|bytes| {
+        format!(
+            "  programs outside the scenario held {} more",
+            text::size(bytes)
+        )
+    }));
+    finding.details.extend(held);
+
+    finding
+        .causes
+        .extend(measurement.site(site).map(|site| Cause {
+            amount: Some(Amount {
+                was: None,
+                now: request.unwrap_or(0),
+            }),
+            ..Cause::at(Some(site), note)
+        }));
+    if diagnosis == Diagnosis::Strays {
+        let is_stray = |holder: &Holder, opening: &Opening| {
+            opening.device == device && strays.iter().any(|(id, _)| *id == holder.id)
+        };
+        finding.causes.extend(openers(measurement, is_stray));
+    }
+    let figures: &[Figure] = match diagnosis {
+        Diagnosis::Contexts => &[Figure::ContextBytes, Figure::Live],
+        Diagnosis::Other => &[Figure::Other, Figure::Live],
+        Diagnosis::Cache => &[Figure::Cache, Figure::Live],
+        Diagnosis::Strays | Diagnosis::Fragmentation | Diagnosis::Live => &[Figure::Live],
+    };
+    for &figure in figures {
+        let blame = Blame::of(measurement, &shortage.usage, figure, None);
+        finding.causes.extend(blame.causes(measurement));
+    }
+    finding
+}
+
+fn contents(figures: &Figures) -> String {
+    format!(
+        "{}: {}",
+        text::size(figures.or_zero(Figure::Used)),
+        checks::parts(figures)
+    )
+}
+
+/// The scenario's other processes on the device, a line each. Strays share one.
+fn neighbours(
+    shortage: &Shortage,
+    strays: &[(ProcessId, Figures)],
+    measurement: &Measurement,
+) -> Vec<String> {
+    let used = |(_, held): &(ProcessId, Figures)| held.or_zero(Figure::Used);
+    let together = |holders: &[(ProcessId, Figures)], noun: &str, remark: &str| {
+        let (who, bytes) = (
+            text::count(holders.len() as u64, noun),
+            holders.iter().map(used).sum(),
+        );
+        (!holders.is_empty()).then(|| format!("  {} of it by {who}{remark}", text::size(bytes)))
+    };
+    let mut others = shortage.holders.clone();
+    others.retain(|holder| Some(holder.0) != shortage.refusal.process && !strays.contains(holder));
+    others.sort_by_key(|holder| Reverse(used(holder)));
+    let (largest, rest) = others.split_at(others.len().min(PROCESSES_SHOWN));
+    let line = |other: &(ProcessId, Figures)| {
+        let holder = measurement
+            .holders
+            .iter()
+            .find(|holder| holder.id == other.0)?;
+        let group = holder.rank.map_or_else(
+            || format!("`{}`", text::clipped(&holder.command, 50)),
+            |rank| format!("rank {rank}"),
+        );
+        Some(format!(
+            "  {} of it by pid {} ({group})",
+            text::size(used(other)),
+            holder.pid
+        ))
+    };
+    let lines = together(strays, "process", " whose home is elsewhere").into_iter();
+    lines
+        .chain(largest.iter().filter_map(line))
+        .chain(together(rest, "more process", ""))
+        .collect()
+}

@@ -1,0 +1,71 @@
+//! Holds a process to the scenario's `capacity`. The runner keeps each device's budget.
+//!
+//! What a call is sure to take is claimed before it is made. The rest shows only afterwards, as a
+//! context's cost does, so a call that turns out not to fit is undone.
+
+use super::{
+    pools,
+    refusals::{self, Request},
+};
+use crate::{
+    plumbing::{
+        driver::{OUT_OF_MEMORY, Status},
+        runner,
+        settings::settings,
+    },
+    wire::{Question, Refuser},
+};
+
+/// Small blocks, and the ends of large ones, may share a page that is already there.
+const PAGE: u64 = 2 << 20;
+
+#[inline]
+pub fn size() -> Option<u64> {
+    settings()?.capacity
+}
+
+/// The device's size, and how much of it is free. `None` without a `capacity`.
+pub fn size_and_free(device: impl FnOnce() -> Option<usize>) -> Option<(u64, u64)> {
+    Some((size()?, runner::ask(Question::Free { device: device()? })?))
+}
+
+/// Without an answer the run is inconclusive, and the program is left to carry on.
+fn is_granted(question: Question) -> bool {
+    runner::ask(question) != Some(0)
+}
+
+pub fn may_keep(device: usize) -> bool {
+    is_granted(Question::Keep { device })
+}
+
+/// Makes a call that takes memory, unless the device has no room for it. `least` is how much it
+/// must take. Call this between two readings, with [`super::call::observe`].
+pub fn take<T: Copy>(
+    request: Request,
+    least: impl Fn() -> usize,
+    mut make: impl FnMut() -> Result<T, Status>,
+    undo: impl Fn(T),
+) -> Result<T, Status> {
+    let mut make = || make().map_err(|status| refusals::note(status, || request));
+    let Some(device) = size().and(request.device) else {
+        return make();
+    };
+    let mut attempt = || {
+        let bytes = least() as u64 / PAGE * PAGE;
+        let made = is_granted(Question::Claim { device, bytes }).then(&mut make)?;
+        match made {
+            Ok(made) if !may_keep(device) => {
+                undo(made);
+                None
+            }
+            made => Some(made),
+        }
+    };
+    // When memory is short, the driver takes back what the process's pools do not use.
+    attempt()
+        .or_else(|| pools::trim(device).then(attempt)?)
+        .unwrap_or_else(|| {
+            request.refused(Refuser::Capacity);
+            Err(OUT_OF_MEMORY)
+        })
+}

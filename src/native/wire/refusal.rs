@@ -1,0 +1,47 @@
+//! A request for memory that was refused.
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Refusal {
+    pub device: usize,
+    pub wanted: Wanted,
+    /// `None` where the driver does not say how much it needed.
+    pub bytes: Option<u64>,
+    pub by: Refuser,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+#[cfg_attr(
+    not(embedded),
+    derive(serde::Serialize, serde::Deserialize),
+    serde(rename_all = "snake_case")
+)]
+pub enum Wanted {
+    #[default]
+    Block,
+    Context,
+    /// A kernel, its stack, or anything else that counts as `other`.
+    Other,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+#[cfg_attr(
+    not(embedded),
+    derive(serde::Serialize, serde::Deserialize),
+    serde(rename_all = "snake_case")
+)]
+pub enum Refuser {
+    #[default]
+    Driver,
+    /// The scenario's `capacity`.
+    Capacity,
+    /// PyTorch's allocator raised an error: at its own limit, or after one of the others had refused it.
+    Torch,
+}
+
+impl Wanted {
+    pub const ALL: [Self; 3] = [Self::Block, Self::Context, Self::Other];
+}
+
+impl Refuser {
+    pub const ALL: [Self; 3] = [Self::Driver, Self::Capacity, Self::Torch];
+}
