@@ -90,8 +90,10 @@ pub fn surplus(
                 .iter()
                 .copied()
                 .min_by_key(|&site| (Reverse(added(&[site])), site));
+            // Where only part of what the path added is surplus, so is only part of its blocks.
+            let share = bytes as f64 / added(&sites).max(1) as f64;
             let held = Held {
-                count: here.count.saturating_sub(there.count),
+                count: (here.count.saturating_sub(there.count) as f64 * share).round() as u64,
                 bytes,
                 ..here
             };

@@ -86,10 +86,10 @@ fn explain_obstacle(obstacle: &Obstacle) -> (String, &'static str) {
     match obstacle {
         Obstacle::StaticRuntime { file } => (
             format!(
-                "`{}` has a statically linked CUDA runtime, which would see one device",
+                "`{}` has a statically linked CUDA runtime that vramgate cannot redirect, which would see one device",
                 text::clipped(file, 60)
             ),
-            "if you build it, use `nvcc -cudart shared`; otherwise give it `devices: 1`",
+            "if you build it, leave it unstripped or use `nvcc -cudart shared`; otherwise give it `devices: 1`",
         ),
         Obstacle::OldRuntime { major } => (
             format!("it uses the CUDA {major} runtime, which opens contexts at other moments"),
@@ -102,8 +102,8 @@ fn explain_obstacle(obstacle: &Obstacle) -> (String, &'static str) {
         Obstacle::TwoNccls => ("one process uses two copies of NCCL".to_owned(), "point all its libraries at one `libnccl.so`"),
         Obstacle::NvmlUuids => ("it selects devices by UUIDs from NVML handles that it fetched together, which are alike".to_owned(), "select them by number"),
         Obstacle::NcclDevices => (
-            "one process asks NCCL for several devices, as `nn.DataParallel` does".to_owned(),
-            "use one process for each device, as `DistributedDataParallel` does",
+            "one process asks NCCL for several devices, and uses a split that does not block, a simulated group or a per-thread stream, or has no room in TMPDIR for a copy of NCCL".to_owned(),
+            "use one process for each device",
         ),
         Obstacle::HiddenContext => (
             "the driver opened a context of its own, as it does for green contexts, which belongs to no device".to_owned(),

@@ -1,5 +1,7 @@
 //! What is worth saying about a program that has no checks.
 
+use std::collections::HashMap;
+
 use super::{Finding, Kind, advice::Evidence, blame::Blame, checks, home, openers::openers};
 use crate::{
     ledger::{Holder, Measurement, Opening},
@@ -76,8 +78,16 @@ fn busiest_device(holder: &Holder) -> Option<usize> {
 
 /// Contexts that hold nothing, in processes that are on more than one device.
 fn idle_contexts(scenario: &Scenario, measurement: &Measurement) -> Option<Finding> {
+    // The device that all the workers open is not their own, however much they hold there.
+    let places = measurement
+        .holders
+        .iter()
+        .zip(home::places(scenario, measurement));
+    let homes = HashMap::<_, _>::from_iter(
+        places.map(|(holder, place)| (holder.id, place.device().or(busiest_device(holder)))),
+    );
     let is_idle = |holder: &Holder, device: usize| {
-        let (figures, home) = (holder.peak[device].figures, busiest_device(holder));
+        let (figures, home) = (holder.peak[device].figures, homes[&holder.id]);
         figures.has_a_context() && figures.get(Figure::Allocated) == Some(0) && home != Some(device)
     };
     let (mut devices, mut bytes) = (Vec::new(), 0);

@@ -15,7 +15,7 @@ const LIBRARY_FRAMES: usize = 4;
 /// The file of code that the user gave to `python -c`, or on standard input.
 const COMMAND_LINE: &str = "<command line>";
 
-const SYSTEM_FOLDERS: [&str; 8] = [
+const SYSTEM_FOLDERS: [&str; 9] = [
     "/lib/",
     "/lib64/",
     "/usr/lib",
@@ -23,9 +23,12 @@ const SYSTEM_FOLDERS: [&str; 8] = [
     "/usr/local/lib",
     "/usr/local/cuda",
     "/usr/local/nvidia/",
+    "/usr/local/src/conda/",
     "/rustc/",
 ];
-const PACKAGE_FOLDERS: [&str; 6] = [
+const PACKAGE_FOLDERS: [&str; 8] = [
+    "/share/julia/",
+    "/.julia/packages/",
     "/site-packages/",
     "/dist-packages/",
     "/lib/python3",
@@ -142,10 +145,10 @@ impl Frame {
         let Self::Source { file, function, .. } = self else {
             return false;
         };
-        let is_python = file.ends_with(".py") || file == COMMAND_LINE;
+        let is_script = file.ends_with(".py") || file.ends_with(".jl") || file == COMMAND_LINE;
         let is_installed = SYSTEM_FOLDERS.iter().any(|folder| file.starts_with(folder))
             || PACKAGE_FOLDERS.iter().any(|folder| file.contains(folder));
-        !is_installed && !self.is_generated() && (is_python || !is_library_function(function))
+        !is_installed && !self.is_generated() && (is_script || !is_library_function(function))
     }
 }
 
@@ -272,7 +275,8 @@ impl Stack {
     /// the call.
     pub fn excerpt(&self) -> Self {
         let is_named = |frame: &&Frame| {
-            matches!(frame, Frame::Source { .. })
+            // A static CUDA runtime's internal functions have hashes for names.
+            matches!(frame, Frame::Source { function, .. } if !function.starts_with("libcudart_static_"))
                 && (frame.is_thread_marker() || !frame.is_generated())
         };
         let mut named = self.0.iter().filter(is_named).peekable();

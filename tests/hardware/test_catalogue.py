@@ -2,10 +2,12 @@ import pytest
 
 # The check, the text of a line that is blamed, and the remedy.
 KINDS = {
+    "all-visible": ("stay_home", "jax.devices()", "show each process only its own device"),
     "checkpoint-load": ("stay_home", "torch.load(", "pass `map_location`"),
     "eager-kernels": ("max", "torch.ones(", "set it to LAZY"),
+    "early-kernel": ("stay_home", "RawModule(", "select the device before"),
     "fragmentation": ("max", "embedding(tokens)", "expandable_segments"),
-    "gather": ("balance", "torch.cat(", "a loss per replica"),
+    "gather": ("balance", "replicas(states)", "a loss per replica"),
     "helper-thread": ("stay_home", "synchronize()", "in that thread too"),
     "import": ("max", "TWO = ", "an import opens the context"),
     "leak": ("growth", "predictions", "move it to the host"),

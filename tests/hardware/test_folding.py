@@ -163,17 +163,48 @@ def test_each_runtime_folds(project, runtime):
     assert peaks(project, "allocated") == [0, 42, 20, 0]
 
 
-def test_data_parallel_is_inconclusive(project):
-    output = watch(project, 2, *FEATURES, "data_parallel", code=3)
-    assert "asks NCCL for several devices" in output and "in data_parallel" in output
+def test_a_stripped_static_runtime_is_inconclusive(project):
+    project.call("nvcc", "-o", "copy", "cases/nvcc/copy.cu")
+    project.call("strip", "copy")
+    assert "leave it unstripped" in watch(project, 3, "./copy", "clean", code=3)
 
 
-def test_cupy_is_inconclusive(project):
-    assert "statically linked" in watch(project, 2, "python", "programs/cupy_product.py", code=3)
+@pytest.mark.parametrize("source", ["programs/runtime.cu", "cases/nvcc/copy.cu"])
+def test_a_static_runtime_folds_as_the_shared_one_does(project, source):
+    figures = []
+    for linking in ("static", "shared"):
+        flags = ["-g", "-cudart", linking, "--default-stream=per-thread", "-lcuda"]
+        project.call("nvcc", *flags, "-o", linking, source)
+        watch(project, 3, f"./{linking}", "stray")
+        figures.append([peaks(project, figure) for figure in ("contexts", "allocated", "used")])
+    assert figures[0] == figures[1] and figures[0][0][0] == 1
 
 
-@pytest.mark.parametrize(("linking", "code"), [("static", 3), ("shared", 0)])
-def test_an_nvcc_program_folds_if_its_runtime_is_shared(project, linking, code):
-    flags = ["-cudart", linking, "--default-stream=per-thread", "-lcuda"]
-    project.call("nvcc", *flags, "-o", "runtime", "programs/runtime.cu")
-    assert ("-cudart shared" in watch(project, 2, "./runtime", code=code)) == (code == 3)
+HELD = "import os, runpy, sys; sys.argv.pop(0); kept = runpy.run_path(sys.argv[0]); "
+HELD += "import vramgate; vramgate.mark('done'); input(f'ready {os.getpid()}\\n')"
+
+
+@pytest.mark.parametrize(
+    ("devices", "program"),
+    [
+        (4, "cases/pytorch/data_parallel.py gather"),
+        (4, "cases/jax/collectives.py"),
+        (2, "programs/cupy_devices.py"),
+        (4, "programs/nccl_devices.py"),
+        (2, "programs/finetune.py"),
+    ],
+)
+def test_the_devices_of_one_process_add_up_to_nvidia_smis_figure(project, devices, program):
+    project.env["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+    command = [BINARIES / "vramgate", "watch", "--rig", "folded", "--devices", str(devices)]
+    command += ["--json", "report.json", "python", "-c", HELD, *program.split()]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, cwd=project.root, env=project.env, **pipes) as run:
+        pid = int(next(line for line in run.stdout if line.startswith("ready ")).split()[1])
+        shown = nvidia_smi()[pid]
+        run.communicate("\n")
+    held = [device["marks"]["done"] for device in project.report()[0]["devices"]]
+    print(program, shown, [figures["used"] >> 20 for figures in held])
+    assert run.returncode == 0 and [figures["contexts"] for figures in held] == [1] * devices
+    assert sum(figures["used"] for figures in held) == shown << 20
+    assert not any("split wrongly" in note for note in project.report()[0]["notes"])

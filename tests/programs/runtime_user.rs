@@ -172,7 +172,6 @@ impl Program {
             "multiply" => assert_eq!(try_call("libcublas.so.13", "cublasSgemm_v2", &[]), 0),
             // Allows a kernel more shared memory on that device.
             "tune" => call("cuKernelSetAttribute", &[8, 100_000, 1, number]),
-            "nccl-all" => call("ncclCommInitAll", &[0, number, 0]),
             "retain" => {
                 call("cuInit", &[0]);
                 call(

@@ -247,5 +247,5 @@ exports! {
     ncclCommInitRankConfig() { start_communicator() }
     cublasSgemm_v2() { multiply() }
     ncclCommInitRankScalable() { start_communicator() }
-    ncclCommInitAll(_communicators: usize, count: i32) { primary(count - 1).and_then(|_| start_communicator()) }
+    ncclCommInitAll() { start_communicator() }
 }

@@ -132,7 +132,11 @@ fn libraries_with_their_own_runtime_follow_the_thread() {
         ("nccl set=2", [10, 0, 0, 0]),
         ("set=2 nccl [ library=libcublas.so.13 ] wait", [8, 0, 10, 0]),
         ("sync set=3 nccl nccl", [0, 0, 0, 20]),
-        ("nccl-all=1", [10, 0, 0, 0]),
+        ("set=0 nccl set=1 nccl", [10, 10, 0, 0]),
+        (
+            "set=3 nccl set=1 call=libnccl.so.2:ncclCommInitRankConfig",
+            [0, 10, 0, 10],
+        ),
         ("set=2 call=libcublas.so.13:cufileDriverOpen", [0, 0, 10, 0]),
     ] {
         assert_eq!(
@@ -251,16 +255,6 @@ fn what_cannot_be_folded_is_inconclusive_with_its_cause() {
             "-cudart shared",
         ),
         (
-            "nccl-all=2",
-            "asks NCCL for several devices",
-            "DistributedDataParallel",
-        ),
-        (
-            "set=0 nccl set=1 nccl",
-            "asks NCCL for several devices",
-            "DistributedDataParallel",
-        ),
-        (
             "library=libcudart.so.11.0",
             "the CUDA 11 runtime",
             "CUDA 12 or 13",
@@ -274,11 +268,6 @@ fn what_cannot_be_folded_is_inconclusive_with_its_cause() {
             "library=libcublas_ops.so",
             "`libcublas_ops.so` has a statically",
             "-cudart shared",
-        ),
-        (
-            "set=0 nccl set=1 call=libnccl.so.2:ncclCommInitRankConfig",
-            "asks NCCL for several devices",
-            "one process for each",
         ),
         ("select-by-uuid=1 sync", "by UUIDs from NVML", "by number"),
         (

@@ -11,6 +11,7 @@ mod docs;
 mod doctor;
 mod faults;
 mod folding;
+mod folding_c;
 mod formats;
 mod harness;
 mod hidden_calls;

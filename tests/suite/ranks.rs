@@ -15,6 +15,20 @@ fn launch(count: usize, command: &str, rest: &str) -> Project {
 }
 
 #[test]
+fn watch_takes_the_device_that_all_workers_open_for_the_stray_one() {
+    let project = Project::new().on("gpus 4");
+    project.write(
+        "workers.sh",
+        "for n in 0 1 2 3; do gpu-user create=$n open=0 meet=4 & done; wait",
+    );
+    project
+        .vramgate("watch -- sh workers.sh")
+        .exits(0)
+        .says("idle: contexts on device 0 were opened")
+        .never_says("devices 1-3 were opened");
+}
+
+#[test]
 fn every_launchers_ranks_count() {
     for name in [
         "OMPI_COMM_WORLD_LOCAL_RANK",

@@ -1,26 +1,29 @@
-"""A language model's head on two replicas. Its logits are far larger than its loss."""
+"""A language model's head under `nn.DataParallel`. Its logits are far larger than its loss."""
 
-import copy
 import sys
 
 import torch
 from torch.nn.functional import cross_entropy
 
-DEVICES = ["cuda:0", "cuda:1"]
-TOKENS, VOCABULARY = 2048, 16384
+TOKENS, VOCABULARY = 4096, 16384
+
+
+class Head(torch.nn.Linear):
+    def forward(self, states: torch.Tensor, labels: torch.Tensor | None = None) -> torch.Tensor:
+        logits = super().forward(states)
+        return logits if labels is None else cross_entropy(logits, labels).unsqueeze(0)
+
 
 torch.manual_seed(0)
-head = torch.nn.Linear(64, VOCABULARY).requires_grad_(False)
-states, labels = torch.rand(2, TOKENS, 64), torch.randint(VOCABULARY, (2, TOKENS))
-logits = [copy.deepcopy(head).to(on)(states[n].to(on)) for n, on in enumerate(DEVICES)]
+head = Head(64, VOCABULARY).requires_grad_(False)
+states, labels = torch.rand(TOKENS, 64), torch.randint(VOCABULARY, (TOKENS,))
+expected = head(states, labels).item()
+replicas = torch.nn.DataParallel(head.cuda())
 
 if sys.argv[1] == "faulty":
-    gathered = torch.cat([shard.to(DEVICES[0]) for shard in logits])
-    loss = cross_entropy(gathered, labels.flatten().to(DEVICES[0])).item()
+    gathered = replicas(states)
+    loss = cross_entropy(gathered, labels.cuda()).item()
 else:
-    loss = (
-        sum(cross_entropy(logits[n], labels[n].to(on)).item() for n, on in enumerate(DEVICES)) / 2
-    )
+    loss = replicas(states, labels).mean().item()
 
-expected = cross_entropy(head(states.flatten(0, 1)), labels.flatten()).item()
 torch.testing.assert_close(loss, expected, rtol=1e-3, atol=0)

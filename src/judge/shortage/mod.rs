@@ -153,7 +153,7 @@ fn explain(
     finding
         .details
         .extend(neighbours(shortage, &strays, measurement));
-    let outside = outsiders.filter(|&bytes| bytes > 0);
+    let outside = outsiders.filter(|&bytes| bytes > 0 && shortage.refusal.by != Refuser::Torch);
     finding.details.extend(outside.map(|bytes| {
         format!(
             "  programs outside the scenario held {} more",
@@ -175,7 +175,11 @@ fn explain(
         let is_stray = |holder: &Holder, opening: &Opening| {
             opening.device == device && strays.iter().any(|(id, _)| *id == holder.id)
         };
-        finding.causes.extend(openers(measurement, is_stray));
+        let mut opened = openers(measurement, is_stray);
+        for cause in opened.iter_mut().filter(|cause| cause.note.is_empty()) {
+            cause.note = "opened the stray contexts".to_owned();
+        }
+        finding.causes.extend(opened);
     }
     let figures: &[Figure] = match diagnosis {
         Diagnosis::Contexts => &[Figure::ContextBytes, Figure::Live],

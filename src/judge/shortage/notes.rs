@@ -48,11 +48,9 @@ pub fn headroom(measurement: &Measurement) -> Option<String> {
 pub fn survived(measurement: &Measurement, fatal: &[&Shortage]) -> Vec<String> {
     let shortages = &measurement.shortages;
     let note = |(device, counts): (usize, &RefusalCounts)| {
-        let fatal = Vec::from_iter(fatal.iter().filter(|it| it.refusal.device == device));
-        let caught = counts
-            .raised
-            .saturating_sub(fatal.iter().filter(|it| it.was_raised).count() as u64);
-        if counts.refused <= fatal.len() as u64 {
+        let was_fatal = fatal.iter().any(|it| it.refusal.device == device);
+        // Other ranks often meet the same end, and that is no news.
+        if counts.refused == 0 || was_fatal && counts.recovered == 0 {
             return None;
         }
         let mut note = format!(
@@ -60,10 +58,10 @@ pub fn survived(measurement: &Measurement, fatal: &[&Shortage]) -> Vec<String> {
             text::count(counts.refused, "request"),
             text::grouped(counts.recovered)
         );
-        if caught > 0 {
+        if counts.raised > 0 && !was_fatal {
             note += &format!(
                 ". PyTorch raised {} that did not end it",
-                text::count(caught, "out-of-memory error")
+                text::count(counts.raised, "out-of-memory error")
             );
         }
         let latest = shortages
@@ -75,7 +73,7 @@ pub fn survived(measurement: &Measurement, fatal: &[&Shortage]) -> Vec<String> {
             .raised
             .get(&device)
             .or(latest)
-            .filter(|_| fatal.is_empty());
+            .filter(|_| !was_fatal);
         Some(
             note + &last
                 .and_then(|last| place(last, measurement))

@@ -13,6 +13,9 @@ with torch.device("meta"):
 with tempfile.TemporaryDirectory() as folder:
     model.to_empty(device="cpu").save_pretrained(folder)
     model = LlamaForCausalLM.from_pretrained(folder, device_map="auto")
+places = sorted({str(place) for place in model.hf_device_map.values()})
+print("placed on", *places)
+# Devices that were filled to the brim have no room for kernels.
+if "cpu" not in places:
     with torch.no_grad():
         model(torch.ones(1, 8, dtype=torch.long, device=0))
-print("placed on", *sorted({str(place) for place in model.hf_device_map.values()}))

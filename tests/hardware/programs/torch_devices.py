@@ -134,10 +134,6 @@ def spawn_gloo():
     torch.multiprocessing.spawn(spawned_rank, ("gloo", False), nprocs=2)
 
 
-def data_parallel():
-    nn.DataParallel(network().cuda())(BATCH.cuda())
-
-
 def ready():
     print("ready", os.getpid(), flush=True)
     sys.stdin.read()

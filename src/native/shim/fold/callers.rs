@@ -14,7 +14,7 @@ use std::{
 };
 
 use crate::{
-    fold::devices::folded,
+    fold::{devices::folded, static_runtime},
     observe::contexts,
     plumbing::{
         driver::Ordinal,
@@ -29,23 +29,27 @@ const FOLLOWERS: &str = "libcublas libcublasLt libcudnn libcudnn_* libcudss libc
     libcufile_rdma libcupti libcurand libcusolver libcusolverMg libcusparse libcusparseLt libcutensor \
     libnpp* libnvblas libnvjpeg libnvshmem_host nvidia-smi nvshmem_bootstrap_* nvshmem_transport_*";
 
+/// The file name of a private copy of NCCL starts with this, and its device's ordinal.
+pub const NCCL_COPY: &str = "libnccl-for-device-";
+
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Role {
     /// The user's code, which sees the folded devices. Every other role sees one GPU.
     Program,
-    /// The shared runtime, whose own functions are hooked.
+    /// A runtime whose own functions are hooked: the shared one, or one that has been detoured.
     Runtime,
     Follower,
-    /// A follower that has threads of its own.
-    Nccl,
+    /// A follower that has threads of its own. A private copy knows the device that it serves.
+    Nccl(Option<Ordinal>),
 }
 
 impl Role {
-    fn of(path: &str) -> Self {
+    pub fn of(path: &str) -> Self {
         if has_stem(path, "libcudart") {
             Self::Runtime
         } else if has_stem(path, "libnccl") {
-            Self::Nccl
+            let rest = modules::file_name(path).strip_prefix(NCCL_COPY);
+            Self::Nccl(rest.and_then(|rest| rest.split('.').next()?.parse().ok()))
         } else if FOLLOWERS.split(' ').any(|stem| has_stem(path, stem)) {
             Self::Follower
         } else {
@@ -57,7 +61,7 @@ impl Role {
 #[derive(Default)]
 pub struct Callers {
     roles: Mutex<Vec<(Range<u64>, Role)>>,
-    /// The device of the process's NCCL communicators.
+    /// The device that the program's own copy of NCCL serves: the first to have a communicator.
     pub nccl_device: OnceLock<Ordinal>,
     /// The device that a follower last found itself on.
     pub followed: AtomicI32,
@@ -134,7 +138,15 @@ impl Caller {
             .cloned();
         let found = known.or_else(|| {
             let (code, path) = self.module()?;
-            let entry = (code, Role::of(&path));
+            let (code, is_runtime) = static_runtime::stretch_around(self.0, code);
+            let entry = (
+                code,
+                if is_runtime {
+                    Role::Runtime
+                } else {
+                    Role::of(&path)
+                },
+            );
             lock(roles).push(entry.clone());
             Some(entry)
         });
@@ -164,7 +176,7 @@ impl Caller {
         // A follower that is starting up first asks for the thread's context. If it has not asked
         // on this thread, it is selecting the device that it found on another thread.
         let remembered = match role {
-            Role::Nccl => callers.nccl_device.get().copied(),
+            Role::Nccl(own) => own.or(callers.nccl_device.get().copied()),
             Role::Follower if !FOUND_NO_CONTEXT.get() => Some(callers.followed.load(Relaxed)),
             _ => None,
         };
@@ -212,7 +224,8 @@ mod tests {
         for (path, role) in [
             ("/lib/libcudart.so.13", Role::Runtime),
             ("/wheel.libs/libcudart-9335f6a2.so.12", Role::Runtime),
-            ("/lib/libnccl.so.2", Role::Nccl),
+            ("/lib/libnccl.so.2", Role::Nccl(None)),
+            ("/tmp/libnccl-for-device-12.345.so", Role::Nccl(Some(12))),
             ("/lib/libcudnn_ops.so.9", Role::Follower),
             ("/lib/libcublasLt.so.13", Role::Follower),
             ("/libcudart.so/libcublas_wrapper.so", Role::Program),

@@ -19,5 +19,6 @@ mod pools;
 mod primary;
 mod runtime;
 mod start;
+mod static_runtime;
 mod tuning;
 mod virtual_memory;

@@ -13,6 +13,7 @@ const PEER_ACCESS_UNSUPPORTED: Status = 217;
 
 mod runtime {
     crate::plumbing::driver::functions! {
+        [crate::fold::static_runtime::original]
         cudaDeviceEnablePeerAccess(peer: i32, flags: u32);
         cudaMemcpyPeer(to: u64, to_device: i32, from: u64, from_device: i32, bytes: usize);
         cudaMemcpyPeerAsync(to: u64, to_device: i32, from: u64, from_device: i32, bytes: usize, stream: usize);

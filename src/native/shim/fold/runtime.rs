@@ -1,4 +1,4 @@
-//! The functions of the shared CUDA runtime, 12 or 13, that take or give a device.
+//! The functions of the CUDA runtime, 12 or 13, that take or give a device.
 //!
 //! The runtime itself knows only device 0, so it is always called with 0. The hooks on the driver
 //! calls that it then makes learn from `callers::about` which folded device is meant. An ordinal
@@ -35,6 +35,7 @@ mod real {
     use super::{Handle, Ordinal, Out, PointerAttributes, PoolProperties, Properties};
 
     crate::plumbing::driver::functions! {
+        [crate::fold::static_runtime::original]
         cudaGetDeviceCount(count: Out<i32>);
         cudaGetDevice(device: Out<Ordinal>);
         cudaSetDevice(device: Ordinal);
@@ -191,7 +192,7 @@ extern "C" fn cudaStreamGetDevice_ptsz(stream: Handle, device: Out<Ordinal>) -> 
 macro_rules! about_a_device {
     ($($name:ident($($before:ident: $a:ty,)* [$device:ident] $(, $after:ident: $b:ty)*);)*) => {
         mod forwarded {
-            crate::plumbing::driver::functions! { $($name($($before: $a,)* $device: i32 $(, $after: $b)*);)* }
+            crate::plumbing::driver::functions! { [crate::fold::static_runtime::original] $($name($($before: $a,)* $device: i32 $(, $after: $b)*);)* }
         }
 
         $(

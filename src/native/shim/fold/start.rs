@@ -3,7 +3,7 @@
 use super::{
     callers::{self, Caller, Role},
     devices::{self, folded},
-    focus, identity, kernels, nccl, obstacles, peers, pointers, runtime, tuning,
+    focus, identity, kernels, nccl, obstacles, peers, pointers, runtime, static_runtime, tuning,
 };
 use crate::{
     observe::{
@@ -11,7 +11,7 @@ use crate::{
         devices::start_driver_on,
         hooks::{kernels::AROUND_EACH, start},
     },
-    plumbing::{driver::Status, modules::file_name},
+    plumbing::{driver::Status, lookup, modules::file_name},
     wire::Obstacle,
 };
 
@@ -21,6 +21,16 @@ static ON_LOAD: extern "C" fn() = on_load;
 
 extern "C" fn on_load() {
     nccl::name_host();
+    if folded() {
+        static_runtime::scan(None, is_the_programs);
+        lookup::BEFORE_EACH.get_or_init(|| {
+            |name, caller| static_runtime::scan(Some((name, caller)), is_the_programs)
+        });
+    }
+}
+
+fn is_the_programs(path: &str) -> bool {
+    Role::of(path) == Role::Program
 }
 
 fn before_each_call(charged: Charged) {
@@ -59,7 +69,7 @@ extern "C" fn export_table(caller: Caller, table: usize, id: Option<&[u8; 16]>) 
             Role::Program if folded() => obstacles::give_up(Obstacle::StaticRuntime {
                 file: file_name(&caller.path()).to_owned(),
             }),
-            Role::Runtime => {
+            Role::Runtime if !is_the_programs(&caller.path()) => {
                 obstacles::check_runtime(&caller.path());
                 runtime::resolve();
                 peers::resolve_runtime();

@@ -140,8 +140,14 @@ pub fn answer<T>(out: Out<T>, result: Result<T, Status>) -> Status {
     }
 }
 
+/// `[first]` names a function that may give another address for a name.
 macro_rules! functions {
     ($($name:ident($($argument:ident: $type:ty),*);)*) => {
+        $crate::plumbing::driver::functions! { [|_| None] $($name($($argument: $type),*);)* }
+    };
+    ([$first:expr] $($name:ident($($argument:ident: $type:ty),*);)*) => {
+        const FIRST: fn(&str) -> Option<usize> = $first;
+
         #[allow(non_upper_case_globals)]
         mod addresses {
             $(pub static $name: $crate::plumbing::loader::Cached = $crate::plumbing::loader::Cached::new();)*
@@ -159,7 +165,8 @@ macro_rules! functions {
             #[allow(clippy::too_many_arguments)]
             pub fn $name($($argument: $type),*) -> $crate::plumbing::driver::Status {
                 type Function = extern "C" fn($($type),*) -> $crate::plumbing::driver::Status;
-                match $crate::plumbing::driver::address(&addresses::$name, concat!(stringify!($name), "\0")) {
+                let usual = || $crate::plumbing::driver::address(&addresses::$name, concat!(stringify!($name), "\0"));
+                match FIRST(stringify!($name)).or_else(usual) {
                     // SAFETY: the signature is the one that NVIDIA's headers give this versioned name.
                     Some(address) => unsafe { std::mem::transmute::<usize, Function>(address)($($argument),*) },
                     None => $crate::plumbing::driver::NOT_FOUND,

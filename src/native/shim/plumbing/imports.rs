@@ -25,8 +25,8 @@ const READ: c_int = 1;
 const READ_AND_WRITE: c_int = 3;
 
 unsafe extern "C" {
-    fn mprotect(page: usize, bytes: usize, access: c_int) -> c_int;
-    safe fn getpagesize() -> c_int;
+    pub fn mprotect(page: usize, bytes: usize, access: c_int) -> c_int;
+    pub safe fn getpagesize() -> c_int;
 }
 
 /// The start of `link_map`, to which glibc's handles point.
@@ -92,9 +92,8 @@ impl Library {
         self.values(NEEDED).filter_map(|offset| self.string(offset))
     }
 
-    /// Points each import at the address that `replacement` gives for its name, if it gives one.
-    /// False if one of them could not be changed.
-    pub fn redirect(&self, replacement: impl Fn(&CStr) -> Option<usize>) -> bool {
+    /// Each slot that holds a symbol's address, with its name and whether another library defines it.
+    fn slots(&self) -> impl Iterator<Item = (usize, &CStr, bool)> {
         let table = |(start, bytes)| {
             let (start, bytes) = (self.address(start)?, self.values(bytes).next()?);
             // SAFETY: the loader has read the same table.
@@ -102,18 +101,39 @@ impl Library {
                 slice::from_raw_parts(start as *const Relocation, bytes / size_of::<Relocation>())
             })
         };
-        let change = |relocation: &Relocation| {
-            // SAFETY: the loader has read the same symbol.
-            let symbol = unsafe {
-                &*(self.address(SYMBOLS)? as *const Symbol).add(relocation.symbol as usize)
+        let (symbols, strings) = (self.address(SYMBOLS), self.address(STRINGS));
+        let slot = move |relocation: &Relocation| {
+            // SAFETY: the loader has read the same symbol and its name.
+            let (symbol, name) = unsafe {
+                let symbol = &*(symbols? as *const Symbol).add(relocation.symbol as usize);
+                (
+                    symbol,
+                    CStr::from_ptr((strings? + symbol.name as usize) as *const c_char),
+                )
             };
-            let name = (symbol.section == 0).then(|| self.string(symbol.name as usize))??;
-            Some((self.bias + relocation.offset, replacement(name)?))
+            Some((self.bias + relocation.offset, name, symbol.section == 0))
         };
         let relocations = TABLES.into_iter().filter_map(table).flatten();
         relocations
             .filter(|relocation| ADDRESS_KINDS.contains(&relocation.kind) && relocation.addend == 0)
-            .filter_map(change)
+            .filter_map(slot)
+    }
+
+    pub fn imports(&self, function: &CStr) -> bool {
+        self.slots()
+            .any(|(_, name, is_import)| is_import && name == function)
+    }
+
+    /// Points each import at the address that `replacement` gives for its name, if it gives one.
+    /// False if one of them could not be changed.
+    pub fn redirect(&self, replacement: impl Fn(&CStr) -> Option<usize>) -> bool {
+        self.redirect_any(|name, is_import| is_import.then(|| replacement(name))?)
+    }
+
+    /// Likewise for the library's calls to its own exports too. `replacement` is told which are imports.
+    pub fn redirect_any(&self, replacement: impl Fn(&CStr, bool) -> Option<usize>) -> bool {
+        self.slots()
+            .filter_map(|(slot, name, is_import)| Some((slot, replacement(name, is_import)?)))
             .all(|(slot, address)| store(slot, address))
     }
 }

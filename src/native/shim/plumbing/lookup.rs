@@ -1,6 +1,9 @@
 //! Hands out hooks to programs that look driver functions up at run time, as nearly all do.
 
-use std::ffi::{CStr, CString, c_char};
+use std::{
+    ffi::{CStr, CString, c_char},
+    sync::OnceLock,
+};
 
 use crate::{
     plumbing::{
@@ -43,12 +46,19 @@ routed! {
     dlopen => deep_binding::route_dlopen;
 }
 
+/// If set, it is given the name and the caller's address before each lookup. That is our first
+/// chance to see a library that has just been loaded.
+pub static BEFORE_EACH: OnceLock<fn(&CStr, u64)> = OnceLock::new();
+
 /// Chooses the function that answers a lookup. A global lookup can go to the C library: the shim is
 /// preloaded, so its hooks are found first.
 unsafe extern "C" fn route(handle: usize, name: *const c_char, caller: usize) -> usize {
     deep_binding::rebind_pending();
     // SAFETY: the caller of `dlsym` passes a C string.
     let name = unsafe { CStr::from_ptr(name) };
+    BEFORE_EACH
+        .get()
+        .inspect(|prepare| prepare(name, caller as u64));
     // True if we hook this function of a library other than the driver, such as the runtime.
     let hooks_a_library = modules::library_of(name).is_some() && loader::own_export(name).is_some();
     let in_library = handle != RTLD_DEFAULT && handle != RTLD_NEXT;

@@ -2,16 +2,18 @@
 //! connection to the runner. Nothing here knows what the driver's calls mean.
 
 mod deep_binding;
+pub mod detour;
 pub mod driver;
 pub mod handshake;
 pub mod imports;
 pub mod journal;
 mod lifetime;
 pub mod loader;
-mod lookup;
+pub mod lookup;
 pub mod modules;
 pub mod per_process;
 pub mod runner;
 pub mod settings;
 pub mod stack;
+pub mod symbol_table;
 pub mod turn;

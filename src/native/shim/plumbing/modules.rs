@@ -31,6 +31,8 @@ pub struct Module {
     name: *const c_char,
     segments: *const Segment,
     segment_count: u16,
+    /// How many modules the process has ever loaded.
+    pub loads: u64,
 }
 
 type Visitor<'a> = &'a mut dyn FnMut(&Module);
@@ -54,7 +56,7 @@ pub fn each(mut visitor: impl FnMut(&Module)) {
 
 impl Module {
     /// Empty for the program itself.
-    fn name(&self) -> &CStr {
+    pub fn name(&self) -> &CStr {
         // SAFETY: the loader passes a C string.
         unsafe { CStr::from_ptr(self.name) }
     }

@@ -5,6 +5,7 @@
 
 mod dump;
 mod frames;
+mod julia;
 mod native;
 mod python;
 mod sandbox;
@@ -16,6 +17,7 @@ use std::{
     sync::OnceLock,
 };
 
+use julia::Julia;
 pub use native::libraries;
 use python::Interpreter;
 
@@ -29,6 +31,7 @@ unsafe extern "C" {
 }
 
 static PYTHON: PerProcess<OnceLock<Option<Interpreter>>> = PerProcess::new();
+static JULIA: OnceLock<Option<Julia>> = OnceLock::new();
 
 thread_local! {
     /// Whether this thread works on behalf of a Python thread. `None` until that is first asked.
@@ -38,7 +41,13 @@ thread_local! {
 /// Does all that needs the loader's lock, so that taking a stack never waits for it.
 pub fn prepare() {
     PYTHON.get().get_or_init(Interpreter::find);
+    JULIA.get_or_init(Julia::find);
     native::frames();
+}
+
+#[inline]
+fn julia() -> Option<&'static Julia> {
+    JULIA.get()?.as_ref()
 }
 
 #[inline]
@@ -70,7 +79,10 @@ fn is_autograd_thread() -> bool {
 
 pub fn capture() -> Vec<Frame> {
     let Some(python) = running_python() else {
-        return native::frames();
+        let frames = julia()
+            .map(Julia::frames)
+            .filter(|frames| !frames.is_empty());
+        return frames.unwrap_or_else(native::frames);
     };
     let mut frames = python.own_frames();
     if is_helper(python, !frames.is_empty()) {
@@ -97,7 +109,7 @@ pub fn capture() -> Vec<Frame> {
 #[inline]
 pub fn fingerprint() -> u64 {
     let Some(python) = running_python() else {
-        return native::fingerprint();
+        return julia().map_or_else(native::fingerprint, Julia::fingerprint);
     };
     let mut hasher = QuickHasher::default();
     let Some(mut depth) = python.hash_own_frames(&mut hasher) else {

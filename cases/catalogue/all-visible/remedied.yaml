@@ -1,0 +1,11 @@
+description: Each JAX process sees only its own device.
+source: https://github.com/mpi4jax/mpi4jax/issues/194
+devices: 2
+requires: {gpu: true, command: [python, cases/installed.py, jax]}
+processes:
+  trial:
+    count: 2
+    env: {XLA_PYTHON_CLIENT_PREALLOCATE: false}
+    run: [python, cases/catalogue/all-visible/trial.py, remedied]
+expect:
+  - stay_home: trial
