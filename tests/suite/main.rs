@@ -18,6 +18,7 @@ mod hidden_calls;
 mod init;
 mod input;
 mod layout;
+mod julia;
 mod leftovers;
 mod lifecycle;
 mod lifetimes;

@@ -167,7 +167,7 @@ impl Rig {
         let needed = per_device * (self.info.devices / self.gpus.len()) as u64;
         for gpu in &self.gpus {
             let memory = self.machine.memory(gpu).map_err(|error| {
-                let help = "boards that share the host's memory do not report it: remove `requires: {free}` for them";
+                let help = "boards that share the host's memory do not report it: remove `requires: {free}` and `capacity` for them";
                 Unavailable::new(format!("the free memory of GPU {} is not known: {error}", gpu.index), help)
             })?;
             let free = if eventually && is_busy(&gpu.uuid) {
