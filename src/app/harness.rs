@@ -17,7 +17,7 @@ use crate::{
         judging::Purpose,
         leftovers, mark,
         options::RunFlags,
-        suite::{Activity, Plan, Suite},
+        suite::{Activity, Plan, Suite, job},
     },
     capture::{self, interrupt},
     judge::{Outcome, Verdict},
@@ -39,7 +39,8 @@ const ORPHANS_TEST: &str = "@snapshots-without-a-case";
 pub fn harness() -> ! {
     capture::take_over_if_asked();
     mark::take_over_if_asked();
-    // A scenario has the GPU to itself, so more threads would only wait.
+    job::take_over_if_asked();
+    // A process supervises one scenario at a time. VRAMGATE_JOBS starts more processes.
     let arguments = Arguments {
         test_threads: Some(1),
         ..Arguments::from_args()
@@ -73,7 +74,7 @@ pub fn harness() -> ! {
         suite, arguments, ..
     } = &*session;
 
-    let (mut trials, mut rigs) = (Vec::new(), Vec::new());
+    let (mut trials, mut planned) = (Vec::new(), Vec::new());
     for scenario in scenarios
         .iter()
         .filter(|scenario| !suite.options.skips(&scenario.name))
@@ -88,7 +89,7 @@ pub fn harness() -> ! {
         let plan = suite
             .plan(scenario)
             .unwrap_or_else(|interrupted| interrupted.exit());
-        rigs.extend(plan.rig().cloned());
+        planned.push((scenario, plan.clone()));
         trials.push(session.clone().trial(scenario.clone(), plan));
     }
     let orphans = leftovers::orphans(&suite.options.root, Some(&scenarios));
@@ -102,7 +103,13 @@ pub fn harness() -> ! {
         libtest_mimic::run(arguments, trials).exit();
     }
 
+    let rigs = Vec::from_iter(planned.iter().filter_map(|(_, plan)| plan.rig().cloned()));
     eprint!("{}", terminal::banner(&rigs, suite.reason_for_simulating()));
+    if !arguments.ignored && !arguments.bench {
+        let planned = planned.iter().map(|(scenario, plan)| (*scenario, plan));
+        let measured = suite.measure_side_by_side(planned, &|_, _| {});
+        measured.unwrap_or_else(|interrupted| interrupted.exit());
+    }
     let conclusion = libtest_mimic::run(arguments, trials);
     session
         .conclude(&scenarios)

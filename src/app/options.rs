@@ -86,6 +86,9 @@ pub struct RunFlags {
     /// Measure this git revision too, and use it in place of testbed snapshots
     #[arg(long, value_name = "REV", env = "VRAMGATE_AGAINST")]
     against: Option<String>,
+    /// Run up to N scenarios side by side, as far as the GPU has room
+    #[arg(long, short, value_name = "N", env = "VRAMGATE_JOBS", default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..=256))]
+    jobs: u32,
     #[command(flatten)]
     measure: MeasureFlags,
 }
@@ -113,6 +116,7 @@ pub struct Options {
     pub annotator: Option<Annotator>,
     pub record: Option<PathBuf>,
     pub repeat: u32,
+    pub jobs: u32,
     pub skip: Vec<String>,
     pub policy: Policy,
     pub against: Option<String>,
@@ -249,16 +253,11 @@ impl JudgeFlags {
         let (reports, root) = (self.reports.resolve()?, self.root.resolve()?);
         Ok(Options {
             annotator: annotator(&root)?,
-            root,
-            rig: Choice::Auto,
             testbed: self.testbed,
             strict,
             reports,
-            record: None,
-            repeat: 1,
-            skip: Vec::new(),
             policy: policy(update)?,
-            against: None,
+            ..Options::at(root)
         })
     }
 }
@@ -307,6 +306,7 @@ impl RunFlags {
         Ok(Options {
             skip,
             against: self.against,
+            jobs: self.jobs,
             ..self.measure.resolve(self.update)?
         })
     }
@@ -318,6 +318,24 @@ pub fn matches(filters: &[String], name: &str) -> bool {
 }
 
 impl Options {
+    /// The defaults, whatever the variables say.
+    pub fn at(root: PathBuf) -> Self {
+        Self {
+            root,
+            rig: Choice::Auto,
+            testbed: None,
+            strict: false,
+            reports: ReportFiles::default(),
+            annotator: None,
+            record: None,
+            repeat: 1,
+            jobs: 1,
+            skip: Vec::new(),
+            policy: Policy::Never,
+            against: None,
+        }
+    }
+
     pub fn snapshots(&self) -> Snapshots<'_> {
         Snapshots {
             root: &self.root,

@@ -45,7 +45,7 @@ pub enum Event {
         process: ProcessId,
         reading: Reading,
     },
-    /// A call, and the reading after it.
+    /// A call, and the reading after it. For a block of whole pages, that may be worked out from the last.
     Called {
         process: ProcessId,
         call: Call,

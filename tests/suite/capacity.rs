@@ -57,7 +57,7 @@ gpu.take(100)";
             .says("headroom at peak: 382 / 1,000 MiB of 1,000 MiB")
             .says("device 0 refused 3 requests, and the program recovered from 3");
         assert_eq!(project.figure("peak", "used"), [618, 0]);
-        let device = &project.report()["scenarios"][0]["devices"][0];
+        let device = &project.report()[0]["devices"][0];
         assert_eq!(
             [&device["capacity"], &device["headroom"], &device["refused"]],
             [1000 * MIB, 382 * MIB, 3]

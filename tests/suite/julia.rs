@@ -9,7 +9,11 @@ fn a_stray_context_of_a_worker_is_blamed_on_the_users_line_and_not_on_a_packages
     project.copy("cases/julia", "cases/julia");
     let package = ".julia/packages/Driver/driver.jl";
     project.write(package, &project.read("cases/julia/driver.jl"));
-    project.edit("cases/julia/workers.jl", "\"driver.jl\"", &format!("\"../../{package}\""));
+    project.edit(
+        "cases/julia/workers.jl",
+        "\"driver.jl\"",
+        &format!("\"../../{package}\""),
+    );
     project
         .vramgate("watch --devices 4 -- julia --startup-file=no --optimize=0 cases/julia/workers.jl library-first")
         .exits(0)

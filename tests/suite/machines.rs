@@ -1,6 +1,6 @@
 //! Shared machines, containers and unusual GPUs: the right verdict, or none.
 
-use crate::support::{Project, files};
+use crate::support::{Project};
 
 const WORKERS: &str = "devices: 2
 processes:
@@ -168,7 +168,8 @@ fn only_gpus_of_one_model_are_compared() {
 /// NVML's indices of the GPUs that any process has ever held memory on.
 fn touched(project: &Project) -> Vec<usize> {
     let folder = project.path("machine/accounts");
-    let accounts: Vec<Vec<u8>> = files(&folder)
+    let accounts: Vec<Vec<u8>> = project
+        .accounts()
         .iter()
         .map(|name| std::fs::read(folder.join(name)).unwrap())
         .collect();

@@ -146,12 +146,27 @@ impl Project {
         project
     }
 
+    /// The files in `machine/accounts`, of living processes and of those that have ended.
+    pub fn accounts(&self) -> Vec<String> {
+        let mut accounts = files(&self.path("machine/accounts"));
+        accounts.retain(|name| name != "ended/log");
+        accounts.sort_by_key(|name| name.trim_start_matches("ended/").to_owned());
+        accounts
+    }
+
     /// The processes that have used the stand-in machine, whose accounts are named after them.
     pub fn gpu_users(&self) -> Vec<u64> {
-        let accounts = files(&self.path("machine/accounts"));
+        let accounts = self.accounts();
         accounts
             .iter()
-            .map(|name| name.split_once('-').unwrap().0.parse().unwrap())
+            .map(|name| {
+                name.trim_start_matches("ended/")
+                    .split_once('-')
+                    .unwrap()
+                    .0
+                    .parse()
+                    .unwrap()
+            })
             .collect()
     }
 

@@ -22,6 +22,10 @@ impl Progress {
         Self(bar)
     }
 
+    pub fn count(&self, ended: usize, total: usize) {
+        self.0.set_prefix(format!("[{ended}/{total}] side by side"));
+    }
+
     pub fn show(&self, activity: Activity) {
         match activity {
             Activity::SettingUp => self.0.set_message("setup"),

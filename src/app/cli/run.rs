@@ -86,6 +86,11 @@ fn gate(suite: &Suite, filters: &[String], verbose: bool) -> Result<(Exit, Vec<O
         .collect::<Result<Vec<_>, _>>()?;
     let rigs: Vec<_> = plans.iter().filter_map(Plan::rig).cloned().collect();
     say(terminal::banner(&rigs, suite.reason_for_simulating()));
+    if suite.options.jobs > 1 {
+        let progress = Progress::start("", 0, chosen.len());
+        let planned = chosen.iter().copied().zip(&plans);
+        suite.measure_side_by_side(planned, &|ended, total| progress.count(ended, total))?;
+    }
     let mut outcomes: Vec<Outcome> = Vec::new();
     for (scenario, plan) in chosen.iter().zip(plans) {
         let progress = Progress::start(&scenario.name, outcomes.len() + 1, chosen.len());

@@ -40,6 +40,8 @@ pub struct Run<'a> {
     /// Where the processes start.
     pub folder: &'a Path,
     pub session: Option<&'a Session>,
+    /// It runs beside other jobs.
+    pub shares_gpu: bool,
     pub progress: &'a dyn Fn(Activity),
     /// See [`Job::inspect`].
     pub inspect: &'a dyn Fn(u32),
@@ -53,6 +55,7 @@ impl<'a> Run<'a> {
             root,
             folder: root,
             session: None,
+            shares_gpu: false,
             progress,
             inspect: &|_| {},
         }
@@ -135,7 +138,7 @@ impl Suite {
         let rig = Rig::open(selection, scenario.devices)?;
         // A watched command may run for days, and must not keep gates waiting.
         let _lock = match self.purpose {
-            Purpose::Gate => wait_for(&rig, scenario.timeout, progress)?,
+            Purpose::Gate => wait_for(&rig, run)?,
             Purpose::Watch | Purpose::Probe => None,
         };
         if let Some(reason) = scenario
@@ -180,20 +183,16 @@ impl Suite {
     }
 }
 
-/// Any local user could hold the lock for ever, so after `patience` the run goes ahead without it.
-fn wait_for(
-    rig: &Rig,
-    patience: Duration,
-    progress: &dyn Fn(Activity),
-) -> Result<Option<GpuLock>, Interrupted> {
-    let (start, mut lock) = (Instant::now(), rig.try_lock());
+/// Any local user could hold the lock for ever, so after the scenario's timeout it goes ahead without.
+fn wait_for(rig: &Rig, run: &Run) -> Result<Option<GpuLock>, Interrupted> {
+    let (start, mut lock) = (Instant::now(), rig.try_lock(run.shares_gpu));
     if lock.is_none() {
-        progress(Activity::WaitingForGpu);
+        (run.progress)(Activity::WaitingForGpu);
     }
-    while lock.is_none() && start.elapsed() < patience {
+    while lock.is_none() && start.elapsed() < run.scenario.timeout {
         thread::sleep(LOCK_RETRY);
         interrupt::check()?;
-        lock = rig.try_lock();
+        lock = rig.try_lock(run.shares_gpu);
     }
     Ok(lock)
 }

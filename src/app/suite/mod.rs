@@ -1,7 +1,9 @@
 //! The one pipeline behind the harness and the command line: plan, run, judge.
 
 mod base;
+pub mod job;
 mod measuring;
+mod side_by_side;
 
 use std::{
     collections::HashMap,
@@ -24,6 +26,7 @@ use crate::{
         rig::{Choice, Host, Refusal, Rig, Selection, Unavailable},
     },
     judge::{Outcome, Variation, Verdict},
+    ledger::Measurement,
     model::{NotRun, Problem, RigInfo, RigKind, text},
     scenario::Scenario,
     snapshot::Policy,
@@ -39,8 +42,10 @@ pub struct Suite {
     host: OnceLock<Host>,
     /// What each `requires: {command}` has said.
     commands: Mutex<HashMap<Vec<String>, Option<HelperFailure>>>,
+    measured_ahead: Mutex<HashMap<String, Option<Measurement>>>,
 }
 
+#[derive(Clone)]
 pub enum Plan {
     Run(Selection, RigInfo),
     /// It is known ahead of the run that it cannot happen.
@@ -92,6 +97,7 @@ impl Suite {
             checkout: None,
             host: OnceLock::new(),
             commands: Mutex::default(),
+            measured_ahead: Mutex::default(),
         }
     }
 
@@ -286,7 +292,13 @@ impl Suite {
             take: Take::Present(number),
             ..Run::of(scenario, &self.options.root, progress)
         };
-        Ok(match self.measure(&run, plan)? {
+        let ahead = self.measured_ahead().remove(&scenario.name);
+        let is_run_again = matches!(ahead, Some(None));
+        let measured = match plan.rig().cloned().zip(ahead.flatten()) {
+            Some(measured) => Ok(measured),
+            None => self.measure(&run, plan)?,
+        };
+        let mut outcome = match measured {
             Ok((rig, measurement)) => {
                 let snapshots = Snapshots {
                     policy,
@@ -296,6 +308,13 @@ impl Suite {
                 judging::conclude(scenario, &rig, measurement, self.purpose, &snapshots)
             }
             Err(why) => Outcome::not_run(scenario, plan.rig().cloned(), &why),
-        })
+        };
+        // Under `--update`, changed figures pass, and need no explanation.
+        if is_run_again && outcome.verdict() == Verdict::Passed && policy != Policy::InPlace {
+            outcome.notes.push(
+                "it gave another result beside other scenarios, and was run again alone".to_owned(),
+            );
+        }
+        Ok(outcome)
     }
 }

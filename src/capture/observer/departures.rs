@@ -7,7 +7,7 @@ use super::{Known, Observer};
 use crate::model::Event;
 
 impl Observer<'_> {
-    pub(super) fn notice_departures(&mut self, among: fn(&Known) -> bool) {
+    pub(super) fn notice_departures(&mut self, among: impl Fn(&Known) -> bool) {
         let departed = self
             .known
             .iter()

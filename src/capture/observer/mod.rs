@@ -48,6 +48,12 @@ struct Known {
     inbox: Option<Inbox>,
 }
 
+impl Known {
+    fn is_up_to_date(&self) -> bool {
+        self.inbox.as_ref().is_none_or(Inbox::is_up_to_date)
+    }
+}
+
 /// A process that the runner started, with all its descendants.
 #[derive(Default)]
 pub struct Origin {
@@ -70,6 +76,7 @@ pub struct Observer<'a> {
     pub ran_out_of_memory: bool,
     pub origins: Vec<Origin>,
     known: BTreeMap<u32, Known>,
+    known_at_last_sweep: usize,
     /// The pid behind each connection that is between `Before` and `After`.
     in_call: HashMap<ConnectionId, u32>,
     /// By pid.
@@ -111,6 +118,7 @@ impl<'a> Observer<'a> {
             ran_out_of_memory: false,
             origins,
             known,
+            known_at_last_sweep: 0,
             in_call,
             claims: HashMap::new(),
             departed,
@@ -167,7 +175,14 @@ impl<'a> Observer<'a> {
     pub fn hello(&mut self, pid: u32, origin: usize, rank: Ranks) -> io::Result<Option<OwnedFd>> {
         // Whoever has ended by now was never alive together with this program, be it a new process
         // or one that a shell has just turned into.
-        self.notice_departures(|_| true);
+        // Those that never used a GPU are in no figure, and are checked only as their number doubles.
+        let is_time_for_all = self.known.len() >= 2 * self.known_at_last_sweep;
+        self.notice_departures(|known| {
+            is_time_for_all || known.has_called || known.identity.pid == pid
+        });
+        if is_time_for_all {
+            self.known_at_last_sweep = self.known.len();
+        }
         self.read_journal(pid);
         if let Some(known) = self.known.get_mut(&pid) {
             known.last = None;
@@ -313,8 +328,17 @@ impl<'a> Observer<'a> {
                 });
             }
             Message::Leaving | Message::Mark(_) if !self.is_in_call(pid) => {
-                let reading = read(self);
-                self.sink.event(Event::Read { process, reading });
+                // Its other threads have run on since the shared listing was read.
+                let reading = self.listing().reading(pid);
+                if let Some(known) = self
+                    .known
+                    .get_mut(&pid)
+                    .filter(|known| known.is_up_to_date())
+                {
+                    known.last = Some(reading.clone());
+                    self.sink.event(Event::Read { process, reading });
+                }
+                *listing = None;
             }
             Message::Stack { fingerprint, stack } => {
                 let site = self.stack_site(stack);
@@ -325,7 +349,6 @@ impl<'a> Observer<'a> {
                 .inbox_of(pid)
                 .into_iter()
                 .for_each(|inbox| inbox.sites.clear()),
-            Message::Step(step) => self.origins[origin].step = Some(step),
             Message::Variable { name, value } => self.sink.event(Event::Variable {
                 process,
                 name,

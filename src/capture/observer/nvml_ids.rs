@@ -9,7 +9,7 @@ use std::{
     hash::{DefaultHasher, Hash, Hasher},
 };
 
-use crate::{capture::rig::Listing, native::wire::PROBE_PAGE};
+use crate::{capture::rig::Listing, native::wire::PAGE};
 
 const FEWEST_ROUNDS: u32 = 4;
 const MOST_ROUNDS: u32 = 12;
@@ -90,7 +90,7 @@ impl NvmlIds {
                 rounds: 0,
             }
         });
-        let held = search.pages * PROBE_PAGE;
+        let held = search.pages * PAGE;
         search
             .candidates
             .retain(|id, start| listing.entry(*id) == *start + held);
@@ -132,7 +132,7 @@ mod tests {
 
     #[test]
     fn a_process_found_under_its_own_id_stays_found_when_another_is_not() {
-        let listing = |thread: u64| Listing::of(&[(10, 500), (21, 700 + thread * PROBE_PAGE)]);
+        let listing = |thread: u64| Listing::of(&[(10, 500), (21, 700 + thread * PAGE)]);
         let (mut nvml_ids, mut pages) = (NvmlIds::default(), 0);
         nvml_ids.before_first_context(20, &Listing::of(&[]));
         while let Some(next) = nvml_ids.search(20, &listing(pages)) {

@@ -15,6 +15,7 @@ impl Observer<'_> {
             by,
         } = refusal;
         self.ran_out_of_memory = true;
+        self.read_journals();
         let is_about_the_gpu = by == Refuser::Driver || self.job.scenario.capacity.is_none();
         let gpu = is_about_the_gpu.then(|| self.shortage(device, bytes));
         let free = match &gpu {

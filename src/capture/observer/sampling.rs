@@ -24,6 +24,7 @@ impl Observer<'_> {
         for (&pid, known) in self.known.iter_mut().filter(|(_, known)| known.has_called) {
             let reading = listing.reading(pid);
             if known.last.as_ref() != Some(&reading)
+                && known.is_up_to_date()
                 && !self.in_call.values().any(|&caller| caller == pid)
             {
                 known.last = Some(reading.clone());

@@ -1,4 +1,5 @@
 //! Lets one scenario at a time use a GPU, across processes, so that none starves another of memory.
+//! The jobs of `--jobs` share it.
 //!
 //! No figure depends on the lock. So if its file cannot be used, or another user has replaced it
 //! with something else, the run goes ahead unlocked.
@@ -35,9 +36,17 @@ fn open(uuid: &str) -> Option<File> {
 
 impl GpuLock {
     /// Takes all or none, so that two runs cannot each hold what the other waits for.
-    pub(super) fn try_take<'a>(uuids: impl IntoIterator<Item = &'a str>) -> Option<Self> {
+    pub(super) fn try_take<'a>(
+        uuids: impl IntoIterator<Item = &'a str>,
+        is_shared: bool,
+    ) -> Option<Self> {
         let lock = |file: File| {
-            (!matches!(file.try_lock(), Err(TryLockError::WouldBlock))).then_some(file)
+            let taken = if is_shared {
+                file.try_lock_shared()
+            } else {
+                file.try_lock()
+            };
+            (!matches!(taken, Err(TryLockError::WouldBlock))).then_some(file)
         };
         let files = uuids
             .into_iter()
@@ -49,5 +58,5 @@ impl GpuLock {
 }
 
 pub fn is_busy(uuid: &str) -> bool {
-    GpuLock::try_take([uuid]).is_none()
+    GpuLock::try_take([uuid], false).is_none()
 }

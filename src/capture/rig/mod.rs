@@ -161,36 +161,44 @@ impl Rig {
         })
     }
 
-    /// Returns the reason if the GPUs lack `per_device` free bytes for each device. With
-    /// `eventually`, a GPU that another vramgate run has locked counts as wholly free.
-    pub fn lacks(&self, per_device: u64, eventually: bool) -> Result<Option<String>, Unavailable> {
-        let needed = per_device * (self.info.devices / self.gpus.len()) as u64;
-        for gpu in &self.gpus {
+    /// By GPU. With `eventually`, one that another vramgate run has locked counts as wholly free.
+    pub fn free(&self, eventually: bool) -> Result<Vec<u64>, Unavailable> {
+        let free = |gpu: &Gpu| {
             let memory = self.machine.memory(gpu).map_err(|error| {
                 let help = "boards that share the host's memory do not report it: remove `requires: {free}` and `capacity` for them";
                 Unavailable::new(format!("the free memory of GPU {} is not known: {error}", gpu.index), help)
             })?;
-            let free = if eventually && is_busy(&gpu.uuid) {
+            Ok(if eventually && is_busy(&gpu.uuid) {
                 memory.total
             } else {
                 memory.free
-            };
-            if free < needed {
-                return Ok(Some(format!(
-                    "needs {} free on GPU {}, which has {}",
-                    text::size(needed),
-                    gpu.index,
-                    text::size(free)
-                )));
-            }
-        }
-        Ok(None)
+            })
+        };
+        self.gpus.iter().map(free).collect()
+    }
+
+    /// Returns the reason if the GPUs lack `per_device` free bytes for each device.
+    pub fn lacks(&self, per_device: u64, eventually: bool) -> Result<Option<String>, Unavailable> {
+        let needed = per_device * (self.info.devices / self.gpus.len()) as u64;
+        let short = self
+            .gpus
+            .iter()
+            .zip(self.free(eventually)?)
+            .find(|&(_, free)| free < needed);
+        Ok(short.map(|(gpu, free)| {
+            format!(
+                "needs {} free on GPU {}, which has {}",
+                text::size(needed),
+                gpu.index,
+                text::size(free)
+            )
+        }))
     }
 
     /// `None` while another run has one of the GPUs.
-    pub fn try_lock(&self) -> Option<GpuLock> {
+    pub fn try_lock(&self, is_shared: bool) -> Option<GpuLock> {
         let shared = self.gpus.iter().filter(|_| self.info.kind != RigKind::Sim);
-        GpuLock::try_take(shared.map(|gpu| gpu.uuid.as_str()))
+        GpuLock::try_take(shared.map(|gpu| gpu.uuid.as_str()), is_shared)
     }
 
     pub fn meter(&self) -> Result<Meter<'_>, Unavailable> {

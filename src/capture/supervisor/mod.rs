@@ -212,9 +212,11 @@ impl<'a> Supervisor<'a> {
         if self.heed_signals()? == Course::Stop || self.observer.must_stop {
             return Ok(Course::Stop);
         }
-        // Steps change memory only in hooked calls, and start no children.
+        // Steps change memory only in hooked calls and start no children, so they need no sampling.
         if self.job.scenario.has_programs() {
             self.observer.sample(&self.family);
+        } else {
+            self.observer.read_journals();
         }
         for origin in self.running().collect::<Vec<_>>() {
             if let Some(status) = self.launched[origin].child.try_wait()?
@@ -274,6 +276,7 @@ impl<'a> Supervisor<'a> {
             return Course::Continue;
         }
         let output = launched.output.tail();
+        self.observer.read_journals();
         // The machine may be to blame: a lost GPU shows in a reading.
         self.observer.listing();
         if text::says_out_of_memory(&output) && !self.observer.ran_out_of_memory {

@@ -193,3 +193,14 @@ impl Block {
         unsafe { result::free_sync(self.address) }.map_err(describe)
     }
 }
+
+/// The shim's function that tells the runner which step is next.
+pub fn step_function() -> Result<extern "C" fn(usize), String> {
+    let program = libloading::os::unix::Library::this();
+    // SAFETY: this is its signature, and a preloaded library is never unloaded.
+    let function =
+        unsafe { program.get::<extern "C" fn(usize)>(crate::native::wire::STEP_FUNCTION) };
+    function
+        .map(|function| *function)
+        .map_err(|_| "vramgate's library was not preloaded".to_owned())
+}

@@ -4,7 +4,7 @@ use std::{collections::HashMap, env, path::PathBuf, thread};
 
 use super::{
     Plan,
-    driver::{Block, Context},
+    driver::{self, Block, Context},
 };
 use crate::{
     native::wire::{self, Connection, Message},
@@ -13,6 +13,7 @@ use crate::{
 
 struct Worker {
     socket: PathBuf,
+    begin_step: extern "C" fn(usize),
     home: Option<usize>,
     primaries: HashMap<usize, Context>,
     buffers: HashMap<String, Vec<Block>>,
@@ -24,6 +25,7 @@ pub fn follow(plan: &Plan) -> Result<(), String> {
         .into();
     let mut worker = Worker {
         socket,
+        begin_step: driver::step_function()?,
         home: plan.home,
         primaries: HashMap::new(),
         buffers: HashMap::new(),
@@ -41,7 +43,7 @@ impl Worker {
     /// `current` is the thread's device.
     fn run(&mut self, steps: &[Step], current: &mut usize) -> Result<(), String> {
         steps.iter().try_for_each(|step| {
-            self.tell(&Message::Step(step.id))?;
+            (self.begin_step)(step.id);
             self.act(&step.action, current)
         })
     }

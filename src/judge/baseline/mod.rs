@@ -20,7 +20,7 @@ pub use sites::{LISTED, NOISE, SiteChange, SiteRecord, storable};
 
 use crate::{
     ledger::Measurement,
-    model::{Figure, RigInfo, RigKind},
+    model::{Figure, RigInfo, RigKind, Window, text::MIB},
     scenario::{Scenario, Tolerance},
 };
 
@@ -100,6 +100,24 @@ pub struct Baseline {
 }
 
 impl Baseline {
+    /// Each device's `used` at the peak, in bytes.
+    pub fn peaks(&self, devices: usize) -> Option<Vec<u64>> {
+        let peak = |device| {
+            let is_peak = |key: &Key| {
+                (&key.window, key.figure, &key.subject)
+                    == (&Window::Run, Figure::Used, &Subject::Device(device))
+            };
+            Some(
+                self.facts
+                    .iter()
+                    .find(|fact| is_peak(&fact.key))?
+                    .value
+                    .saturating_mul(MIB),
+            )
+        };
+        (0..devices).map(peak).collect()
+    }
+
     pub fn of(slot: &Slot, scenario: &Scenario, measurement: &Measurement) -> Self {
         let facts = facts(scenario, measurement, slot.figures);
         let mut baseline = Self {

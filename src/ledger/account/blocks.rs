@@ -23,6 +23,7 @@ impl Account {
             place,
             bytes,
         } = block.item;
+        // This keeps what another thread loaded during the call out of `allocated`.
         let most = bytes.next_multiple_of(PAGE) as i64;
         let taken = if block.is_managed {
             0

@@ -15,13 +15,9 @@ use device::Device;
 
 use super::{Holding, Opening, Usage, tally::Place};
 use crate::{
-    model::{Figure, Figures, Gap, Layout, text::MIB},
-    native::wire::{Allocator, Call},
+    model::{Figure, Figures, Gap, Layout},
+    native::wire::{Allocator, Call, PAGE},
 };
-
-/// No allocation is rounded up by more than this. It keeps what another thread loaded during the
-/// call out of `allocated`.
-const PAGE: u64 = 2 * MIB;
 
 #[derive(Clone, Copy)]
 pub struct Item {

@@ -1,7 +1,7 @@
 //! The part of NVML that the runner and folding use. A device handle is the GPU's index plus one.
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeMap, BTreeSet},
     ffi::{CStr, c_char},
     sync::{Mutex, PoisonError},
 };
@@ -139,6 +139,8 @@ extern "C" fn nvmlDeviceGetMigMode(_device: usize, current: &mut u32, pending: &
 /// always sees it. A simulated one takes no time, so every process is listed at least once, even if
 /// it is gone by then.
 static LISTED: Mutex<BTreeSet<(usize, String)>> = Mutex::new(BTreeSet::new());
+/// How much of the log of ended accounts has been listed, by device.
+static LOG_READ: Mutex<BTreeMap<usize, u64>> = Mutex::new(BTreeMap::new());
 
 /// Drivers 535.43 to 535.86 write longer entries here than every other driver does.
 #[unsafe(no_mangle)]
@@ -183,10 +185,25 @@ unsafe fn list_processes(
     if MACHINE.is_lost() {
         return GPU_IS_LOST;
     }
+    let mut log_read = LOG_READ.lock().unwrap_or_else(PoisonError::into_inner);
+    let log_read = log_read.entry(device).or_default();
+    let mut log_end = *log_read;
     let mut entries = match MACHINE.fault {
         Some(Fault::NoList) => return NOT_SUPPORTED,
         Some(Fault::EmptyList) => Vec::new(),
-        _ => accounts::entries(device - 1),
+        _ => {
+            let (open, (ended, end)) = (
+                accounts::entries(device - 1),
+                accounts::ended(device - 1, *log_read),
+            );
+            log_end = end;
+            // An account that ends meanwhile can be in both, or in the log twice.
+            let by_name = open
+                .into_iter()
+                .chain(ended)
+                .map(|entry| (entry.name.clone(), entry));
+            BTreeMap::from_iter(by_name).into_values().collect()
+        }
     };
     if MACHINE.fault == Some(Fault::Mps) {
         let held = (30 << 20) + entries.iter().map(|entry| entry.held).sum::<u64>();
@@ -202,6 +219,7 @@ unsafe fn list_processes(
     if *count > capacity {
         return INSUFFICIENT_SIZE;
     }
+    *log_read = log_end;
     for (index, entry) in entries.into_iter().enumerate() {
         let bytes = if entry.held > 0 {
             entry.held

@@ -1,13 +1,15 @@
 //! The journal: a queue in memory that one process shares with the runner.
 //!
-//! Tensors and pooled blocks come and go too fast for a message each, so the shim writes them here
+//! Tensors and blocks come and go too fast for a message each, so the shim writes them here
 //! and does not wait. The runner keeps the memory mapped, and so can read what a killed process
 //! wrote last.
 
 use std::sync::atomic::{
     AtomicU64,
-    Ordering::{Acquire, Relaxed, Release},
+    Ordering::{Acquire, Relaxed, Release, SeqCst},
 };
+
+use super::{Allocator, PAGE};
 
 const CAPACITY: u64 = 1 << 16;
 
@@ -21,6 +23,37 @@ pub enum Entry {
     Workspace {
         address: u64,
     },
+    /// A step worker begins this step.
+    Step(usize),
+    /// The end of a call that was announced with [`Journal::begin_call`].
+    Called(QuickCall),
+}
+
+/// A call whose effect on NVML's figure is known without a reading, because it is in whole pages.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum QuickCall {
+    Alloc {
+        block: PlainBlock,
+        context: u64,
+        allocator: Option<Allocator>,
+        /// The fingerprint under which its stack was announced.
+        stack: u64,
+    },
+    Free(PlainBlock),
+    Failed,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct PlainBlock {
+    pub address: u64,
+    pub pages: u32,
+    pub device: u8,
+}
+
+impl PlainBlock {
+    pub fn bytes(self) -> u64 {
+        u64::from(self.pages) * PAGE
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -46,12 +79,85 @@ pub struct Journal {
     /// How often the process could not tell the runner something. Counting needs no descriptor, so
     /// it cannot fail in the ways that a message can.
     losses: Counter,
+    calls_begun: Counter,
     entries: [[AtomicU64; 4]; CAPACITY as usize],
 }
 
-const TAKEN: u64 = 1 << 8;
-const TENSOR: u64 = 1 << 9;
-const WORKSPACE: u64 = 1 << 10;
+// An entry's first word has its device, then its kind, then a detail, and in its upper half the pages.
+const FREED: u8 = 0;
+const TAKEN: u8 = 1;
+const WORKSPACE: u8 = 2;
+const STEP: u8 = 3;
+const ALLOC: u8 = 4;
+const FREE: u8 = 5;
+const FAILED: u8 = 6;
+
+impl Entry {
+    #[inline]
+    fn to_words(self) -> [u64; 4] {
+        let head =
+            |device: u8, kind, detail| u64::from(u32::from_le_bytes([device, kind, detail, 0]));
+        let plain = |block: PlainBlock, kind, detail| {
+            head(block.device, kind, detail) | u64::from(block.pages) << 32
+        };
+        match self {
+            Self::Taken(block) => [
+                head(block.device, TAKEN, block.is_tensor.into()),
+                block.address,
+                block.bytes,
+                block.stack,
+            ],
+            Self::Freed { address } => [head(0, FREED, 0), address, 0, 0],
+            Self::Workspace { address } => [head(0, WORKSPACE, 0), address, 0, 0],
+            Self::Step(step) => [head(0, STEP, 0), step as u64, 0, 0],
+            Self::Called(QuickCall::Alloc {
+                block,
+                context,
+                allocator,
+                stack,
+            }) => {
+                let allocator = allocator.map_or(u8::MAX, |allocator| allocator as u8);
+                [
+                    plain(block, ALLOC, allocator),
+                    block.address,
+                    context,
+                    stack,
+                ]
+            }
+            Self::Called(QuickCall::Free(block)) => [plain(block, FREE, 0), block.address, 0, 0],
+            Self::Called(QuickCall::Failed) => [head(0, FAILED, 0), 0, 0, 0],
+        }
+    }
+
+    fn from_words([head, address, value, stack]: [u64; 4]) -> Self {
+        let [device, kind, detail, ..] = head.to_le_bytes();
+        let block = PlainBlock {
+            address,
+            pages: (head >> 32) as u32,
+            device,
+        };
+        match kind {
+            FREED => Self::Freed { address },
+            TAKEN => Self::Taken(Block {
+                address,
+                bytes: value,
+                device,
+                is_tensor: detail != 0,
+                stack,
+            }),
+            WORKSPACE => Self::Workspace { address },
+            STEP => Self::Step(address as usize),
+            ALLOC => Self::Called(QuickCall::Alloc {
+                block,
+                context: value,
+                allocator: Allocator::ALL.get(usize::from(detail)).copied(),
+                stack,
+            }),
+            FREE => Self::Called(QuickCall::Free(block)),
+            _ => Self::Called(QuickCall::Failed),
+        }
+    }
+}
 
 impl Journal {
     /// False if the journal is full.
@@ -65,25 +171,9 @@ impl Journal {
         if written.wrapping_sub(self.read.0.load(Acquire)) >= CAPACITY {
             return false;
         }
-        let words = match entry {
-            Entry::Taken(Block {
-                address,
-                bytes,
-                device,
-                is_tensor,
-                stack,
-            }) => [
-                TAKEN | (TENSOR * u64::from(is_tensor)) | u64::from(device),
-                address,
-                bytes,
-                stack,
-            ],
-            Entry::Freed { address } => [0, address, 0, 0],
-            Entry::Workspace { address } => [WORKSPACE, address, 0, 0],
-        };
         for (slot, word) in self.entries[(written % CAPACITY) as usize]
             .iter()
-            .zip(words)
+            .zip(entry.to_words())
         {
             slot.store(word, Relaxed);
         }
@@ -99,23 +189,21 @@ impl Journal {
             self.note_loss();
         } else {
             for index in read..written {
-                let [kind, address, bytes, stack] = self.entries[(index % CAPACITY) as usize]
-                    .each_ref()
-                    .map(|slot| slot.load(Relaxed));
-                visit(match kind {
-                    0 => Entry::Freed { address },
-                    WORKSPACE => Entry::Workspace { address },
-                    _ => Entry::Taken(Block {
-                        address,
-                        bytes,
-                        device: kind as u8,
-                        is_tensor: kind & TENSOR != 0,
-                        stack,
-                    }),
-                });
+                let slots = self.entries[(index % CAPACITY) as usize].each_ref();
+                visit(Entry::from_words(slots.map(|slot| slot.load(Relaxed))));
             }
         }
         self.read.0.store(written, Release);
+    }
+
+    /// From here until its entry has been read, NVML's figure for the process is ahead of the runner's.
+    #[cfg_attr(not(embedded), allow(dead_code, reason = "only the shim writes"))]
+    pub fn begin_call(&self) {
+        self.calls_begun.0.fetch_add(1, SeqCst);
+    }
+
+    pub fn calls_begun(&self) -> u64 {
+        self.calls_begun.0.load(SeqCst)
     }
 
     pub fn note_loss(&self) {
@@ -137,7 +225,21 @@ mod tests {
     fn entries_come_out_in_order_and_a_full_journal_takes_no_more() {
         // SAFETY: all zeros is an empty journal.
         let journal = unsafe { Box::<Journal>::new_zeroed().assume_init() };
-        let entry = |address: u64| match address % 4 {
+        let block = |address| PlainBlock {
+            address,
+            pages: u32::MAX,
+            device: 63,
+        };
+        let entry = |address: u64| match address % 9 {
+            4 => Entry::Step(address as usize),
+            5 => Entry::Called(QuickCall::Free(block(address))),
+            6 => Entry::Called(QuickCall::Failed),
+            kind @ 7.. => Entry::Called(QuickCall::Alloc {
+                block: block(address),
+                context: 1,
+                allocator: (kind == 7).then_some(Allocator::Library),
+                stack: !address,
+            }),
             0 => Entry::Freed { address },
             3 => Entry::Workspace { address },
             kind => Entry::Taken(Block {

@@ -32,6 +32,8 @@ pub const NUMBERS_VAR: &str = "VRAMGATE_DEVICE_NUMBERS";
 pub const FOLD_VAR: &str = "VRAMGATE_FOLD_ONTO";
 /// The scenario's `capacity`. Unset if it has none.
 pub const CAPACITY_VAR: &str = "VRAMGATE_DEVICE_BYTES";
+/// The shim's function that a step worker calls with the number of each step.
+pub const STEP_FUNCTION: &str = "vramgate_begin_step";
 /// The name by which NCCL tells hosts apart.
 pub const NCCL_HOST_VAR: &str = "NCCL_HOSTID";
 /// Set where calls are blamed on their stack, and not on a step.
@@ -82,8 +84,6 @@ pub enum Message {
     ForgetStacks,
     /// The process waits until the runner has read its journal.
     JournalFull,
-    /// A step worker begins this step.
-    Step(usize),
     /// A step worker reached this mark.
     Mark(String),
     /// One of [`MEMORY_SETTINGS`], as it stood when a context was opened.
@@ -331,7 +331,7 @@ impl Connection {
     #[cfg_attr(not(embedded), allow(dead_code, reason = "only the shim asks"))]
     pub fn locate(&mut self) -> io::Result<Option<usize>> {
         let pages = number(&self.ask::<{ ANSWER.len() }>(&Message::Locate)?);
-        Ok(pages.map(|pages| (pages * PROBE_PAGE) as usize))
+        Ok(pages.map(|pages| (pages * PAGE) as usize))
     }
 
     #[cfg_attr(not(embedded), allow(dead_code, reason = "only the shim asks"))]
@@ -365,5 +365,5 @@ fn number(answer: &[u8]) -> Option<u64> {
 pub const ANSWER: &str = "ok\n";
 /// The width of the answer to a [`Question`].
 pub const BUDGET_DIGITS: usize = 20;
-/// `Locate` may be answered with two digits in its place, which count these.
-pub const PROBE_PAGE: u64 = 2 << 20;
+/// The driver takes memory in these. `Locate` may be answered with two digits, which count them.
+pub const PAGE: u64 = 2 << 20;

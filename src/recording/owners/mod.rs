@@ -203,6 +203,7 @@ impl Owners {
             }
             Entry::Freed { address } => self.release(process, address, Share::free),
             Entry::Workspace { address } => self.release(process, address, Share::disown),
+            Entry::Step(_) | Entry::Called(_) => {}
         }
     }
 

@@ -1,15 +1,16 @@
 //! Which framework's allocator is asking the driver for memory, by the libraries on the stack.
 
-use std::{cell::Cell, ffi::CStr};
+use std::{cell::Cell, ffi::CStr, sync::Mutex};
 
 use super::graphs;
 use crate::{
     plumbing::{
         loader::Cached,
         modules::{self, has_stem},
+        per_process::PerProcess,
         runner, settings, stack,
     },
-    wire::{Allocator, Message, Notice},
+    wire::{Allocator, Message, Notice, hash::QuickMap},
 };
 
 /// `c10::reportMemoryUsageToProfiler`, as PyTorch 2 declares it and as PyTorch 1 did.
@@ -72,18 +73,37 @@ fn torch_reports_tensors() -> bool {
     has_no_cache != Some(true) && torch_report_function().is_some()
 }
 
+/// PyTorch's own allocator is given as a segment. Finding the libraries takes as long as an
+/// allocation does, so it is done once for each stack.
+fn on_the_stack() -> Option<Allocator> {
+    const MOST_REMEMBERED: usize = 4096;
+    static KNOWN: PerProcess<Mutex<QuickMap<u64, Option<Allocator>>>> = PerProcess::new();
+    let fingerprint = stack::native_fingerprint();
+    if let Some(known) = KNOWN.lock().get(&fingerprint) {
+        return *known;
+    }
+    let libraries = stack::libraries();
+    let by_path = |path: &String| {
+        let opaque = OPAQUE.iter().find(|(part, _)| path.contains(part));
+        let is_nvidias = NVIDIA_LIBRARIES.iter().any(|stem| has_stem(path, stem));
+        is_nvidias
+            .then_some(Allocator::Library)
+            .or(opaque.map(|(_, allocator)| *allocator))
+    };
+    let torch = has_torch_allocator(&libraries).then_some(Allocator::TorchSegment);
+    let found = torch.or_else(|| libraries.iter().find_map(by_path));
+    let mut known = KNOWN.lock();
+    if known.len() < MOST_REMEMBERED {
+        known.insert(fingerprint, found);
+    }
+    found
+}
+
 /// For the block that this thread has just taken. `kind` is what it is if PyTorch's allocator took it.
 pub fn calling(kind: Allocator) -> Option<Allocator> {
-    let libraries = runner::wants_stacks().then(stack::libraries)?;
-    if !has_torch_allocator(&libraries) {
-        let known = |path: &String| {
-            let opaque = OPAQUE.iter().find(|(part, _)| path.contains(part));
-            let is_nvidias = NVIDIA_LIBRARIES.iter().any(|stem| has_stem(path, stem));
-            is_nvidias
-                .then_some(Allocator::Library)
-                .or(opaque.map(|(_, allocator)| *allocator))
-        };
-        return libraries.iter().find_map(known);
+    let found = runner::wants_stacks().then(on_the_stack)??;
+    if found != Allocator::TorchSegment {
+        return Some(found);
     }
     if !torch_reports_tensors() {
         return Some(Allocator::TorchDirect);

@@ -1,4 +1,4 @@
-//! Makes a driver call between two readings of NVML.
+//! Makes a driver call between two readings of NVML, or without any.
 
 use std::sync::OnceLock;
 
@@ -6,10 +6,11 @@ use super::pools;
 use crate::{
     plumbing::{
         driver::Status,
+        handshake, journal,
         runner::{self, Conversation},
         turn::in_turn,
     },
-    wire::{Call, Message},
+    wire::{Call, Message, journal::QuickCall},
 };
 
 /// How much of the change between the two readings goes to the call.
@@ -48,5 +49,19 @@ pub fn observe_as(
         runner.send(&Message::After { call, stack });
         pools::refresh();
         result.map(drop)
+    })
+}
+
+/// For a call whose effect is known without a reading. If it succeeds, it must write that to the journal.
+pub fn observe_quickly(call: impl FnOnce() -> Result<(), Status>) -> Result<(), Status> {
+    in_turn(|| {
+        BEFORE_EACH
+            .get()
+            .inspect(|prepare| prepare(Charged::ItsRequest));
+        pools::refresh();
+        handshake::own_journal().inspect(|journal| journal.begin_call());
+        let result = call().inspect_err(|_| journal::called(QuickCall::Failed));
+        pools::refresh();
+        result
     })
 }

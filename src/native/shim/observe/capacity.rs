@@ -13,11 +13,8 @@ use crate::{
         runner,
         settings::settings,
     },
-    wire::{Question, Refuser},
+    wire::{PAGE, Question, Refuser},
 };
-
-/// Small blocks, and the ends of large ones, may share a page that is already there.
-const PAGE: u64 = 2 << 20;
 
 #[inline]
 pub fn size() -> Option<u64> {
@@ -51,6 +48,7 @@ pub fn take<T: Copy>(
         return make();
     };
     let mut attempt = || {
+        // Small blocks, and the ends of large ones, may share a page that is already there.
         let bytes = least() as u64 / PAGE * PAGE;
         let made = is_granted(Question::Claim { device, bytes }).then(&mut make)?;
         match made {

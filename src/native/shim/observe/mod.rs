@@ -7,5 +7,6 @@ pub mod contexts;
 pub mod devices;
 mod graphs;
 pub mod hooks;
+pub mod plain;
 pub mod pools;
 pub mod refusals;

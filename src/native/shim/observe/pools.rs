@@ -16,7 +16,7 @@ use std::{
     },
 };
 
-use super::{contexts, devices};
+use super::{contexts, devices, plain};
 use crate::{
     plumbing::{
         driver::{self, Handle, Ordinal, SUCCESS, Status, checked, query},
@@ -240,12 +240,15 @@ pub fn destroy(handle: Handle) -> Result<(), Status> {
     forget_recent();
     match pool {
         Some(pool) if used == Ok(0) => pool.tell(0),
-        Some(_) => runner::report(
-            Call::PoolDestroyed {
-                pool: handle as u64,
-            },
-            Vec::new(),
-        ),
+        Some(_) => {
+            plain::expect_unseen_falls();
+            runner::report(
+                Call::PoolDestroyed {
+                    pool: handle as u64,
+                },
+                Vec::new(),
+            );
+        }
         None => {}
     }
     Ok(())

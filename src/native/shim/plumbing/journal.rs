@@ -6,7 +6,7 @@ use super::{handshake, per_process::PerProcess, runner, stack};
 use crate::wire::{
     Message,
     hash::QuickMap,
-    journal::{Block, Entry},
+    journal::{Block, Entry, QuickCall},
 };
 
 /// A program that makes new code all the time has ever new stacks. Both sides then start afresh.
@@ -24,6 +24,7 @@ struct Known {
 pub enum Source {
     TorchAllocator,
     Pool,
+    Plain,
 }
 
 type Stacks = QuickMap<u64, Known>;
@@ -41,9 +42,9 @@ fn write(_lock: MutexGuard<Stacks>, entry: Entry) {
     }
 }
 
-/// `is_tensor` may be slow: it is asked once for each stack.
+/// The calling thread's stack, which the runner knows for as long as the lock is held.
 #[inline]
-pub fn taken(address: u64, bytes: u64, device: usize, source: Source, is_tensor: fn() -> bool) {
+fn announce(source: Source, is_tensor: fn() -> bool) -> (MutexGuard<'static, Stacks>, u64, Known) {
     // One line can take both kinds of block, and each has its own answer to `is_tensor`.
     let fingerprint = stack::fingerprint() ^ source as u64;
     let mut stacks = STACKS.lock();
@@ -70,6 +71,13 @@ pub fn taken(address: u64, bytes: u64, device: usize, source: Source, is_tensor:
             known
         }
     };
+    (stacks, fingerprint, known)
+}
+
+/// `is_tensor` may be slow: it is asked once for each stack.
+#[inline]
+pub fn taken(address: u64, bytes: u64, device: usize, source: Source, is_tensor: fn() -> bool) {
+    let (stacks, fingerprint, known) = announce(source, is_tensor);
     if known.starts_backward_pass {
         stack::note_backward_caller();
     }
@@ -90,4 +98,24 @@ pub fn freed(address: u64) {
 
 pub fn workspace(address: u64) {
     write(STACKS.lock(), Entry::Workspace { address });
+}
+
+/// Ends a call that was announced to the journal. `call` is given its stack's fingerprint.
+pub fn called_from_here(call: impl FnOnce(u64) -> QuickCall) {
+    if runner::wants_stacks() {
+        let (stacks, fingerprint, _) = announce(Source::Plain, || false);
+        write(stacks, Entry::Called(call(fingerprint)));
+    } else {
+        called(call(0));
+    }
+}
+
+pub fn called(call: QuickCall) {
+    write(STACKS.lock(), Entry::Called(call));
+}
+
+/// See [`crate::wire::STEP_FUNCTION`].
+#[unsafe(no_mangle)]
+extern "C" fn vramgate_begin_step(step: usize) {
+    write(STACKS.lock(), Entry::Step(step));
 }

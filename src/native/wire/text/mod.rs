@@ -64,7 +64,6 @@ impl fmt::Display for Message {
             }
             Self::ForgetStacks => f.write_str("forget"),
             Self::JournalFull => f.write_str("drain"),
-            Self::Step(step) => write!(f, "step\t{step}"),
             Self::Mark(name) => write!(f, "mark\t{}", field(name)),
             Self::Variable { name, value } => {
                 write!(f, "variable\t{}\t{}", field(name), field(value))
@@ -206,7 +205,6 @@ impl Message {
             "busy" => Self::Notice(Notice::DeviceBusy),
             "unstarted" => Self::Notice(Notice::NoStart(fields.take()?)),
             "leaving" => Self::Leaving,
-            "step" => Self::Step(fields.take()?),
             "mark" => Self::Mark(fields.take()?),
             "variable" => Self::Variable {
                 name: fields.take()?,

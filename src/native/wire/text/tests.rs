@@ -82,7 +82,6 @@ fn every_message_survives_the_wire() {
         Message::Notice(Notice::UnclearDevice),
         Message::Notice(Notice::DeviceBusy),
         Message::Notice(Notice::NoStart(803)),
-        Message::Step(4),
         Message::Variable {
             name: "A".into(),
             value: String::new(),
@@ -145,7 +144,7 @@ fn damaged_lines_are_refused() {
         "hello\t1",
         "before\textra",
         "after\tfree\t2\t1",
-        "step\tx",
+        "room\tx",
     ] {
         assert_eq!(Message::parse(line), None, "{line:?}");
     }

@@ -1,32 +1,13 @@
 //! Plain, pitched and managed allocations.
 
-use std::{
-    collections::HashSet,
-    sync::{
-        Mutex,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
-};
-
 use crate::{
-    observe::{allocators, call, capacity, contexts, devices, refusals::Request},
+    observe::{allocators, call, capacity, contexts, devices, plain, refusals::Request},
     plumbing::{
         driver::{self, Handle, INVALID_VALUE, Out, Status, checked, query, status},
         journal,
-        per_process::PerProcess,
     },
-    wire::{Allocator, Call},
+    wire::{Allocator, Call, journal::QuickCall},
 };
-
-/// Lets a program that has only pooled memory free it without taking a lock.
-static HAS_PLAIN_BLOCKS: AtomicBool = AtomicBool::new(false);
-
-static PLAIN_BLOCKS: PerProcess<Mutex<HashSet<u64>>> = PerProcess::new();
-
-fn remember_plain(pointer: u64) {
-    PLAIN_BLOCKS.lock().insert(pointer);
-    HAS_PLAIN_BLOCKS.store(true, Relaxed);
-}
 
 fn take(bytes: usize, mut real: impl FnMut(Out<u64>) -> Status) -> Result<u64, Status> {
     let request = Request::block(bytes, contexts::current_ordinal());
@@ -35,7 +16,7 @@ fn take(bytes: usize, mut real: impl FnMut(Out<u64>) -> Status) -> Result<u64, S
 }
 
 fn allocated(pointer: u64, bytes: usize) -> Call {
-    remember_plain(pointer);
+    plain::remember(pointer, None);
     let call = contexts::current().and_then(|(context, ordinal)| {
         Some(Call::Alloc {
             block: pointer,
@@ -53,9 +34,25 @@ extern "C" fn cuMemAlloc_v2(pointer: Out<u64>, bytes: usize) -> Status {
     let Some(pointer) = pointer else {
         return INVALID_VALUE;
     };
-    status(call::observe(|| {
-        *pointer = take(bytes, |out| driver::cuMemAlloc_v2(out, bytes))?;
-        Ok(allocated(*pointer, bytes))
+    let real = || take(bytes, |out| driver::cuMemAlloc_v2(out, bytes));
+    let Some((context, mut block)) = plain::in_whole_pages(bytes) else {
+        return status(call::observe(|| {
+            *pointer = real()?;
+            Ok(allocated(*pointer, bytes))
+        }));
+    };
+    status(call::observe_quickly(|| {
+        *pointer = real()?;
+        block.address = *pointer;
+        plain::remember(*pointer, Some(block));
+        let (context, allocator) = (context as u64, allocators::calling(Allocator::TorchSegment));
+        journal::called_from_here(|stack| QuickCall::Alloc {
+            block,
+            context,
+            allocator,
+            stack,
+        });
+        Ok(())
     }))
 }
 
@@ -81,7 +78,7 @@ extern "C" fn cuMemAllocPitch_v2(
 /// It counts on the device whose context asked for it, wherever its pages are. `has_context` is false
 /// for a block from a pool, which outlives that context.
 pub fn managed(pointer: u64, bytes: usize, has_context: bool) -> Call {
-    remember_plain(pointer);
+    plain::remember(pointer, None);
     let call = contexts::current().and_then(|(context, ordinal)| {
         Some(Call::Managed {
             block: pointer,
@@ -106,22 +103,27 @@ extern "C" fn cuMemAllocManaged(pointer: Out<u64>, bytes: usize, flags: u32) -> 
 
 #[unsafe(no_mangle)]
 extern "C" fn cuMemFree_v2(pointer: u64) -> Status {
-    status(call::observe(|| {
-        checked(driver::cuMemFree_v2(pointer))?;
-        PLAIN_BLOCKS.lock().remove(&pointer);
-        Ok(Call::Free {
-            blocks: vec![pointer],
-        })
-    }))
+    let real = || checked(driver::cuMemFree_v2(pointer)).map(|()| _ = plain::forget(pointer));
+    status(match plain::quick_to_free(pointer) {
+        Some(block) => {
+            call::observe_quickly(|| real().map(|()| journal::called(QuickCall::Free(block))))
+        }
+        None => call::observe(|| {
+            real().map(|()| Call::Free {
+                blocks: vec![pointer],
+            })
+        }),
+    })
 }
 
 /// A pooled block is written off first, since another thread may be given its address at once.
 #[inline]
 fn free_later(pointer: u64, real: impl FnOnce() -> Status) -> Status {
-    if !(HAS_PLAIN_BLOCKS.load(Relaxed) && PLAIN_BLOCKS.lock().remove(&pointer)) {
+    if !plain::forget(pointer) {
         journal::freed(pointer);
         return real();
     }
+    plain::expect_unseen_falls();
     status(call::observe(|| {
         checked(real()).map(|()| Call::FreeLater { block: pointer })
     }))

@@ -18,7 +18,7 @@ use std::{
 };
 
 use julia::Julia;
-pub use native::libraries;
+pub use native::{fingerprint as native_fingerprint, libraries};
 use python::Interpreter;
 
 use super::per_process::PerProcess;

@@ -1,0 +1,133 @@
+//! `--jobs` runs scenarios side by side, and changes no verdict.
+
+use rustix::process::{Pid, Signal, kill_process};
+
+use crate::support::{Project, VRAMGATE, eventually};
+
+/// Each case runs `script.sh` with its own name, and has been recorded alone.
+fn recorded(machine: &str, script: &str, rest: &str) -> Project {
+    let project = Project::new().on(machine);
+    project.write("script.sh", "gpu-user open=0 alloc=1000");
+    for name in ["a", "b", "c"] {
+        let case = format!("processes: {{p: {{run: [sh, script.sh, {name}]}}}}\n{rest}");
+        project.write(&format!("cases/{name}.yaml"), &case);
+    }
+    project.vramgate("run --update").exits(0);
+    project.write("script.sh", script);
+    project
+}
+
+/// Says how many of them run at this moment.
+const COUNTING: &str = "mkdir -p now; touch now/$1; gpu-user open=0 alloc=1000; sleep 0.3; ls now | wc -l >> counts; rm now/$1";
+
+fn most_at_once(project: &Project) -> u32 {
+    project
+        .read("counts")
+        .lines()
+        .map(|count| count.parse().unwrap())
+        .max()
+        .unwrap()
+}
+
+#[test]
+fn scenarios_with_a_recorded_peak_run_together_and_are_reported_in_order() {
+    let project = recorded(
+        "gpus 1",
+        "gpu-user open=0 alloc=1000 meet=3",
+        "timeout: 20s",
+    );
+    project
+        .vramgate("run --jobs 3 --record saved")
+        .exits(0)
+        .never_says("again alone");
+    let names = Vec::from_iter((0..3).map(|index| project.report()[index]["name"].clone()));
+    assert_eq!(names, ["a", "b", "c"]);
+    project.vramgate("replay saved").exits(0).says("3 passed");
+    std::fs::remove_dir_all(project.path("met")).unwrap();
+    project
+        .env("VRAMGATE_JOBS", "3")
+        .harness("")
+        .exits(0)
+        .never_says("again alone");
+}
+
+#[test]
+fn no_more_are_admitted_than_the_gpu_has_room_for() {
+    let project = recorded("gpus 1\nmemory_mib 4500", COUNTING, "");
+    project
+        .vramgate("run --jobs 8")
+        .exits(0)
+        .never_says("again alone");
+    assert!(most_at_once(&project) <= 2);
+}
+
+#[test]
+fn a_scenario_whose_need_is_not_known_runs_alone() {
+    let project = recorded("gpus 1", COUNTING, "");
+    project
+        .vramgate("run --jobs 8 --update --testbed new")
+        .exits(0);
+    assert_eq!(
+        (most_at_once(&project), project.read("counts").len()),
+        (1, 6)
+    );
+}
+
+#[test]
+fn a_run_that_the_others_disturbed_is_done_again_alone() {
+    // Only the first three runs meet, and then take more or less than they do alone.
+    for (mib, rest) in [(3000, ""), (10, "bounds: upper"), (100_000, "")] {
+        let script = format!(
+            "if mkdir tried-$1; then gpu-user open=0 meet=3 alloc={mib} meet-again=3; else gpu-user open=0 alloc=1000; fi"
+        );
+        let project = recorded("gpus 1", &script, &format!("timeout: 5s\n{rest}"));
+        let before = project.snapshots();
+        project
+            .vramgate("run --jobs 3")
+            .exits(0)
+            .says("was run again alone");
+        assert_eq!(
+            (project.figure("peak", "used"), project.snapshots()),
+            (vec![1518], before)
+        );
+    }
+}
+
+#[test]
+fn a_regression_fails_as_it_does_alone() {
+    let script =
+        "if [ $1 = b ]; then gpu-user open=0 alloc=1100; else gpu-user open=0 alloc=1000; fi";
+    let project = recorded("gpus 1", script, "");
+    project
+        .vramgate("run --jobs 3")
+        .exits(1)
+        .says("FAIL b")
+        .says("2 passed, 1 failed");
+    assert_eq!(
+        project
+            .snapshots()
+            .iter()
+            .filter(|name| name.ends_with(".new"))
+            .count(),
+        1
+    );
+}
+
+#[test]
+fn the_jobs_end_with_the_runner() {
+    for signal in [Signal::TERM, Signal::KILL] {
+        let project = recorded("gpus 1", "gpu-user open=0 hang", "");
+        let mut runner = project.command(VRAMGATE, "run --jobs 3").spawn().unwrap();
+        let running = || {
+            project
+                .gpu_users_running()
+                .into_iter()
+                .filter(|&it| it)
+                .count()
+        };
+        eventually("three programs", || (running() == 3).then_some(()));
+        kill_process(Pid::from_child(&runner), signal).unwrap();
+        runner.wait().unwrap();
+        eventually("no program", || (running() == 0).then_some(()));
+    }
+}
