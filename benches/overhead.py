@@ -9,7 +9,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from common import REPOSITORY, nvidia_smi, print_table, run_parts
+from common import REPOSITORY, Part, nvidia_smi, print_table, run_parts
 from turns import Resident, ratio, residents, rotated, take_turns
 
 WATCH = "vramgate watch --rig real --devices 1 --".split()
@@ -113,5 +113,17 @@ def training(options: argparse.Namespace) -> None:
     print(f"\nthe runner held at most {' and '.join(held)}", flush=True)
 
 
+def delayed_reuse(options: argparse.Namespace) -> None:
+    """How much this program reserves depends on how long its allocations take."""
+    program = [sys.executable, str(REPOSITORY / "benches/programs/side_stream.py")]
+    reserved: list[list[float]] = [[], []]
+    with residents([program, WATCH + program]) as started:
+        take_turns(started, options.rounds * TURNS, reserved)
+    print_table(
+        ["reserved alone", "watched"], [[f"{statistics.median(mib):,.0f} MiB" for mib in reserved]]
+    )
+
+
 if __name__ == "__main__":
-    run_parts(argparse.ArgumentParser(description=__doc__), [steps, start, pool, training])
+    parts: list[Part] = [steps, start, pool, training, delayed_reuse]
+    run_parts(argparse.ArgumentParser(description=__doc__), parts)

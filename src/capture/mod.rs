@@ -38,8 +38,8 @@ pub struct Job<'a> {
     pub attached: bool,
     /// Called with how many contexts have been opened so far.
     pub progress: &'a dyn Fn(u64),
-    /// The bytes that the scenario holds on a device, as the events so far have it.
-    pub resident: &'a dyn Fn(usize) -> u64,
+    /// The bytes that the scenario or one of its processes holds on a device, as the events so far have it.
+    pub resident: &'a dyn Fn(usize, Option<ProcessId>) -> u64,
     /// Called with the pid of a process that waits for us: when it opens a context, and when it exits.
     pub inspect: &'a dyn Fn(u32),
     /// Set if the program is pytest with our plugin.

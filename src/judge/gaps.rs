@@ -89,7 +89,7 @@ fn explain_obstacle(obstacle: &Obstacle) -> (String, &'static str) {
                 "`{}` has a statically linked CUDA runtime that vramgate cannot redirect, which would see one device",
                 text::clipped(file, 60)
             ),
-            "if you build it, leave it unstripped or use `nvcc -cudart shared`; otherwise give it `devices: 1`",
+            "if you build it, use `nvcc -cudart shared` and a shared NCCL, or at least leave it unstripped; otherwise give it `devices: 1`",
         ),
         Obstacle::OldRuntime { major } => (
             format!("it uses the CUDA {major} runtime, which opens contexts at other moments"),

@@ -4,6 +4,7 @@ use super::{Cause, Finding, Judgement, Kind, gaps, shortage};
 use crate::{
     ledger::Measurement,
     model::{CheckKind, Gap, Incident, ProcessId, SiteId, text},
+    native::wire::Refuser,
     scenario::{Check, Scenario},
 };
 
@@ -48,12 +49,12 @@ pub fn judge(scenario: &Scenario, measurement: &Measurement) -> Judgement {
                     Some(shortage) => {
                         fatal.push(shortage);
                         let mut finding = shortage::post_mortem(&failure, shortage, scenario, measurement);
-                        if must_run_out && !is_excused {
+                        if must_run_out && !is_excused && shortage.refusal.by == Refuser::Capacity {
                             (finding.check, finding.kind) = (CheckKind::Fits, Kind::Known);
                         }
                         finding
                     }
-                    None if measurement.shortages.latest.is_empty() && text::says_out_of_memory(output) => shortage::unseen(&failure, measurement),
+                    None if text::says_out_of_memory(if measurement.shortages.latest.is_empty() { output } else { shortage::last_line(output) }) => shortage::unseen(&failure, measurement),
                     None => Finding::violation(CheckKind::Exit, failure, help_for_exit(status, output)),
                 };
                 if finding.causes.is_empty() {

@@ -33,9 +33,10 @@ impl Growth {
 }
 
 impl Ledger {
-    /// What the scenario holds on a device now, without managed memory. Kept only under a `capacity`.
-    pub fn resident(&self, device: usize) -> u64 {
-        self.resident[device]
+    /// What the scenario or a process holds on a device now, without managed memory. Kept only under a `capacity`.
+    pub fn resident(&self, device: usize, process: Option<ProcessId>) -> u64 {
+        let by_device = process.map_or(&self.resident, |id| &self.processes[id].charged);
+        by_device.get(device).copied().unwrap_or(0)
     }
 
     /// Enters what a process holds after an event.

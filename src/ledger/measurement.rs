@@ -1,6 +1,9 @@
 //! The ledger's result: every figure of a run, and what stands in the way of trusting it.
 
-use std::{collections::BTreeMap, ops::Range};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::Range,
+};
 
 use super::{
     MarkTimes, Shortages, SpanFigures, Timeline,
@@ -69,6 +72,18 @@ impl Usage {
         self.figures
             .or_zero(Figure::Used)
             .saturating_sub(self.managed)
+    }
+
+    /// Takes out managed memory, which was asked for at `sites`.
+    pub(super) fn without_managed(mut self, sites: &BTreeSet<Option<SiteId>>) -> Self {
+        for figure in [Figure::Used, Figure::Allocated, Figure::Live] {
+            self.figures = self.figures.with(
+                figure,
+                self.figures.or_zero(figure).saturating_sub(self.managed),
+            );
+        }
+        self.holdings[Holding::Live as usize].retain(|site, _| !sites.contains(site));
+        Self { managed: 0, ..self }
     }
 
     /// Adds another process that is alive at the same time.

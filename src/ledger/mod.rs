@@ -47,7 +47,6 @@ pub struct Ledger {
     lines: Lines,
     reserves: BTreeMap<Option<SiteId>, Reserve>,
     has_seen_tensors: bool,
-    has_managed_memory: bool,
     incidents: Vec<Incident>,
     gaps: Vec<Gap>,
     cut_short: bool,
@@ -76,7 +75,6 @@ impl Ledger {
             lines: Lines::default(),
             reserves: BTreeMap::new(),
             has_seen_tensors: false,
-            has_managed_memory: false,
             incidents,
             gaps,
             cut_short: false,
@@ -211,7 +209,9 @@ impl Ledger {
                     self.processes[process].ranks.open(*rank);
                     self.processes[process].visible.clone_from(visible);
                 }
-                self.has_managed_memory |= matches!(call, Call::Managed { .. });
+                if let Call::Managed { .. } = call {
+                    self.shortages.managed_sites.insert(site);
+                }
                 if let Call::Alloc {
                     allocator: Some(allocator),
                     bytes,
@@ -381,7 +381,7 @@ impl Ledger {
                 .collect(),
             sites: self.sites,
             reserves: self.reserves,
-            has_managed_memory: self.has_managed_memory,
+            has_managed_memory: !self.shortages.managed_sites.is_empty(),
             incidents: self.incidents,
             gaps: self.gaps,
             cut_short: self.cut_short,

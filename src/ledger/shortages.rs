@@ -1,13 +1,13 @@
 //! The requests that were refused, and what each device held at that moment.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
     Usage,
     process::{self, NOT_YET, Process},
 };
 use crate::{
-    model::{Figures, OutOfMemory, ProcessId},
+    model::{Figures, OutOfMemory, ProcessId, SiteId},
     native::wire::Refuser,
 };
 
@@ -32,10 +32,19 @@ pub struct Shortage {
 }
 
 impl Shortage {
-    fn now(refusal: OutOfMemory, devices: usize, processes: &[Process]) -> Self {
+    fn now(refusal: OutOfMemory, run: &Shortages, processes: &[Process]) -> Self {
+        let devices = run.counts.len();
+        let resident = |process: &Process| {
+            Vec::from_iter(
+                process
+                    .usages()
+                    .into_iter()
+                    .map(|usage| usage.without_managed(&run.managed_sites)),
+            )
+        };
         let is_holding = |process: &Process| process.gone == NOT_YET && process.account.is_some();
         let holding = (0..processes.len()).filter(|&id| is_holding(&processes[id]));
-        let usages = Vec::from_iter(holding.map(|id| (id, processes[id].usages())));
+        let usages = Vec::from_iter(holding.map(|id| (id, resident(&processes[id]))));
         let mut totals = process::sum(devices, usages.iter().map(|(_, usages)| usages));
         let holders = usages
             .iter()
@@ -77,6 +86,8 @@ pub struct Shortages {
     pub raised: BTreeMap<usize, OutOfMemory>,
     /// The first time that a device held more than its capacity. `request` is by how much.
     pub overflow: Option<Shortage>,
+    /// Managed memory can move to the host, so it is no part of a shortage.
+    pub(super) managed_sites: BTreeSet<Option<SiteId>>,
 }
 
 impl Shortages {
@@ -88,7 +99,7 @@ impl Shortages {
     }
 
     pub(super) fn refuse(&mut self, refusal: OutOfMemory, processes: &[Process]) {
-        let mut shortage = Shortage::now(refusal, self.counts.len(), processes);
+        let mut shortage = Shortage::now(refusal, self, processes);
         let earlier = self
             .latest
             .extract_if(.., |it| it.refusal.process == refusal.process)
@@ -129,8 +140,8 @@ impl Shortages {
     }
 
     pub(super) fn overflow(&mut self, excess: OutOfMemory, processes: &[Process]) {
-        let devices = self.counts.len();
-        self.overflow
-            .get_or_insert_with(|| Shortage::now(excess, devices, processes));
+        if self.overflow.is_none() {
+            self.overflow = Some(Shortage::now(excess, self, processes));
+        }
     }
 }

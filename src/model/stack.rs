@@ -26,9 +26,8 @@ const SYSTEM_FOLDERS: [&str; 9] = [
     "/usr/local/src/conda/",
     "/rustc/",
 ];
-const PACKAGE_FOLDERS: [&str; 8] = [
+const PACKAGE_FOLDERS: [&str; 7] = [
     "/share/julia/",
-    "/.julia/packages/",
     "/site-packages/",
     "/dist-packages/",
     "/lib/python3",
@@ -147,9 +146,17 @@ impl Frame {
         };
         let is_script = file.ends_with(".py") || file.ends_with(".jl") || file == COMMAND_LINE;
         let is_installed = SYSTEM_FOLDERS.iter().any(|folder| file.starts_with(folder))
-            || PACKAGE_FOLDERS.iter().any(|folder| file.contains(folder));
+            || PACKAGE_FOLDERS.iter().any(|folder| file.contains(folder))
+            || is_in_a_julia_depot(file);
         !is_installed && !self.is_generated() && (is_script || !is_library_function(function))
     }
+}
+
+/// A depot has any name, and keeps a package in `packages/NAME/` and a slug of five characters.
+fn is_in_a_julia_depot(file: &str) -> bool {
+    let is_slug = |folder: &str| folder.len() == 5 && folder.chars().all(char::is_alphanumeric);
+    let slug = || file.rsplit_once("/packages/")?.1.split('/').nth(1);
+    file.ends_with(".jl") && slug().is_some_and(is_slug)
 }
 
 fn is_library_function(function: &str) -> bool {

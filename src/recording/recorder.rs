@@ -163,6 +163,7 @@ impl Sink for Recorder<'_> {
                 self.owners
                     .empty(*process, matches!(event, Event::Gone { .. }));
             }
+            Event::Recovered { process } => return self.note_success(*process),
             Event::OutOfMemory(refusal) => {
                 self.refused.extend(refusal.process);
                 self.sum_up_all(Detail::TotalsAndSites);

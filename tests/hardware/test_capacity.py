@@ -39,7 +39,7 @@ def test_pytorch_gets_by_with_the_room_that_it_has_and_no_more(project, env, dev
 
 def test_a_context_that_does_not_fit_is_refused(project):
     output = watch(project, 1, "400MiB", "-c", RISING, code=1)
-    assert "had no room for a context" in output
+    assert "had no room for a context of" in output
 
 
 def test_pytorchs_own_limit_gets_a_post_mortem(project):

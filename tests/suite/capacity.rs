@@ -242,3 +242,14 @@ fn expecting_to_run_out_excuses_no_other_failure() {
         .exits(2)
         .says("its other checks could not be made");
 }
+
+#[test]
+fn what_outlived_a_context_is_not_charged_again_with_the_next() {
+    for machine in MACHINES {
+        Project::with_program("open=0 map=482 reset=0 open=0", SMALL)
+            .on(machine)
+            .vramgate("run")
+            .exits(0)
+            .says("headroom at peak: 0 /");
+    }
+}

@@ -5,6 +5,7 @@ use crate::support::{Project, REPOSITORY};
 const HEADER: &str = "#include <assert.h>
 #include <dlfcn.h>
 #include <pthread.h>
+#include <stdlib.h>
 int cudaMalloc(), cudaSetDevice(), cudaGetDevice(), cudaGetDeviceCount();
 #define OK(call) assert((call) == 0)
 static void *block;
@@ -72,7 +73,7 @@ fn a_stray_context_of_a_static_runtime_is_blamed_on_its_line() {
     )
     .vramgate("run")
     .exits(1)
-    .says("--> main.c:9  in work");
+    .says("--> main.c:10  in work");
 }
 
 #[test]
@@ -83,6 +84,7 @@ fn a_static_runtime_that_cannot_be_redirected_for_certain_is_inconclusive() {
     for (main, builds) in [
         (main, &[&*format!("-s {LINKED}")][..]),
         (main, &[&format!("-DCUDA_11 {LINKED}")]),
+        (main, &[&format!("{LINKED} STAND_INS/nccl.c -lcuda")]),
         (main, &[&format!("-fpatchable-function-entry=1 {LINKED}")]),
         (
             &started_early.replace("early() {", "early() { if (FROM_LIBRARY)"),
@@ -96,6 +98,33 @@ fn a_static_runtime_that_cannot_be_redirected_for_certain_is_inconclusive() {
             .vramgate("run")
             .exits(3)
             .says("statically linked CUDA runtime that vramgate cannot redirect");
+    }
+}
+
+#[test]
+fn the_programs_own_driver_calls_are_never_taken_for_a_runtimes() {
+    let open_first =
+        "int cudaWarmUp() { return cuInit(0) || cuDevicePrimaryCtxRetain(&block, 0); }";
+    let named_alike = format!(
+        "{TWO_DEVICES}int cudaWarmUp(); int main() {{ return work(0) || cudaWarmUp(); }}\n{open_first}"
+    );
+    let project_alike = project(1, &named_alike, &[&format!("{LINKED} -lcuda")], "");
+    // Its calls lie at every offset at which the unloaded runtime's did.
+    let counting = "assert(!cuDeviceGetCount(&count) && count == 3);".repeat(60);
+    let after_unloading = format!(
+        "#ifdef SECOND\nint work() {{ int count; {counting} return cuDevicePrimaryCtxRetain(&block, 0); }}
+        #elif FIRST\n{TWO_DEVICES}
+        #else\nvoid use(char *name) {{ void *it = dlopen(name, RTLD_NOW); OK(((int (*)())dlsym(it, \"work\"))(0)); dlclose(it); }}
+        int main() {{ dlopen(\"libcuda.so.1\", RTLD_NOW); use(\"./a.so\"); use(\"./b.so\"); }}\n#endif"
+    );
+    let builds = [
+        "-DFIRST -shared -fPIC -o a.so main.c STAND_INS/static_runtime.c",
+        "-DSECOND -shared -fPIC -o b.so main.c -lcuda",
+        "-o main main.c",
+    ];
+    for project in [project_alike, project(1, &after_unloading, &builds, "")] {
+        project.vramgate("run").exits(0);
+        assert_eq!(project.figure("peak", "contexts"), [1, 1, 1]);
     }
 }
 
@@ -113,14 +142,17 @@ long reduce(void *comm, long n) { return ncclAllReduce(numbers + n, numbers + n,
 
 #[test]
 fn nccl_serves_groups_splits_and_teardown_with_its_memory_on_each_device() {
-    let main = "int main() {
+    let main = "void leave() { GROUPED(ncclCommDestroy(all[n])); }
+    int main() {
+        assert(ncclCommInitAll(all, 2, (int[]){1, 1}) == 5);
         OK(ncclCommInitAll(all, 3, (int[]){2, 0, 1}));
+        atexit(leave);
         GROUPED(reduce(all[n], n));
         EACH assert(numbers[n] == 6);
         GROUPED(ncclCommSplit(all[n], 0, 0, alone + n, 0L));
         EACH OK(reduce(alone[n], n));
         EACH { OK(ncclCommCuDevice(alone[n], &device)); assert(device == (n + 2) % 3); }
-        EACH { OK(ncclCommDestroy(alone[n])); OK(ncclCommDestroy(all[n])); }
+        EACH OK(ncclCommDestroy(alone[n]));
     }";
     let project = project(1, &format!("{EACH_DEVICE}{main}"), &NCCL, "");
     project.vramgate("run").exits(0);

@@ -1,5 +1,7 @@
 //! `--jobs` runs scenarios side by side, and changes no verdict.
 
+use std::process::Stdio;
+
 use rustix::process::{Pid, Signal, kill_process};
 
 use crate::support::{Project, VRAMGATE, eventually};
@@ -117,7 +119,11 @@ fn a_regression_fails_as_it_does_alone() {
 fn the_jobs_end_with_the_runner() {
     for signal in [Signal::TERM, Signal::KILL] {
         let project = recorded("gpus 1", "gpu-user open=0 hang", "");
-        let mut runner = project.command(VRAMGATE, "run --jobs 3").spawn().unwrap();
+        let mut runner = project
+            .command(VRAMGATE, "run --jobs 3")
+            .stdout(Stdio::null())
+            .spawn()
+            .unwrap();
         let running = || {
             project
                 .gpu_users_running()

@@ -80,7 +80,7 @@ fn running_out_of_memory_names_the_step_and_stops_the_others() {
         .exits(1)
         .says("cases/a.yaml:7:17  alloc")
         .says("out of memory")
-        .says("requires: {free");
+        .says("too much is live");
     assert!(!project.gpu_users().into_iter().any(is_running) && project.snapshots().is_empty());
 }
 

@@ -1,6 +1,6 @@
 //! Shared machines, containers and unusual GPUs: the right verdict, or none.
 
-use crate::support::{Project};
+use crate::support::Project;
 
 const WORKERS: &str = "devices: 2
 processes:

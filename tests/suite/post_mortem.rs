@@ -129,5 +129,67 @@ fn an_allocator_that_we_cannot_see_refuse_gets_the_peak() {
         .vramgate("run")
         .exits(1)
         .says("at its peak device 0 held 818 MiB")
-        .says("saw no request refused");
+        .says("no refused request explains this");
+}
+
+#[test]
+#[ignore = "needs Python"]
+fn a_refusal_that_was_handled_is_not_the_cause_of_another_failure() {
+    let expected = &format!("{SMALL}\nexpect_failure: [fits]");
+    let caught = "try: torch.empty(900)\nexcept torch.OutOfMemoryError: pass\n";
+    for project in [
+        Project::with_script("gpu-user open=0 try-alloc=900; false", expected),
+        torch(&format!("{caught}import nothing_of_that_name"), expected),
+        torch(
+            &format!("{caught}torch.empty(1); raise MemoryError('the host is out of memory')"),
+            expected,
+        ),
+    ] {
+        project
+            .vramgate("run")
+            .exits(1)
+            .says("device 0 refused 1 request")
+            .never_says("had no room");
+    }
+    let own_limit = torch("torch.empty(200)", expected).env("STAND_IN_LIMIT", "100");
+    own_limit
+        .vramgate("run")
+        .exits(1)
+        .says("within PyTorch's own limit");
+}
+
+#[test]
+#[ignore = "needs Python"]
+fn each_cause_comes_with_the_line_that_has_it() {
+    let stack = "import ctypes; assert gpu.cuda.cuCtxSetLimit(0, ctypes.c_size_t(BYTES)) == 0";
+    let managed = "import ctypes; gpu.cuda.cuMemAllocManaged(ctypes.byref(ctypes.c_void_p()), ctypes.c_size_t(5 << 30), 1)";
+    for (main, cause, line) in [
+        (
+            "kept = torch.empty(300)\ntorch.empty(150)\ngpu.take(100)",
+            "cache took the room",
+            "main.py:3  torch.empty(150)   left 150 MiB",
+        ),
+        (
+            &format!("{}\ngpu.take(120)", stack.replace("BYTES", "2500")),
+            "their stacks take the room",
+            "in 1 raised stack limit",
+        ),
+        (
+            &format!("torch.empty(400)\n{}", stack.replace("BYTES", "65536")),
+            "their stacks take the room",
+            "asked for 16,632 MiB of stacks",
+        ),
+        (
+            &format!("{managed}\ngpu.take(300)\ngpu.take(300)"),
+            "then held 818 MiB",
+            "main.py:3  gpu.take(300)   300 MiB",
+        ),
+    ] {
+        torch(main, SMALL)
+            .vramgate("run")
+            .exits(1)
+            .says(cause)
+            .says(line)
+            .never_says("5,120 MiB in");
+    }
 }

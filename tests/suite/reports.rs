@@ -65,7 +65,7 @@ fn json_has_the_promised_fields() {
     let marks = json!({"scattered": figures(600), "end": figures(1800)});
     assert_eq!(
         scenario["devices"][0],
-        json!({"index": 0, "peak": figures(1800), "marks": marks, "spans": {}})
+        json!({"index": 0, "capacity": null, "headroom": null, "refused": 0, "recovered": 0, "peak": figures(1800), "marks": marks, "spans": {}})
     );
 }
 

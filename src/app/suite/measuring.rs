@@ -164,7 +164,7 @@ impl Suite {
             rig: &rig,
             folder: run.folder,
             attached: self.purpose == Purpose::Watch && run.take != Take::Base,
-            resident: &|device| ledger.borrow().resident(device),
+            resident: &|device, process| ledger.borrow().resident(device, process),
             inspect: run.inspect,
             plugin: run.session.map(|session| session as &dyn Plugin),
             progress: &|contexts| progress(Activity::Running { contexts }),

@@ -355,8 +355,10 @@ impl<'a> Observer<'a> {
                 value,
             }),
             Message::Notice(notice) => self.notice(notice, origin),
-            Message::Refused { refusal, stack } => {
-                self.claims.remove(&pid);
+            Message::Succeeded => self.sink.event(Event::Recovered { process }),
+            Message::Refused { mut refusal, stack } => {
+                let declined = self.claims.remove(&pid).and_then(Claim::declined);
+                refusal.bytes = refusal.bytes.or(declined);
                 let site = self.stack_site(stack).or_else(|| self.current_step(origin));
                 self.refused(process, refusal, site);
             }

@@ -20,7 +20,7 @@ impl Observer<'_> {
         let gpu = is_about_the_gpu.then(|| self.shortage(device, bytes));
         let free = match &gpu {
             Some(gpu) => gpu.as_ref().map(|gpu| gpu.free),
-            None => Some(self.room(device).unwrap_or(0)),
+            None => Some(self.free_pages(device)),
         };
         let gpu = gpu.flatten();
         self.sink.event(Event::OutOfMemory(OutOfMemory {

@@ -31,6 +31,7 @@ const UNPICKLING_OBJECTS: Clue = through(
 );
 const NEW_THREAD: Clue = through("/threading.py", Some("_bootstrap"));
 const IMPORT: Clue = through("<frozen importlib._bootstrap>", Some("_find_and_load"));
+const JULIA_IMPORT: Clue = through("/share/julia/base/loading.jl", Some("run_module_init"));
 const EAGER: Clue = Variable("CUDA_MODULE_LOADING", &["EAGER"]);
 
 /// A table, which rustfmt would spread over a line for each cell.
@@ -53,6 +54,8 @@ rules! {
         "a new thread starts on device 0: select the device in that thread too",
     [Away, BeforeHome, IMPORT] =>
         "an import opens the context before the device is selected: select it first, or initialise CUDA only when it is needed",
+    [Away, BeforeHome, JULIA_IMPORT] =>
+        "a package opens the context when it is loaded: select the device before `using` it, or show each worker only its own",
     [Away, Step(StepKind::InitRuntime), BeforeHome] => "select the device before the library initialises",
     [Away, AllOpenAll] =>
         "every process opens every device: test peer access once, in one process, or show each process only its own device",

@@ -45,6 +45,7 @@ impl Diagnosis {
                 .unwrap_or(0)
         };
         let live = live.saturating_add(asked(Wanted::Block));
+        let other = other.saturating_add(asked(Wanted::Other));
         // One context alone is no fault, unless not even that fits.
         let contexts =
             figures.or_zero(Figure::ContextCount) + u64::from(refusal.wanted == Wanted::Context);
@@ -59,7 +60,7 @@ impl Diagnosis {
             Self::Fragmentation
         } else if is_enough(cache) {
             Self::Cache
-        } else if refusal.wanted == Wanted::Other && other > live {
+        } else if other > live && (other > context || contexts <= 1) {
             Self::Other
         } else if contexts > u64::from(context > 0) && context >= live {
             Self::Contexts

@@ -1,35 +1,23 @@
 //! Running out of memory: the post-mortem of a request that did not fit, and the `fits` check.
 
 mod diagnosis;
+mod fatal;
 pub mod notes;
 
 use std::cmp::Reverse;
 
 use diagnosis::Diagnosis;
+pub use fatal::{fatal, last_line};
 
 use super::{Amount, Cause, Finding, blame::Blame, checks, openers::openers};
 use crate::{
-    ledger::{Holder, Measurement, Opening, Shortage},
+    ledger::{Holder, Holding, Measurement, Opening, Shortage, Usage},
     model::{CheckKind, Figure, Figures, OutOfMemory, ProcessId, text},
     native::wire::{Refuser, Wanted},
     scenario::Scenario,
 };
 
 const PROCESSES_SHOWN: usize = 3;
-
-/// The shortage that a process which the runner started has failed of, if any. One that the program
-/// got over counts only if its last words are still about memory.
-pub fn fatal<'a>(
-    measurement: &'a Measurement,
-    origin: ProcessId,
-    output: &str,
-) -> Option<&'a Shortage> {
-    let latest = measurement.shortages.latest.iter().rev();
-    let mut own = latest.filter(|shortage| shortage.origin.is_none_or(|own| own == origin));
-    let ends_on_memory = output.lines().last().is_some_and(text::says_out_of_memory);
-    let unsolved = own.clone().find(|shortage| !shortage.is_recovered);
-    unsolved.or(own.find(|shortage| ends_on_memory && shortage.was_raised))
-}
 
 /// `failure` says which process ended, and how.
 pub fn post_mortem(
@@ -46,8 +34,10 @@ pub fn post_mortem(
         free,
         ..
     } = shortage.refusal;
-    let what = match (wanted, request) {
-        (_, Some(bytes)) => text::fine_size(bytes),
+    let what = match (wanted, request.map(text::fine_size)) {
+        (Wanted::Block, Some(size)) => size,
+        (Wanted::Context, Some(size)) => format!("a context of {size}"),
+        (Wanted::Other, Some(size)) => format!("{size} of stacks"),
         (Wanted::Other, None) => "a kernel or its stack".to_owned(),
         (Wanted::Block | Wanted::Context, None) => "a context".to_owned(),
     };
@@ -79,7 +69,7 @@ pub fn post_mortem(
 
 /// For an allocator that refused a request by a limit of its own, which only its message shows.
 pub fn unseen(failure: &str, measurement: &Measurement) -> Finding {
-    let help = "vramgate saw no request refused, so this may be the host's memory, or a limit of the program's own allocator";
+    let help = "no refused request explains this, so this may be the host's memory, or a limit of the program's own allocator";
     let mut finding = Finding::violation(CheckKind::Exit, failure, help);
     let devices = measurement.peak().iter().enumerate();
     let fullest = devices
@@ -152,7 +142,7 @@ fn explain(
     finding.details.extend(held.next());
     finding
         .details
-        .extend(neighbours(shortage, &strays, measurement));
+        .extend(neighbours(shortage, &strays, scenario, measurement));
     let outside = outsiders.filter(|&bytes| bytes > 0 && shortage.refusal.by != Refuser::Torch);
     finding.details.extend(outside.map(|bytes| {
         format!(
@@ -181,17 +171,51 @@ fn explain(
         }
         finding.causes.extend(opened);
     }
+    if diagnosis == Diagnosis::Cache {
+        finding
+            .causes
+            .extend(idle_reserve(&shortage.usage, measurement));
+    }
     let figures: &[Figure] = match diagnosis {
         Diagnosis::Contexts => &[Figure::ContextBytes, Figure::Live],
         Diagnosis::Other => &[Figure::Other, Figure::Live],
-        Diagnosis::Cache => &[Figure::Cache, Figure::Live],
-        Diagnosis::Strays | Diagnosis::Fragmentation | Diagnosis::Live => &[Figure::Live],
+        Diagnosis::Cache | Diagnosis::Strays | Diagnosis::Fragmentation | Diagnosis::Live => {
+            &[Figure::Live]
+        }
     };
     for &figure in figures {
         let blame = Blame::of(measurement, &shortage.usage, figure, None);
         finding.causes.extend(blame.causes(measurement));
     }
     finding
+}
+
+/// The line that made an allocator take most, beyond what the line itself still holds.
+fn idle_reserve(usage: &Usage, measurement: &Measurement) -> Option<Cause> {
+    let on_line = |kind, site| {
+        let alike = usage
+            .holdings(kind)
+            .iter()
+            .filter(|(other, _)| measurement.line_of(**other) == measurement.line_of(site));
+        alike.map(|(_, held)| held.bytes).sum::<u64>()
+    };
+    let idle = |&site| {
+        (
+            on_line(Holding::Reserves, site).saturating_sub(on_line(Holding::Live, site)),
+            site,
+        )
+    };
+    let (bytes, site) = usage.holdings(Holding::Reserves).keys().map(idle).max()?;
+    Some(Cause {
+        amount: Some(Amount {
+            was: None,
+            now: bytes,
+        }),
+        ..Cause::at(
+            measurement.site(site),
+            format!("left {} in the cache", text::size(bytes)),
+        )
+    })
 }
 
 fn contents(figures: &Figures) -> String {
@@ -206,6 +230,7 @@ fn contents(figures: &Figures) -> String {
 fn neighbours(
     shortage: &Shortage,
     strays: &[(ProcessId, Figures)],
+    scenario: &Scenario,
     measurement: &Measurement,
 ) -> Vec<String> {
     let used = |(_, held): &(ProcessId, Figures)| held.or_zero(Figure::Used);
@@ -225,10 +250,11 @@ fn neighbours(
             .holders
             .iter()
             .find(|holder| holder.id == other.0)?;
-        let group = holder.rank.map_or_else(
-            || format!("`{}`", text::clipped(&holder.command, 50)),
-            |rank| format!("rank {rank}"),
-        );
+        let rank = holder
+            .rank
+            .map(|rank| format!(" rank {rank}"))
+            .unwrap_or_default();
+        let group = format!("`{}`{rank}", scenario.groups[holder.group].name);
         Some(format!(
             "  {} of it by pid {} ({group})",
             text::size(used(other)),

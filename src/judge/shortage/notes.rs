@@ -39,7 +39,7 @@ pub fn headroom(measurement: &Measurement) -> Option<String> {
         note += &format!(", or {} without the cache", sizes(&mut without));
     }
     if rooms.iter().any(|&room| room < 0) && measurement.shortages.overflow.is_none() {
-        note += ". It fitted only because the processes peaked at different times";
+        note += ". That adds up the processes' peaks, which did not coincide in this run";
     }
     Some(note)
 }

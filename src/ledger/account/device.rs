@@ -101,6 +101,7 @@ impl Device {
     pub fn usage_now(&self) -> Usage {
         Usage {
             figures: self.figures(),
+            managed: self.managed,
             holdings: self.sites.each_ref().map(|sites| sites.now().clone()),
             ..Usage::default()
         }

@@ -96,6 +96,8 @@ pub enum Message {
         refusal: Refusal,
         stack: Vec<Frame>,
     },
+    /// A process that was refused memory is ending with code 0.
+    Succeeded,
     Notice(Notice),
     Unfoldable {
         obstacle: Obstacle,

@@ -9,7 +9,7 @@ use std::{
     ops::Range,
     sync::{
         Mutex, OnceLock,
-        atomic::{AtomicI32, Ordering::Relaxed},
+        atomic::{AtomicI32, AtomicU32, Ordering::Relaxed},
     },
 };
 
@@ -76,7 +76,16 @@ thread_local! {
     pub static CHOSEN: Cell<Ordinal> = const { Cell::new(0) };
     /// True once a caller has asked for this thread's context while it had none.
     pub static FOUND_NO_CONTEXT: Cell<bool> = const { Cell::new(false) };
-    static LAST_ROLE: Cell<(u64, u64, Role)> = const { Cell::new((0, 0, Role::Program)) };
+    /// The epoch, and the code that had this role in it.
+    static LAST_ROLE: Cell<(u32, u64, u64, Role)> = const { Cell::new((0, 0, 0, Role::Program)) };
+}
+
+static ROLE_EPOCH: AtomicU32 = AtomicU32::new(0);
+
+/// For when a library may have been loaded at the addresses of one that was unloaded.
+pub fn forget_roles() {
+    lock(&CALLERS.get().roles).clear();
+    ROLE_EPOCH.fetch_add(1, Relaxed);
 }
 
 /// Runs a runtime call in which device 0 stands for `ordinal`.
@@ -117,17 +126,13 @@ impl Caller {
             return Role::Program;
         }
         match LAST_ROLE.get() {
-            (start, end, role) if (start..end).contains(&self.0) => role,
+            (epoch, start, end, role)
+                if (start..end).contains(&self.0) && epoch == ROLE_EPOCH.load(Relaxed) =>
+            {
+                role
+            }
             _ => self.find_role(),
         }
-    }
-
-    /// Looks the role up past the caches, since this library may have been loaded at the addresses
-    /// of one that was unloaded.
-    pub fn fresh_role(self) -> Role {
-        lock(&CALLERS.get().roles).retain(|(code, _)| !code.contains(&self.0));
-        LAST_ROLE.set((0, 0, Role::Program));
-        self.role()
     }
 
     fn find_role(self) -> Role {
@@ -151,7 +156,7 @@ impl Caller {
             Some(entry)
         });
         found.map_or(Role::Program, |(code, role)| {
-            LAST_ROLE.set((code.start, code.end, role));
+            LAST_ROLE.set((ROLE_EPOCH.load(Relaxed), code.start, code.end, role));
             role
         })
     }

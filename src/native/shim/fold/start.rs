@@ -1,5 +1,7 @@
 //! Sets folding up when the shim is loaded, when the driver starts, and when a runtime does.
 
+use std::ffi::CStr;
+
 use super::{
     callers::{self, Caller, Role},
     devices::{self, folded},
@@ -23,9 +25,13 @@ extern "C" fn on_load() {
     nccl::name_host();
     if folded() {
         static_runtime::scan(None, is_the_programs);
-        lookup::BEFORE_EACH.get_or_init(|| {
-            |name, caller| static_runtime::scan(Some((name, caller)), is_the_programs)
-        });
+        lookup::BEFORE_EACH.get_or_init(|| before_each_lookup);
+    }
+}
+
+fn before_each_lookup(name: &CStr, caller: u64) {
+    if static_runtime::scan(Some((name, caller)), is_the_programs) {
+        callers::forget_roles();
     }
 }
 
@@ -65,7 +71,8 @@ callers::export! { cuGetExportTable => export_table; }
 
 extern "C" fn export_table(caller: Caller, table: usize, id: Option<&[u8; 16]>) -> Status {
     if id == Some(&start::RUNTIME_TABLE) {
-        match caller.fresh_role() {
+        callers::forget_roles();
+        match caller.role() {
             Role::Program if folded() => obstacles::give_up(Obstacle::StaticRuntime {
                 file: file_name(&caller.path()).to_owned(),
             }),

@@ -109,11 +109,12 @@ pub fn stretch_around(address: u64, mut segment: Range<u64>) -> (Range<u64>, boo
 
 /// Detours the runtimes of new modules. `lookup` is the name and the caller of the `dlsym` that is
 /// under way, if any. `is_the_programs` tells from a module's path whether it is to be looked into.
-pub fn scan(lookup: Option<(&CStr, u64)>, is_the_programs: fn(&str) -> bool) {
+/// True if a module has gone, or a runtime was detoured.
+pub fn scan(lookup: Option<(&CStr, u64)>, is_the_programs: fn(&str) -> bool) -> bool {
     let mut loads = 0;
     modules::each(|module| loads = module.loads);
     if loads == LOADS_SEEN.load(Relaxed) || IS_SCANNING.replace(true) {
-        return;
+        return false;
     }
     let mut loaded = Vec::new();
     modules::each(|module| {
@@ -124,10 +125,14 @@ pub fn scan(lookup: Option<(&CStr, u64)>, is_the_programs: fn(&str) -> bool) {
             is_calling,
         ));
     });
+    let mut has_changed = false;
     lock(&MODULES).retain(|(key, runtime)| {
         // SAFETY: its module is loaded. It may have been unloaded and loaded again at the same place.
         let is_intact = |runtime: &Runtime| unsafe { detour::is_in_place(runtime.first_detour) };
-        loaded.iter().any(|(other, ..)| other == key) && runtime.as_ref().is_none_or(is_intact)
+        let is_there =
+            loaded.iter().any(|(other, ..)| other == key) && runtime.as_ref().is_none_or(is_intact);
+        has_changed |= !is_there;
+        is_there
     });
     let mut is_complete = true;
     for (key, path, is_calling) in loaded {
@@ -147,6 +152,7 @@ pub fn scan(lookup: Option<(&CStr, u64)>, is_the_programs: fn(&str) -> bool) {
         if modules.iter().all(|(known, _)| *known != key) {
             // SAFETY: a runtime's first call looks the driver up, which would have listed its module.
             let installed = found.filter(|(_, prepared)| unsafe { prepared.install() });
+            has_changed |= installed.is_some();
             modules.push((key, installed.map(|(runtime, _)| runtime)));
         }
     }
@@ -154,6 +160,7 @@ pub fn scan(lookup: Option<(&CStr, u64)>, is_the_programs: fn(&str) -> bool) {
         LOADS_SEEN.store(loads, Relaxed);
     }
     IS_SCANNING.set(false);
+    has_changed
 }
 
 fn is_internal(function: &Function) -> bool {
@@ -175,13 +182,19 @@ fn find((bias, name): &Key, path: &str) -> Option<(Runtime, Prepared)> {
     let mut functions = Vec::from_iter(table.functions().filter(|it| !it.addresses.is_empty()));
     functions.sort_by_key(|function| function.addresses.start);
 
-    let is_runtimes = |function: &Function| {
-        is_internal(function)
-            || is_public(function)
-            || function.name.to_bytes().starts_with(b"__cuda")
+    // An NCCL that is linked in as well is beyond our hooks, and would refuse the folded devices.
+    if functions.iter().any(|it| it.name == c"ncclCommInitRank") {
+        return None;
+    }
+    let is_runtimes = |it: &Function| {
+        it.is_private
+            && (is_internal(it) || is_public(it) || it.name.to_bytes().starts_with(b"__cuda"))
     };
+    // The program's own functions come just before, and may have such names too.
     let runs = functions.chunk_by(|one, next| is_runtimes(one) == is_runtimes(next));
-    let runs = Vec::from_iter(runs.filter(|run| run.iter().any(is_internal)));
+    let runs = runs.filter(|run| is_runtimes(&run[0]));
+    let runs =
+        Vec::from_iter(runs.filter_map(|run| Some(&run[run.iter().position(is_internal)?..])));
     let public = runs
         .iter()
         .copied()
@@ -202,9 +215,7 @@ fn find((bias, name): &Key, path: &str) -> Option<(Runtime, Prepared)> {
         loaded.is_some() && table.start_of(function, detour::START_BYTES).as_deref() == loaded
     };
     if !(REQUIRED.into_iter().all(is_there_once)
-        && hooked
-            .iter()
-            .all(|(it, _)| it.is_private && is_as_in_the_file(it)))
+        && hooked.iter().all(|(it, _)| is_as_in_the_file(it)))
     {
         return None;
     }

@@ -14,9 +14,9 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{capacity, contexts, devices};
+use super::{contexts, devices};
 use crate::{
-    plumbing::{driver::Handle, per_process::PerProcess},
+    plumbing::{driver::Handle, per_process::PerProcess, settings::settings},
     wire::{PAGE, journal::PlainBlock},
 };
 
@@ -44,7 +44,8 @@ pub fn expect_unseen_falls() {
 }
 
 fn may_skip_readings() -> bool {
-    !HAS_UNSEEN_FALLS.load(Relaxed) && capacity::size().is_none()
+    !HAS_UNSEEN_FALLS.load(Relaxed)
+        && settings().is_some_and(|settings| settings.capacity.is_none())
 }
 
 /// The context, and the block without its address, if such an allocation needs no reading.

@@ -4,6 +4,7 @@ use crate::{
     observe::devices,
     plumbing::{
         driver::{OUT_OF_MEMORY, Ordinal, SUCCESS, Status},
+        lifetime,
         runner::{self, tell},
     },
     wire::{Message, Notice, Refusal, Refuser, Wanted},
@@ -51,6 +52,7 @@ impl Request {
         else {
             return;
         };
+        lifetime::report_success_at_exit();
         tell(&Message::Refused {
             refusal: Refusal {
                 device,

@@ -1,6 +1,9 @@
 //! The start, the forks and the end of an observed process.
 
-use std::ffi::c_int;
+use std::{
+    ffi::c_int,
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+};
 
 use super::{
     loader::{self, Cached},
@@ -15,6 +18,23 @@ unsafe extern "C" {
         parent: Option<extern "C" fn()>,
         child: Option<extern "C" fn()>,
     ) -> c_int;
+    #[link_name = "on_exit"]
+    safe fn call_at_exit(handler: extern "C" fn(c_int, usize), argument: usize) -> c_int;
+}
+
+static REPORTS_SUCCESS: AtomicBool = AtomicBool::new(false);
+
+/// The runner learns the exit codes of its own children only.
+pub fn report_success_at_exit() {
+    if !REPORTS_SUCCESS.swap(true, Relaxed) {
+        call_at_exit(report_success, 0);
+    }
+}
+
+extern "C" fn report_success(code: c_int, _: usize) {
+    if code == 0 && REPORTS_SUCCESS.load(Relaxed) {
+        runner::tell(&Message::Succeeded);
+    }
 }
 
 #[used]
@@ -55,6 +75,7 @@ fn system_exit() -> usize {
 /// Python's forked workers leave this way, which runs no destructors.
 #[unsafe(no_mangle)]
 extern "C" fn _exit(code: c_int) -> ! {
+    report_success(code, 0);
     on_exit();
     // SAFETY: this is the signature of `_exit`.
     unsafe { std::mem::transmute::<usize, extern "C" fn(c_int) -> !>(system_exit())(code) }

@@ -7,7 +7,7 @@ pub mod driver;
 pub mod handshake;
 pub mod imports;
 pub mod journal;
-mod lifetime;
+pub mod lifetime;
 pub mod loader;
 pub mod lookup;
 pub mod modules;

@@ -57,6 +57,7 @@ impl fmt::Display for Message {
             Self::Notice(Notice::UnclearDevice) => f.write_str("unclear"),
             Self::Notice(Notice::DeviceBusy) => f.write_str("busy"),
             Self::Notice(Notice::NoStart(status)) => write!(f, "unstarted\t{status}"),
+            Self::Succeeded => f.write_str("succeeded"),
             Self::Leaving => f.write_str("leaving"),
             Self::Stack { fingerprint, stack } => {
                 write!(f, "stack\t{fingerprint}")?;
@@ -204,6 +205,7 @@ impl Message {
             "unclear" => Self::Notice(Notice::UnclearDevice),
             "busy" => Self::Notice(Notice::DeviceBusy),
             "unstarted" => Self::Notice(Notice::NoStart(fields.take()?)),
+            "succeeded" => Self::Succeeded,
             "leaving" => Self::Leaving,
             "mark" => Self::Mark(fields.take()?),
             "variable" => Self::Variable {

@@ -63,6 +63,7 @@ fn every_message_survives_the_wire() {
         },
         Message::Before,
         Message::Leaving,
+        Message::Succeeded,
         Message::Locate,
         Message::Budget(Question::Free { device: 1 }),
         Message::Budget(Question::Claim {

@@ -1,14 +1,17 @@
 //! Groups of calls that one thread makes for several devices.
 //!
 //! A group belongs to a thread and to a copy of NCCL, and its end may wait for all the other ranks.
-//! So a thread has a helper for each private copy. The helper makes the thread's calls for that
+//! So a group borrows a helper thread for each private copy. The helper makes the thread's calls for that
 //! copy as they come, and all the groups then end at the same time.
 
 use std::{
     cell::{Cell, RefCell},
-    collections::HashMap,
     ffi::CStr,
-    sync::mpsc::{self, Receiver, Sender},
+    mem::{self, ManuallyDrop},
+    sync::{
+        Mutex,
+        mpsc::{self, Receiver, Sender},
+    },
     thread,
 };
 
@@ -16,7 +19,10 @@ use super::copies;
 use crate::{
     fold::{focus::follow, primary},
     observe::contexts,
-    plumbing::driver::{self, Ordinal, SUCCESS, Status},
+    plumbing::{
+        driver::{self, Ordinal, SUCCESS, Status},
+        per_process::PerProcess,
+    },
 };
 
 const CUDA_ERROR: Status = 1;
@@ -26,15 +32,17 @@ pub const IN_PROGRESS: Status = 7;
 type Job = Box<dyn FnOnce() -> Status + Send>;
 
 struct Helper {
+    ordinal: Ordinal,
     jobs: Sender<Job>,
     results: Receiver<Status>,
-    is_in_group: bool,
 }
+
+static IDLE: PerProcess<Mutex<Vec<Helper>>> = PerProcess::new();
 
 thread_local! {
     static DEPTH: Cell<u32> = const { Cell::new(0) };
-    static HELPERS: RefCell<HashMap<Ordinal, Helper>> = RefCell::default();
-    static HAS_HELPERS: Cell<bool> = const { Cell::new(false) };
+    /// Those of the open group. Without a destructor, it can still be used while the program exits.
+    static HELPERS: RefCell<ManuallyDrop<Vec<Helper>>> = const { RefCell::new(ManuallyDrop::new(Vec::new())) };
 }
 
 /// NCCL selects a communicator's device for itself. To a folded copy that is whatever is current.
@@ -68,9 +76,9 @@ impl Helper {
         // Without a thread the channels are closed, and every call fails.
         let _ = thread::Builder::new().stack_size(8 << 20).spawn(serve);
         Self {
+            ordinal,
             jobs,
             results,
-            is_in_group: false,
         }
     }
 
@@ -93,39 +101,41 @@ pub fn start() {
 
 /// Makes a call to a device's private copy, as part of this thread's group.
 pub fn add(ordinal: Ordinal, call: impl FnOnce() -> Status + Send + 'static) -> Status {
-    HAS_HELPERS.set(true);
     HELPERS.with_borrow_mut(|helpers| {
-        let helper = helpers
-            .entry(ordinal)
-            .or_insert_with(|| Helper::start(ordinal));
-        if !std::mem::replace(&mut helper.is_in_group, true) {
+        let serves_it = |helper: &Helper| helper.ordinal == ordinal;
+        let index = helpers.iter().position(serves_it).unwrap_or_else(|| {
+            let idle = IDLE
+                .lock()
+                .extract_if(.., |helper| serves_it(helper))
+                .next();
+            let helper = idle.unwrap_or_else(|| Helper::start(ordinal));
             helper.begin(move || call_plain(ordinal, c"ncclGroupStart"));
             helper.wait();
-        }
-        helper.begin(call);
-        helper.wait()
+            helpers.push(helper);
+            helpers.len() - 1
+        });
+        helpers[index].begin(call);
+        helpers[index].wait()
     })
 }
 
 pub fn has_calls_to_copies() -> bool {
-    HAS_HELPERS.get()
+    HELPERS.with_borrow(|helpers| !helpers.is_empty())
 }
 
 /// `end_own` ends the group in the program's own copy.
 pub fn end(end_own: impl FnOnce() -> Status) -> Status {
     DEPTH.set(DEPTH.get().saturating_sub(1));
-    if is_open() || !HAS_HELPERS.take() {
+    if is_open() || !has_calls_to_copies() {
         return end_own();
     }
-    let mut helpers = HELPERS.take();
-    for (&ordinal, helper) in helpers.iter().filter(|(_, helper)| helper.is_in_group) {
+    let helpers = HELPERS.with_borrow_mut(|helpers| mem::take(&mut **helpers));
+    for helper @ &Helper { ordinal, .. } in &helpers {
         helper.begin(move || call_plain(ordinal, c"ncclGroupEnd"));
     }
     let mut statuses = vec![end_own()];
-    for helper in helpers.values_mut() {
-        statuses.extend(std::mem::take(&mut helper.is_in_group).then(|| helper.wait()));
-    }
-    HELPERS.set(helpers);
+    statuses.extend(helpers.iter().map(Helper::wait));
+    IDLE.lock().extend(helpers);
     let gravity = |&status: &Status| (status != SUCCESS, status != IN_PROGRESS);
     statuses.into_iter().max_by_key(gravity).unwrap_or(SUCCESS)
 }

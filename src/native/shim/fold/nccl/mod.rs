@@ -5,7 +5,7 @@ mod copies;
 mod groups;
 mod routing;
 
-use std::{env, slice};
+use std::{collections::HashSet, env, slice};
 
 use groups::SYSTEM_ERROR;
 use routing::Function;
@@ -21,6 +21,7 @@ use crate::{
 };
 
 const INVALID_ARGUMENT: Status = 4;
+const INVALID_USAGE: Status = 5;
 /// `cudaStreamPerThread`.
 const THREADS_STREAM: Handle = 2;
 
@@ -162,6 +163,8 @@ unsafe extern "C" fn ncclCommInitAll(
         .any(|&ordinal| in_scenario(ordinal).is_none())
     {
         return INVALID_ARGUMENT;
+    } else if HashSet::<_>::from_iter(&ordinals).len() < ordinals.len() {
+        return INVALID_USAGE;
     } else if real::ncclGetUniqueId(&mut id) != SUCCESS {
         return SYSTEM_ERROR;
     }

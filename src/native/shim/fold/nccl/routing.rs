@@ -4,6 +4,7 @@ use std::{
     cell::{Cell, RefCell},
     collections::HashMap,
     ffi::CStr,
+    mem::{self, ManuallyDrop},
     sync::{
         Mutex,
         atomic::{AtomicBool, Ordering::Relaxed},
@@ -30,7 +31,8 @@ static HAS_COPIES: AtomicBool = AtomicBool::new(false);
 
 thread_local! {
     /// Where the open group is going to write new communicators, and their devices.
-    static AWAITED: RefCell<Vec<(usize, Ordinal)>> = const { RefCell::new(Vec::new()) };
+    /// Without a destructor, it can still be used while the program exits.
+    static AWAITED: RefCell<ManuallyDrop<Vec<(usize, Ordinal)>>> = const { RefCell::new(ManuallyDrop::new(Vec::new())) };
     /// Whether the open group has a call to the program's own copy.
     static GROUP_USES_OWN: Cell<bool> = const { Cell::new(false) };
 }
@@ -133,7 +135,7 @@ pub fn end_group(real: impl FnOnce() -> Status) -> Status {
         }
     });
     if HAS_COPIES.load(Relaxed) && !groups::is_open() {
-        for (out, ordinal) in AWAITED.try_with(RefCell::take).unwrap_or_default() {
+        for (out, ordinal) in AWAITED.with_borrow_mut(|awaited| mem::take(&mut **awaited)) {
             remember(status, out, ordinal);
         }
     }

@@ -43,6 +43,16 @@ pub fn is_open_in_driver(ordinal: Ordinal) -> bool {
     driver_state(ordinal).is_ok_and(|(_, active)| active)
 }
 
+/// After a reset, earlier retains would keep the context open.
+fn undo_retain(ordinal: Ordinal) -> Status {
+    driver::cuDevicePrimaryCtxRelease_v2(ordinal);
+    if is_open_in_driver(ordinal) {
+        driver::cuDevicePrimaryCtxReset_v2(ordinal)
+    } else {
+        driver::SUCCESS
+    }
+}
+
 #[cfg_attr(plain, unsafe(no_mangle))]
 pub extern "C" fn cuDevicePrimaryCtxRetain(out: Out<Handle>, ordinal: Ordinal) -> Status {
     if out.is_none() {
@@ -52,9 +62,7 @@ pub extern "C" fn cuDevicePrimaryCtxRetain(out: Out<Handle>, ordinal: Ordinal) -
     let retained = in_turn(|| {
         let context = match with_primary(ordinal, |primary| primary.context) {
             Some(_) => retain()?,
-            None => open(ordinal, retain, |_| {
-                driver::cuDevicePrimaryCtxRelease_v2(ordinal)
-            })?,
+            None => open(ordinal, retain, |_| undo_retain(ordinal))?,
         };
         with_primary(ordinal, |primary| {
             primary.context = Some(context);

@@ -79,10 +79,9 @@ fn is_autograd_thread() -> bool {
 
 pub fn capture() -> Vec<Frame> {
     let Some(python) = running_python() else {
-        let frames = julia()
-            .map(Julia::frames)
-            .filter(|frames| !frames.is_empty());
-        return frames.unwrap_or_else(native::frames);
+        return julia()
+            .and_then(Julia::frames)
+            .unwrap_or_else(native::frames);
     };
     let mut frames = python.own_frames();
     if is_helper(python, !frames.is_empty()) {
@@ -109,7 +108,9 @@ pub fn capture() -> Vec<Frame> {
 #[inline]
 pub fn fingerprint() -> u64 {
     let Some(python) = running_python() else {
-        return julia().map_or_else(native::fingerprint, Julia::fingerprint);
+        return julia()
+            .and_then(Julia::fingerprint)
+            .unwrap_or_else(native::fingerprint);
     };
     let mut hasher = QuickHasher::default();
     let Some(mut depth) = python.hash_own_frames(&mut hasher) else {
