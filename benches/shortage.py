@@ -1,4 +1,4 @@
-"""Finds the `capacity` at which each of three programs starts to fit, and then tries both sides of
+"""Finds the `capacity` at which each of four programs starts to fit, and then tries both sides of
 that limit on a GPU that is truly short: a ballast process holds all the rest."""
 
 import argparse
@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from common import MIB, REPOSITORY, nvidia_smi, parse_options, print_table
 
-PROGRAMS = ["transformer", "pooled", "arrays"]
+PROGRAMS = ["transformer", "expandable", "pooled", "arrays"]
 STEP = 32
 # What the driver takes for a process and its context, and charges to no process.
 UNCHARGED = 10
@@ -66,7 +66,9 @@ class Ballast:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--limits", type=int, nargs=3, help="skip the search, and use these MiB")
+    parser.add_argument(
+        "--limits", type=int, nargs=len(PROGRAMS), help="skip the search, and use these MiB"
+    )
     parser.add_argument("--search-only", action="store_true", help="leave the GPU to others")
     options = parse_options(parser, rounds=1)
     print(nvidia_smi("name,driver_version"), flush=True)
@@ -78,7 +80,7 @@ def main() -> None:
     trials = [
         (program, fits + offset, offset >= 0)
         for program, fits in zip(PROGRAMS, limits, strict=True)
-        for offset in (-2 * STEP, -STEP, 0, STEP)
+        for offset in (-STEP, 0)
     ]
     pipe, nowhere = subprocess.PIPE, subprocess.DEVNULL
     started = [

@@ -1,4 +1,4 @@
-"""Three programs whose needs differ in kind. Each starts at the first line of its input."""
+"""Four programs whose needs differ in kind. Each starts at the first line of its input."""
 
 import os
 import sys
@@ -18,6 +18,12 @@ def transformer() -> None:
         optimiser.step()
         optimiser.zero_grad()
     torch.cuda.synchronize()
+
+
+def expandable() -> None:
+    """The same in virtual memory."""
+    os.environ["PYTORCH_CUDA_ALLOC_CONF"] = "expandable_segments:True"
+    transformer()
 
 
 def pooled() -> None:
@@ -42,4 +48,4 @@ def arrays() -> None:
     assert float(cupy.sort((numbers @ numbers).ravel())[0]) == 8192
 
 
-{"transformer": transformer, "pooled": pooled, "arrays": arrays}[sys.argv[1]]()
+globals()[sys.argv[1]]()

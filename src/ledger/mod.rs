@@ -11,10 +11,9 @@ mod spans;
 mod tally;
 mod timeline;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use account::Account;
-use capacity::Growth;
 use marks::Mark;
 pub use marks::MarkTimes;
 pub use measurement::{Holder, Holding, Measurement, Opening, Reserve, Usage};
@@ -53,8 +52,6 @@ pub struct Ledger {
     shortages: Shortages,
     /// By device.
     resident: Vec<u64>,
-    /// Each process and device with an overflow that its next firm reading has to confirm.
-    unconfirmed: BTreeSet<(ProcessId, usize)>,
     timeline: Timeline,
 }
 
@@ -80,7 +77,6 @@ impl Ledger {
             cut_short: false,
             shortages: Shortages::new(layout.devices),
             resident: vec![0; layout.devices],
-            unconfirmed: BTreeSet::new(),
             timeline: Timeline::new(layout.devices),
         }
     }
@@ -104,9 +100,12 @@ impl Ledger {
                 ledger.account(process).set_blocks(device, highest)
             });
         }
-        let growth = Growth::of(&event);
+        let site = match event {
+            Event::Called { site, .. } => site,
+            _ => None,
+        };
         self.track(process, |ledger| ledger.enter(event));
-        self.charge(process, growth);
+        self.charge(process, site);
     }
 
     /// Makes a change to a process, and enters it in the timeline.

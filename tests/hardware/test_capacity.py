@@ -37,6 +37,15 @@ def test_pytorch_gets_by_with_the_room_that_it_has_and_no_more(project, env, dev
     assert "1,024 MiB in 2 allocations" in output
 
 
+def test_growth_of_a_pool_that_is_undone_is_in_no_figure(project):
+    project.copy("benches")
+    program = "python benches/programs/near_the_limit.py pooled"
+    project.vramgate(
+        "watch", "--capacity=2000MiB", "--json=report.json", "sh", "-c", f"echo | {program}"
+    )
+    assert peaks(project, "used")[0] <= 2000 and project.report()[0]["devices"][0]["refused"] > 0
+
+
 def test_a_context_that_does_not_fit_is_refused(project):
     output = watch(project, 1, "400MiB", "-c", RISING, code=1)
     assert "had no room for a context of" in output

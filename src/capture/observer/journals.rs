@@ -113,7 +113,7 @@ impl Observer<'_> {
                     inbox.site(stack).or_else(|| self.current_step(origin)),
                 )
             }
-            QuickCall::Free(_) | QuickCall::Failed => {
+            QuickCall::Free(_) | QuickCall::Nothing => {
                 *held = held.saturating_sub(block.bytes());
                 (
                     Call::Free {

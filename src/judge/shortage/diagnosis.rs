@@ -17,6 +17,8 @@ pub enum Diagnosis {
     Strays,
     /// PyTorch released what it could, and the rest is in segments that also hold tensors.
     Fragmentation,
+    /// The same in one of the driver's pools, whose free blocks may also wait for the GPU.
+    PoolInPieces,
     /// No one asked its allocator to release it.
     Cache,
     Contexts,
@@ -34,9 +36,7 @@ impl Diagnosis {
             .holders
             .iter()
             .find(|(id, _)| Some(*id) == refusal.process);
-        let own_cache = own
-            .filter(|_| shortage.was_raised)
-            .map_or(0, |(_, own)| own.or_zero(Figure::Cache));
+        let own_cache = own.map_or(0, |(_, own)| own.or_zero(Figure::Cache));
         let [context, live, cache, other] = Figure::PARTS.map(|part| figures.or_zero(part));
         let asked = |wanted| {
             refusal
@@ -44,11 +44,12 @@ impl Diagnosis {
                 .filter(|_| refusal.wanted == wanted)
                 .unwrap_or(0)
         };
-        let live = live.saturating_add(asked(Wanted::Block));
+        let live = live.saturating_add(asked(Wanted::Block) + asked(Wanted::Pooled));
         let other = other.saturating_add(asked(Wanted::Other));
         // One context alone is no fault, unless not even that fits.
         let contexts =
             figures.or_zero(Figure::ContextCount) + u64::from(refusal.wanted == Wanted::Context);
+        let is_own_cache = is_enough(cache) && own_cache >= cache / 2;
         if is_enough(
             strays
                 .iter()
@@ -56,8 +57,10 @@ impl Diagnosis {
                 .sum(),
         ) {
             Self::Strays
-        } else if is_enough(cache) && own_cache >= cache / 2 {
+        } else if is_own_cache && shortage.was_raised {
             Self::Fragmentation
+        } else if is_own_cache && refusal.wanted == Wanted::Pooled {
+            Self::PoolInPieces
         } else if is_enough(cache) {
             Self::Cache
         } else if other > live && (other > context || contexts <= 1) {
@@ -72,7 +75,7 @@ impl Diagnosis {
     pub fn summary(self) -> &'static str {
         match self {
             Self::Strays => "stray contexts took the room",
-            Self::Fragmentation => "its cache is fragmented",
+            Self::Fragmentation | Self::PoolInPieces => "its cache is fragmented",
             Self::Cache => "an allocator's cache took the room",
             Self::Contexts => "contexts take the room",
             Self::Other => "kernels and their stacks take the room",
@@ -87,6 +90,9 @@ impl Diagnosis {
             }
             Self::Fragmentation => {
                 "freed blocks do not fit this request: set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True"
+            }
+            Self::PoolInPieces => {
+                "the pool's free blocks do not fit this request, or still wait for the GPU: synchronise and trim it first"
             }
             Self::Cache => {
                 "an allocator releases its cache only for its own requests: empty it first, or limit how much it may take"

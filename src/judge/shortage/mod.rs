@@ -35,11 +35,11 @@ pub fn post_mortem(
         ..
     } = shortage.refusal;
     let what = match (wanted, request.map(text::fine_size)) {
-        (Wanted::Block, Some(size)) => size,
+        (Wanted::Block | Wanted::Pooled, Some(size)) => size,
         (Wanted::Context, Some(size)) => format!("a context of {size}"),
         (Wanted::Other, Some(size)) => format!("{size} of stacks"),
         (Wanted::Other, None) => "a kernel or its stack".to_owned(),
-        (Wanted::Block | Wanted::Context, None) => "a context".to_owned(),
+        (_, None) => "a context".to_owned(),
     };
     let no_room = format!("device {device} had no room for {what}");
     let refusal = match (by, free, measurement.shortages.capacity) {
@@ -179,9 +179,11 @@ fn explain(
     let figures: &[Figure] = match diagnosis {
         Diagnosis::Contexts => &[Figure::ContextBytes, Figure::Live],
         Diagnosis::Other => &[Figure::Other, Figure::Live],
-        Diagnosis::Cache | Diagnosis::Strays | Diagnosis::Fragmentation | Diagnosis::Live => {
-            &[Figure::Live]
-        }
+        Diagnosis::Cache
+        | Diagnosis::PoolInPieces
+        | Diagnosis::Strays
+        | Diagnosis::Fragmentation
+        | Diagnosis::Live => &[Figure::Live],
     };
     for &figure in figures {
         let blame = Blame::of(measurement, &shortage.usage, figure, None);

@@ -361,10 +361,6 @@ impl Account {
         self.devices.iter().map(resident).collect()
     }
 
-    pub fn has_pools(&self) -> bool {
-        !self.pools.is_empty()
-    }
-
     pub fn usages(&self) -> Vec<Usage> {
         self.devices.iter().map(Device::usage_now).collect()
     }

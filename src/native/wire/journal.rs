@@ -40,7 +40,8 @@ pub enum QuickCall {
         stack: u64,
     },
     Free(PlainBlock),
-    Failed,
+    /// It failed, or has been reported in another way.
+    Nothing,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -90,7 +91,7 @@ const WORKSPACE: u8 = 2;
 const STEP: u8 = 3;
 const ALLOC: u8 = 4;
 const FREE: u8 = 5;
-const FAILED: u8 = 6;
+const NOTHING: u8 = 6;
 
 impl Entry {
     #[inline]
@@ -125,7 +126,7 @@ impl Entry {
                 ]
             }
             Self::Called(QuickCall::Free(block)) => [plain(block, FREE, 0), block.address, 0, 0],
-            Self::Called(QuickCall::Failed) => [head(0, FAILED, 0), 0, 0, 0],
+            Self::Called(QuickCall::Nothing) => [head(0, NOTHING, 0), 0, 0, 0],
         }
     }
 
@@ -154,7 +155,7 @@ impl Entry {
                 stack,
             }),
             FREE => Self::Called(QuickCall::Free(block)),
-            _ => Self::Called(QuickCall::Failed),
+            _ => Self::Called(QuickCall::Nothing),
         }
     }
 }
@@ -233,7 +234,7 @@ mod tests {
         let entry = |address: u64| match address % 9 {
             4 => Entry::Step(address as usize),
             5 => Entry::Called(QuickCall::Free(block(address))),
-            6 => Entry::Called(QuickCall::Failed),
+            6 => Entry::Called(QuickCall::Nothing),
             kind @ 7.. => Entry::Called(QuickCall::Alloc {
                 block: block(address),
                 context: 1,

@@ -18,6 +18,8 @@ pub struct Refusal {
 pub enum Wanted {
     #[default]
     Block,
+    /// A block from one of the driver's pools.
+    Pooled,
     Context,
     /// A kernel, its stack, or anything else that counts as `other`.
     Other,
@@ -39,7 +41,7 @@ pub enum Refuser {
 }
 
 impl Wanted {
-    pub const ALL: [Self; 3] = [Self::Block, Self::Context, Self::Other];
+    pub const ALL: [Self; 4] = [Self::Block, Self::Pooled, Self::Context, Self::Other];
 }
 
 impl Refuser {

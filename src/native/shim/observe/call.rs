@@ -60,7 +60,7 @@ pub fn observe_quickly(call: impl FnOnce() -> Result<(), Status>) -> Result<(), 
             .inspect(|prepare| prepare(Charged::ItsRequest));
         pools::refresh();
         handshake::own_journal().inspect(|journal| journal.begin_call());
-        let result = call().inspect_err(|_| journal::called(QuickCall::Failed));
+        let result = call().inspect_err(|_| journal::called(QuickCall::Nothing));
         pools::refresh();
         result
     })

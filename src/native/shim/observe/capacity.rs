@@ -13,7 +13,7 @@ use crate::{
         runner,
         settings::settings,
     },
-    wire::{PAGE, Question, Refuser},
+    wire::{PAGE, Question, Refuser, Wanted},
 };
 
 #[inline]
@@ -39,7 +39,7 @@ pub fn may_keep(device: usize) -> bool {
 /// must take. Call this between two readings, with [`super::call::observe`].
 pub fn take<T: Copy>(
     request: Request,
-    least: impl Fn() -> usize,
+    least: usize,
     mut make: impl FnMut() -> Result<T, Status>,
     undo: impl Fn(T),
 ) -> Result<T, Status> {
@@ -49,7 +49,7 @@ pub fn take<T: Copy>(
     };
     let mut attempt = || {
         // Small blocks, and the ends of large ones, may share a page that is already there.
-        let bytes = least() as u64 / PAGE * PAGE;
+        let bytes = least as u64 / PAGE * PAGE;
         let made = is_granted(Question::Claim { device, bytes }).then(&mut make)?;
         match made {
             Ok(made) if !may_keep(device) => {
@@ -59,9 +59,10 @@ pub fn take<T: Copy>(
             made => Some(made),
         }
     };
-    // When memory is short, the driver takes back what the process's pools do not use.
+    // For other requests, the driver takes back what the process's pools do not use. A pool that
+    // cannot grow fails, however much it has in pieces.
     attempt()
-        .or_else(|| pools::trim(device).then(attempt)?)
+        .or_else(|| (request.wanted != Wanted::Pooled && pools::trim(device)).then(attempt)?)
         .unwrap_or_else(|| {
             request.refused(Refuser::Capacity);
             Err(OUT_OF_MEMORY)

@@ -23,7 +23,7 @@ const UNKNOWN: Status = 999;
 pub struct Request {
     /// `None` for the host's memory, and for a GPU that is none of the scenario's.
     pub device: Option<usize>,
-    wanted: Wanted,
+    pub wanted: Wanted,
     bytes: Option<u64>,
 }
 
@@ -40,6 +40,13 @@ impl Request {
         Self {
             bytes: Some(bytes as u64),
             ..Self::of(Wanted::Block, ordinal)
+        }
+    }
+
+    pub fn pooled(bytes: usize, ordinal: Option<Ordinal>) -> Self {
+        Self {
+            wanted: Wanted::Pooled,
+            ..Self::block(bytes, ordinal)
         }
     }
 

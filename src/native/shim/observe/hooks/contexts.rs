@@ -53,7 +53,7 @@ pub fn open(
     let make = || make().inspect(|&made| _ = request.device.map(|_| identify_process(made)));
     report_memory_settings();
     call::observe_as(Charged::Everything, || {
-        context = capacity::take(request, || 0, make, |made| _ = undo(made))?;
+        context = capacity::take(request, 0, make, |made| _ = undo(made))?;
         contexts::remember(context, ordinal);
         pools::forget_recent();
         let Some(device) = request.device else {
@@ -173,6 +173,6 @@ pub extern "C" fn cuCtxSetLimit(limit: u32, value: usize) -> Status {
     let undo = |before| _ = driver::cuCtxSetLimit(limit, before);
     let request = Request::of(Wanted::Other, Some(ordinal));
     status(call::observe(|| {
-        capacity::take(request, || 0, set, undo).map(|_| stack)
+        capacity::take(request, 0, set, undo).map(|_| stack)
     }))
 }

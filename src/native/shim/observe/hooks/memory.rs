@@ -12,7 +12,7 @@ use crate::{
 fn take(bytes: usize, mut real: impl FnMut(Out<u64>) -> Status) -> Result<u64, Status> {
     let request = Request::block(bytes, contexts::current_ordinal());
     let undo = |pointer| _ = driver::cuMemFree_v2(pointer);
-    capacity::take(request, || bytes, || query(&mut real), undo)
+    capacity::take(request, bytes, || query(&mut real), undo)
 }
 
 fn allocated(pointer: u64, bytes: usize) -> Call {

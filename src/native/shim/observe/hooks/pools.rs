@@ -8,13 +8,16 @@ use crate::{
         refusals::{self, Request},
     },
     plumbing::{
-        driver::{self, Handle, Ordinal, Out, PINNED, SUCCESS, Status, answer, query, status},
+        driver::{
+            self, Handle, OUT_OF_MEMORY, Ordinal, Out, PINNED, SUCCESS, Status, answer, query,
+            status,
+        },
         handshake,
         journal::{self, Source},
         runner,
         turn::{between_turns, in_turn},
     },
-    wire::Call,
+    wire::{Call, Refuser, journal::QuickCall},
 };
 
 /// A stream, and whether the call is one in which stream 0 is the thread's own.
@@ -39,7 +42,7 @@ pub fn allocate(
             )
         }
         None => refusals::note(between_turns(|| real(pointer.as_deref_mut())), || {
-            Request::block(bytes, pool.map(|pool| pool.ordinal))
+            Request::pooled(bytes, pool.map(|pool| pool.ordinal))
         }),
     };
     // During a capture the call only adds a node to the graph.
@@ -67,29 +70,35 @@ fn within_capacity(
     stream: Handle,
     make: &dyn Fn() -> Result<u64, Status>,
 ) -> Result<u64, Status> {
-    let request = Request::block(bytes, Some(pool.ordinal));
+    let request = Request::pooled(bytes, Some(pool.ordinal));
     // A pool can give a block's memory back only once the stream has got to its free.
     let undo = |address| {
         driver::cuMemFreeAsync(address, stream);
         driver::cuStreamSynchronize(stream);
         pool.undo_growth();
     };
-    in_turn(|| {
-        if pool.lacks(bytes) == 0 {
-            let address = make().map_err(|status| refusals::note(status, || request))?;
-            // It may grow all the same, if its spare blocks still wait for other streams.
-            if pool.changed_to().is_none() || capacity::may_keep(pool.device) {
-                return Ok(address);
-            }
-            undo(address);
+    let mut address = 0;
+    // It may grow all the same, if its spare blocks are in pieces or still wait for other streams.
+    let from_spare = || {
+        let made = make().map_err(|status| refusals::note(status, || request))?;
+        if pool.changed_to().is_some() && !capacity::may_keep(pool.device) {
+            undo(made);
+            request.refused(Refuser::Capacity);
+            return Err(OUT_OF_MEMORY);
         }
-        let mut address = 0;
-        call::observe(|| {
-            address = capacity::take(request, || pool.lacks(bytes), make, undo)?;
+        pool.report_if_changed();
+        journal::called(QuickCall::Nothing);
+        Ok(made)
+    };
+    in_turn(|| match pool.lacks(bytes) {
+        // No sample is taken meanwhile, so growth that is undone shows in no figure.
+        0 => call::observe_quickly(|| from_spare().map(|made| address = made)),
+        lacking => call::observe(|| {
+            address = capacity::take(request, lacking, make, undo)?;
             Ok(pool.take_change().unwrap_or(Call::Nothing))
-        })?;
-        Ok(address)
-    })
+        }),
+    })?;
+    Ok(address)
 }
 
 /// Finds out from one of its blocks where a pool is, if no hook saw its handle. `None` for a pool

@@ -91,7 +91,7 @@ pub fn create(
     let request = Request::block(bytes, ordinal);
     status(call::observe(|| {
         let undo = |handle| _ = driver::cuMemRelease(handle);
-        *handle = capacity::take(request, || bytes, || query(&real), undo)?;
+        *handle = capacity::take(request, bytes, || query(&real), undo)?;
         let mut blocks = BLOCKS.lock();
         blocks.by_handle.remove(handle);
         let Some((ordinal, device)) = ordinal.zip(request.device) else {
