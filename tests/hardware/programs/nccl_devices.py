@@ -1,4 +1,4 @@
-"""NCCL on all devices of one process: grouped calls, a thread for each device, a split, teardown."""
+"""NCCL on all devices of one process: groups, a thread for each device, a split, and teardown."""
 
 import ctypes
 from concurrent.futures import ThreadPoolExecutor
