@@ -36,6 +36,8 @@ pub struct Job<'a> {
     pub folder: &'a Path,
     /// True under `watch`: the program keeps our terminal and streams, and has no timeout.
     pub attached: bool,
+    /// Set if it runs beside other jobs: what was free on each GPU before any of them began.
+    pub free_alone: Option<&'a [u64]>,
     /// Called with how many contexts have been opened so far.
     pub progress: &'a dyn Fn(u64),
     /// The bytes that the scenario or one of its processes holds on a device, as the events so far have it.

@@ -215,6 +215,9 @@ impl Program {
                 let status = unsafe { sys::cuMemAlloc_v2(&mut address, bytes) };
                 fs::write(format!("got-{}-{}", status as u32, process::id()), "").unwrap();
             }
+            // Takes a workspace only if there is plenty of room.
+            "spare" if result::mem_get_info().unwrap().0 < 2 * bytes => {}
+            "spare" => address = allocate_plain(number),
             "keep-pool" => {
                 let pool = result_of(|out| cu!(cuDeviceGetMemPool(out, current_device())));
                 let threshold = sys::CUmemPool_attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD;
@@ -407,6 +410,7 @@ fn other(verb: &str, value: &str) {
                 table.as_ptr().cast()
             ));
         }
+        "streams" => (0..count()).for_each(|_| _ = result_of(|out| cu!(cuStreamCreate(out, 0)))),
         "graph" => _ = result_of(|out| cu!(cuGraphCreate(out, 0))),
         _ => panic!("unknown word `{verb}`"),
     }

@@ -64,15 +64,29 @@ fn no_more_are_admitted_than_the_gpu_has_room_for() {
 }
 
 #[test]
-fn a_scenario_whose_need_is_not_known_runs_alone() {
-    let project = recorded("gpus 1", COUNTING, "");
-    project
-        .vramgate("run --jobs 8 --update --testbed new")
-        .exits(0);
-    assert_eq!(
-        (most_at_once(&project), project.read("counts").len()),
-        (1, 6)
-    );
+fn a_scenario_that_has_no_snapshot_runs_alone() {
+    for rest in ["", "capacity: 2 GiB"] {
+        let project = recorded("gpus 1", COUNTING, rest);
+        project
+            .vramgate("run --jobs 8 --update --testbed new")
+            .exits(0);
+        assert_eq!(
+            (most_at_once(&project), project.read("counts").len()),
+            (1, 6)
+        );
+    }
+}
+
+#[test]
+fn the_others_cannot_hide_a_regression_that_needs_free_memory() {
+    // Alone, `a` has about 6,400 MiB left at that point, and beside the others 3,400.
+    for taking in ["spare=2500", "try-alloc=5000"] {
+        let script = format!(
+            "[ $1 = a ] && more={taking}; gpu-user open=0 alloc=1000 meet=3 $more meet-again=3"
+        );
+        let project = recorded("gpus 1\nmemory_mib 8000", &script, "timeout: 20s");
+        project.vramgate("run --jobs 3").exits(1).says("FAIL a");
+    }
 }
 
 #[test]
@@ -87,7 +101,7 @@ fn a_run_that_the_others_disturbed_is_done_again_alone() {
         project
             .vramgate("run --jobs 3")
             .exits(0)
-            .says("was run again alone");
+            .says("was run again alone, since its first run, beside other scenarios, differed: ");
         assert_eq!(
             (project.figure("peak", "used"), project.snapshots()),
             (vec![1518], before)

@@ -160,3 +160,21 @@ fn a_call_that_could_not_be_reported_is_inconclusive() {
         .exits(3)
         .says("calls that vramgate could not measure");
 }
+
+#[test]
+fn a_pool_that_shrinks_during_a_free_on_another_device_changes_no_other_figure() {
+    let words = "open=0 alloc=18 open=1 pooled=256 free-async free mark=after";
+    let project = Project::with_program(words, "devices: 2").on("gpus 1");
+    project.vramgate("run").exits(0);
+    assert_eq!(project.figure("after", "used"), [518, 518]);
+    assert_eq!(project.figure("peak", "used"), [536, 774]);
+}
+
+#[test]
+fn a_kernel_that_was_loaded_without_a_reading_reaches_the_next_peak() {
+    // After this many streams, launches are no longer read.
+    let words = "open=0 streams=16384 alloc=512 free launch=7 alloc=512 free";
+    let project = Project::with_program(words, "").on("gpus 1\nkernel_mib 200");
+    project.vramgate("run").exits(0);
+    assert_eq!(project.figure("peak", "used"), [1230]);
+}

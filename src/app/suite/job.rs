@@ -33,6 +33,7 @@ struct Order {
     file: String,
     text: String,
     rig: RigInfo,
+    free: Option<Vec<u64>>,
     strict: bool,
     testbed: Option<String>,
     parent: u32,
@@ -48,6 +49,7 @@ impl Job {
     pub fn start(
         scenario: &Scenario,
         rig: &RigInfo,
+        free: Option<Vec<u64>>,
         options: &Options,
         scratch: &Path,
     ) -> io::Result<Self> {
@@ -56,6 +58,7 @@ impl Job {
             file: scenario.file.clone(),
             text: scenario.text.to_string(),
             rig: rig.clone(),
+            free,
             strict: options.strict,
             testbed: options.testbed.clone(),
             parent: process::id(),
@@ -136,7 +139,7 @@ fn work(order: &Path, root: PathBuf, folder: PathBuf) -> Option<()> {
     };
     let selection = Selection::choose(choice, scenario.devices, true, || suite.host()).ok()?;
     let run = Run {
-        shares_gpu: true,
+        free_alone: order.free.as_deref(),
         ..Run::of(&scenario, &suite.options.root, &|_| {})
     };
     suite

@@ -40,8 +40,8 @@ pub struct Run<'a> {
     /// Where the processes start.
     pub folder: &'a Path,
     pub session: Option<&'a Session>,
-    /// It runs beside other jobs.
-    pub shares_gpu: bool,
+    /// See [`Job::free_alone`].
+    pub free_alone: Option<&'a [u64]>,
     pub progress: &'a dyn Fn(Activity),
     /// See [`Job::inspect`].
     pub inspect: &'a dyn Fn(u32),
@@ -55,7 +55,7 @@ impl<'a> Run<'a> {
             root,
             folder: root,
             session: None,
-            shares_gpu: false,
+            free_alone: None,
             progress,
             inspect: &|_| {},
         }
@@ -164,6 +164,7 @@ impl Suite {
             rig: &rig,
             folder: run.folder,
             attached: self.purpose == Purpose::Watch && run.take != Take::Base,
+            free_alone: run.free_alone,
             resident: &|device, process| ledger.borrow().resident(device, process),
             inspect: run.inspect,
             plugin: run.session.map(|session| session as &dyn Plugin),
@@ -185,14 +186,15 @@ impl Suite {
 
 /// Any local user could hold the lock for ever, so after the scenario's timeout it goes ahead without.
 fn wait_for(rig: &Rig, run: &Run) -> Result<Option<GpuLock>, Interrupted> {
-    let (start, mut lock) = (Instant::now(), rig.try_lock(run.shares_gpu));
+    let is_shared = run.free_alone.is_some();
+    let (start, mut lock) = (Instant::now(), rig.try_lock(is_shared));
     if lock.is_none() {
         (run.progress)(Activity::WaitingForGpu);
     }
     while lock.is_none() && start.elapsed() < run.scenario.timeout {
         thread::sleep(LOCK_RETRY);
         interrupt::check()?;
-        lock = rig.try_lock(run.shares_gpu);
+        lock = rig.try_lock(is_shared);
     }
     Ok(lock)
 }

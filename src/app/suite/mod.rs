@@ -26,7 +26,6 @@ use crate::{
         rig::{Choice, Host, Refusal, Rig, Selection, Unavailable},
     },
     judge::{Outcome, Variation, Verdict},
-    ledger::Measurement,
     model::{NotRun, Problem, RigInfo, RigKind, text},
     scenario::Scenario,
     snapshot::Policy,
@@ -42,7 +41,7 @@ pub struct Suite {
     host: OnceLock<Host>,
     /// What each `requires: {command}` has said.
     commands: Mutex<HashMap<Vec<String>, Option<HelperFailure>>>,
-    measured_ahead: Mutex<HashMap<String, Option<Measurement>>>,
+    measured_ahead: Mutex<HashMap<String, side_by_side::Ahead>>,
 }
 
 #[derive(Clone)]
@@ -293,8 +292,8 @@ impl Suite {
             ..Run::of(scenario, &self.options.root, progress)
         };
         let ahead = self.measured_ahead().remove(&scenario.name);
-        let is_run_again = matches!(ahead, Some(None));
-        let measured = match plan.rig().cloned().zip(ahead.flatten()) {
+        let discarded = ahead.as_ref().and_then(|it| it.as_ref().err().cloned());
+        let measured = match plan.rig().cloned().zip(ahead.and_then(Result::ok)) {
             Some(measured) => Ok(measured),
             None => self.measure(&run, plan)?,
         };
@@ -310,10 +309,13 @@ impl Suite {
             Err(why) => Outcome::not_run(scenario, plan.rig().cloned(), &why),
         };
         // Under `--update`, changed figures pass, and need no explanation.
-        if is_run_again && outcome.verdict() == Verdict::Passed && policy != Policy::InPlace {
-            outcome.notes.push(
-                "it gave another result beside other scenarios, and was run again alone".to_owned(),
-            );
+        if let Some(why) = discarded
+            && outcome.verdict() == Verdict::Passed
+            && policy != Policy::InPlace
+        {
+            outcome.notes.push(format!(
+                "it was run again alone, since its first run, beside other scenarios, differed: {why}"
+            ));
         }
         Ok(outcome)
     }

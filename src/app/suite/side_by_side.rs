@@ -1,7 +1,7 @@
 //! `--jobs`: measures scenarios side by side, ahead of their turn to be judged.
 //!
-//! Such a run counts only if it passes and no figure has moved. Any other is done again alone. So
-//! neither a crowded GPU nor a program that adapts to what is free can change a verdict.
+//! Such a run counts only if it passes, no figure has moved and the driver refused it nothing. Any
+//! other is done again alone, so that a crowded GPU changes no verdict.
 
 use std::{
     collections::HashMap,
@@ -17,7 +17,7 @@ use crate::{
         interrupt::{self, Interrupted},
         rig::Rig,
     },
-    judge::{Verdict, baseline},
+    judge::{Kind, Verdict, baseline},
     ledger::Measurement,
     model::{RigInfo, RigKind},
     scenario::Scenario,
@@ -28,9 +28,14 @@ const POLL: Duration = Duration::from_millis(5);
 /// For the cache, which may rise by as much and still pass, and for what the driver charges to no process.
 const MARGIN: f64 = 1.3;
 
+/// A run beside others, or why it does not count.
+pub(super) type Ahead = Result<Measurement, String>;
+
 struct Candidate<'a> {
     scenario: &'a Scenario,
     rig: &'a RigInfo,
+    /// By GPU, before any job began. `None` on the simulator, where each run has a machine of its own.
+    free: Option<Vec<u64>>,
     /// The part of its fullest GPU's free memory that it needs.
     share: f64,
 }
@@ -66,24 +71,26 @@ impl Suite {
         let Plan::Run(selection, rig) = plan else {
             return None;
         };
-        // Each simulated run has a machine of its own.
-        let share = if rig.kind == RigKind::Sim {
-            0.0
-        } else {
+        // Nothing would show that the others had disturbed a first recording.
+        let slots = baseline::slots(scenario, rig, self.options.testbed.as_deref());
+        for slot in &slots {
+            snapshot::load(&self.options.root, slot)?.ok()?;
+        }
+        let (mut share, mut free) = (0.0, None);
+        if rig.kind != RigKind::Sim {
             let need = self.need(scenario, rig)?;
-            let free = Rig::open(selection, rig.devices)
-                .and_then(|rig| rig.free(true))
-                .ok()?;
+            let by_gpu = Rig::open(selection, rig.devices).and_then(|rig| rig.free(true));
             let shares = need
                 .into_iter()
-                .zip(free)
-                .map(|(need, free)| need as f64 / free as f64);
-            shares.fold(0.0, f64::max)
-        };
+                .zip(free.insert(by_gpu.ok()?))
+                .map(|(need, free)| need as f64 / *free as f64);
+            share = shares.fold(0.0, f64::max);
+        }
         // One that takes most of a GPU usually takes what it finds.
         (share <= 0.5).then_some(Candidate {
             scenario,
             rig,
+            free,
             share,
         })
     }
@@ -116,7 +123,7 @@ impl Suite {
                     waiting.remove(index),
                     scratch.path().join(waiting.len().to_string()),
                 );
-                let job = Job::start(it.scenario, it.rig, &self.options, &folder);
+                let job = Job::start(it.scenario, it.rig, it.free.clone(), &self.options, &folder);
                 running.extend(job.ok().map(|job| (it, job)));
                 continue;
             }
@@ -124,7 +131,8 @@ impl Suite {
             for (it, job) in running.extract_if(.., |(_, job)| job.has_ended()) {
                 let measurement = job
                     .measurement(it.scenario)
-                    .filter(|measurement| self.stands(&it, measurement));
+                    .ok_or_else(|| "it could not be measured".to_owned())
+                    .and_then(|measurement| self.vet(&it, measurement));
                 self.measured_ahead()
                     .insert(it.scenario.name.clone(), measurement);
             }
@@ -133,11 +141,7 @@ impl Suite {
         Ok(())
     }
 
-    fn stands(
-        &self,
-        Candidate { scenario, rig, .. }: &Candidate,
-        measurement: &Measurement,
-    ) -> bool {
+    fn vet(&self, Candidate { scenario, rig, .. }: &Candidate, measurement: Measurement) -> Ahead {
         let mut scenario = Scenario::clone(scenario);
         scenario.tolerance.allows_falls = false;
         let snapshots = Snapshots {
@@ -151,11 +155,22 @@ impl Suite {
             Purpose::Gate,
             &snapshots,
         );
-        outcome.verdict() == Verdict::Passed
+        if outcome.verdict() != Verdict::Passed {
+            let mut findings = outcome.findings.into_iter();
+            let first =
+                findings.find(|finding| matches!(finding.kind, Kind::Violation | Kind::Unmeasured));
+            return Err(first.map(|finding| finding.message).unwrap_or_default());
+        }
+        // A program may have fallen back on less than it takes alone.
+        let counts = &measurement.shortages.counts;
+        if scenario.capacity.is_none() && counts.iter().any(|count| count.refused > 0) {
+            return Err("it ran out of memory and recovered".to_owned());
+        }
+        Ok(measurement)
     }
 
-    /// By name. `None` for a scenario whose run did not count.
-    pub(super) fn measured_ahead(&self) -> MutexGuard<'_, HashMap<String, Option<Measurement>>> {
+    /// By name.
+    pub(super) fn measured_ahead(&self) -> MutexGuard<'_, HashMap<String, Ahead>> {
         self.measured_ahead
             .lock()
             .unwrap_or_else(PoisonError::into_inner)

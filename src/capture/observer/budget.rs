@@ -4,6 +4,7 @@
 use super::Observer;
 use crate::{
     capture::process::family::Family,
+    model::ProcessId,
     native::wire::{PAGE, Question},
 };
 
@@ -28,24 +29,36 @@ impl Observer<'_> {
             self.sample(family);
         }
         match question {
-            Question::Free { device } => self.free_pages(device),
+            Question::Free { device } => self
+                .free_without_other_jobs(device)
+                .unwrap_or_else(|| self.free_pages(device)),
             Question::Claim { device, bytes } => self.claim(pid, device, bytes),
             Question::Keep { device } => {
                 // NVML shows nothing of a process without a context, so its last reading would not do.
-                let (layout, process) = (
-                    self.job.rig.info.layout(),
-                    self.known.get(&pid).map(|known| known.id),
-                );
-                let gpu = layout.gpu_of(device);
-                let on_gpu = (0..layout.devices).filter(|&other| layout.gpu_of(other) == gpu);
-                let before = on_gpu
-                    .filter_map(|device| Some((self.job.resident)(device, Some(process?))))
-                    .sum();
+                let gpu = self.job.rig.info.layout().gpu_of(device);
+                let known = self.known.get(&pid);
+                let before = known.map_or(0, |known| self.resident_on(gpu, Some(known.id)));
                 let taken = self.listing().reading(pid)[gpu].saturating_sub(before);
                 let claimed = self.claims.get(&pid).map_or(0, |claim| claim.bytes);
                 self.claim(pid, device, taken.max(claimed))
             }
         }
+    }
+
+    fn resident_on(&self, gpu: usize, process: Option<ProcessId>) -> u64 {
+        let layout = self.job.rig.info.layout();
+        let devices = (0..layout.devices).filter(|&device| layout.gpu_of(device) == gpu);
+        devices
+            .map(|device| (self.job.resident)(device, process))
+            .sum()
+    }
+
+    /// So that a program which adapts to what is free does beside other jobs what it does alone.
+    fn free_without_other_jobs(&self, device: usize) -> Option<u64> {
+        let has_no_size = self.job.scenario.capacity.is_none();
+        let gpu = self.job.rig.info.layout().gpu_of(device);
+        let at_start = self.job.free_alone.filter(|_| has_no_size)?[gpu];
+        Some(at_start.saturating_sub(self.resident_on(gpu, None)))
     }
 
     fn claim(&mut self, pid: u32, device: usize, bytes: u64) -> u64 {

@@ -66,6 +66,8 @@ pub fn launch(
             };
             job.rig
                 .equip(&mut command, &group.env, job.scenario.capacity);
+            command.env_remove(wire::SHARED_VAR);
+            command.envs(job.free_alone.map(|_| (wire::SHARED_VAR, "1")));
             if let Some(programs) = programs.as_ref().filter(|_| !group.has_steps()) {
                 command.env("PATH", programs.path(&group.env));
             }

@@ -42,6 +42,8 @@ pub struct Account {
     pools: HashMap<u64, Vec<Item>>,
     /// What is left of pools that were destroyed with blocks in use.
     destroyed_pools: Vec<Item>,
+    /// The device whose `other` fell at the last call, and by how much. A pool may yet claim that.
+    unexplained_fall: Option<(usize, i64)>,
     /// What each context's raised stack limit has taken.
     stacks: HashMap<u64, Item>,
     /// What launches and loads have taken in each context.
@@ -63,6 +65,7 @@ impl Account {
             leaving: Vec::new(),
             pools: HashMap::new(),
             destroyed_pools: Vec::new(),
+            unexplained_fall: None,
             stacks: HashMap::new(),
             loads: HashMap::new(),
             other_before_load: HashMap::new(),
@@ -254,6 +257,7 @@ impl Account {
             Call::Switch { device } => changed = self.focus.replace(device),
             Call::Pool { .. } | Call::Nothing => {}
         }
+        self.unexplained_fall = changed.map(|device| (device, -self.unexplained(device, reading)));
         self.book_rest_as_other(reading, changed);
         self.note_peaks();
         result

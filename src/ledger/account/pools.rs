@@ -30,6 +30,19 @@ impl Account {
         }
     }
 
+    /// A call on one folded device can make another's pool shrink, which we are told only afterwards.
+    /// By then the fall has been booked as `other` on the call's device.
+    fn take_back_fall(&mut self, pools_device: usize, before_shrinking: &[u64]) {
+        if let Some((device, fall @ 1..)) = self.unexplained_fall.filter(|_| self.layout.folded) {
+            let bytes = self
+                .unexplained(pools_device, before_shrinking)
+                .clamp(0, fall);
+            self.devices[device].other += bytes;
+            self.explain(device, bytes);
+            self.unexplained_fall = Some((device, fall - bytes));
+        }
+    }
+
     /// A pool reports after the fact, so that the calls which leave it alone cost nothing.
     pub(super) fn resize_pool(&mut self, pool: u64, now: Item, reading: &[u64]) {
         let before: u64 = self
@@ -48,6 +61,7 @@ impl Account {
             } else {
                 0
             };
+            self.take_back_fall(now.device, &earlier);
             self.sample(&earlier);
         } else {
             let seen_on = if self.layout.folded {

@@ -32,6 +32,8 @@ pub const NUMBERS_VAR: &str = "VRAMGATE_DEVICE_NUMBERS";
 pub const FOLD_VAR: &str = "VRAMGATE_FOLD_ONTO";
 /// The scenario's `capacity`. Unset if it has none.
 pub const CAPACITY_VAR: &str = "VRAMGATE_DEVICE_BYTES";
+/// Set where the scenario runs beside others, under `--jobs`.
+pub const SHARED_VAR: &str = "VRAMGATE_SHARES_GPU";
 /// The shim's function that a step worker calls with the number of each step.
 pub const STEP_FUNCTION: &str = "vramgate_begin_step";
 /// The name by which NCCL tells hosts apart.

@@ -146,6 +146,10 @@ unsafe extern "C" fn uuid(
 
 /// The device whose memory is asked for. If it could be one of several, the fullest answers.
 fn device_in_question() -> Option<usize> {
+    // Without a size of their own, all devices give the GPU's answer.
+    if capacity::size().is_none() {
+        return Some(0);
+    }
     let candidates = match SINCE_MEMORY.take() {
         0 => EVER_LOOKED_UP.load(Relaxed),
         recent => recent,
@@ -156,7 +160,7 @@ fn device_in_question() -> Option<usize> {
     let all = 0..settings()?.device_uuids.len();
     let sizes = all
         .filter(|device| candidates == 0 || candidates & 1 << device != 0)
-        .map(|device| (capacity::size_and_free(|| Some(device)), device));
+        .map(|device| (capacity::free(device), device));
     let sizes = Vec::from_iter(sizes);
     let (fullest, emptiest) = (sizes.iter().min()?, sizes.iter().max()?);
     if fullest.0 != emptiest.0 {

@@ -2,7 +2,7 @@
 
 use std::sync::OnceLock;
 
-use super::pools;
+use super::{plain, pools};
 use crate::{
     plumbing::{
         driver::Status,
@@ -37,6 +37,7 @@ pub fn observe_as(
     in_turn(|| {
         BEFORE_EACH.get().inspect(|prepare| prepare(charged));
         pools::refresh();
+        plain::note_reading();
         let mut runner = Conversation::open();
         runner.send(&Message::Before);
         let result = call();

@@ -21,9 +21,9 @@ pub fn size() -> Option<u64> {
     settings()?.capacity
 }
 
-/// The device's size, and how much of it is free. `None` without a `capacity`.
-pub fn size_and_free(device: impl FnOnce() -> Option<usize>) -> Option<(u64, u64)> {
-    Some((size()?, runner::ask(Question::Free { device: device()? })?))
+/// How much of a device is free for the scenario. `None` if the runner did not answer.
+pub fn free(device: usize) -> Option<u64> {
+    runner::ask(Question::Free { device })
 }
 
 /// Without an answer the run is inconclusive, and the program is left to carry on.

@@ -26,6 +26,7 @@ const READ_EVERY: Duration = Duration::from_millis(10);
 /// Lets a program that has only pooled memory free it without taking a lock.
 static HAS_BLOCKS: AtomicBool = AtomicBool::new(false);
 static HAS_UNSEEN_FALLS: AtomicBool = AtomicBool::new(false);
+static IS_READING_OWED: AtomicBool = AtomicBool::new(false);
 static BLOCKS: PerProcess<Mutex<Blocks>> = PerProcess::new();
 
 #[derive(Default)]
@@ -43,8 +44,18 @@ pub fn expect_unseen_falls() {
     HAS_UNSEEN_FALLS.store(true, Relaxed);
 }
 
+/// A call may have taken `other` and could not be read, so the next allocation or free is.
+pub fn owe_a_reading() {
+    IS_READING_OWED.store(true, Relaxed);
+}
+
+pub fn note_reading() {
+    IS_READING_OWED.store(false, Relaxed);
+}
+
 fn may_skip_readings() -> bool {
     !HAS_UNSEEN_FALLS.load(Relaxed)
+        && !IS_READING_OWED.load(Relaxed)
         && settings().is_some_and(|settings| settings.capacity.is_none())
 }
 

@@ -21,6 +21,7 @@ pub struct Settings {
     /// See [`wire::NUMBERS_VAR`].
     pub device_numbers: Vec<String>,
     pub capacity: Option<u64>,
+    pub shares_gpu: bool,
     pub wants_stacks: bool,
     pub is_under_pytest: bool,
 }
@@ -44,6 +45,7 @@ pub fn settings() -> Option<&'static Settings> {
                 capacity: env::var(wire::CAPACITY_VAR)
                     .ok()
                     .and_then(|bytes| bytes.parse().ok()),
+                shares_gpu: env::var_os(wire::SHARED_VAR).is_some(),
                 wants_stacks: env::var_os(wire::STACKS_VAR).is_some(),
                 is_under_pytest: env::var_os(wire::PYTEST_VAR).is_some(),
             };

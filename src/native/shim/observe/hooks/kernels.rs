@@ -7,7 +7,9 @@ use std::sync::{Mutex, OnceLock};
 
 use crate::{
     observe::{
-        contexts, pools,
+        contexts,
+        plain::owe_a_reading,
+        pools,
         refusals::{self, Request},
     },
     plumbing::{
@@ -61,14 +63,17 @@ fn worth_reporting(hook: &'static str, subject: Subject) -> Option<Handle> {
     let names_lines = settings().is_some_and(|it| it.wants_stacks && !it.is_under_pytest);
     let (context, _) = names_lines.then(contexts::current)??;
     let mut seen = SEEN.lock();
-    let is_first = seen.reports < MOST_REPORTS
-        && match subject {
-            Subject::Kernel(handle) | Subject::Object(handle) => seen
-                .uses
-                .insert((hook.as_ptr() as usize, context, handle), ())
-                .is_none(),
-            Subject::Other => true,
-        };
+    if seen.reports >= MOST_REPORTS {
+        owe_a_reading();
+        return None;
+    }
+    let is_first = match subject {
+        Subject::Kernel(handle) | Subject::Object(handle) => seen
+            .uses
+            .insert((hook.as_ptr() as usize, context, handle), ())
+            .is_none(),
+        Subject::Other => true,
+    };
     seen.reports += usize::from(is_first);
     is_first.then_some(context)
 }
@@ -86,6 +91,7 @@ fn between_readings(context: u64, call: impl FnOnce() -> Status) -> Status {
         limit_before = Some(stack_limit());
     });
     let status = call();
+    let mut is_read = false;
     if let Some(limit_before) = limit_before {
         if_turn_is_free(|| {
             pools::refresh();
@@ -97,7 +103,11 @@ fn between_readings(context: u64, call: impl FnOnce() -> Status) -> Status {
                 },
                 runner::own_stack(),
             );
+            is_read = true;
         });
+    }
+    if !is_read {
+        owe_a_reading();
     }
     status
 }
