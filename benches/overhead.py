@@ -72,6 +72,15 @@ def start(options: argparse.Namespace) -> None:
     print(f"\nthe whole GPU holds {totals[0]} MiB alone, and {totals[1]} MiB watched", flush=True)
 
 
+def children(options: argparse.Namespace) -> None:
+    rows = []
+    for count in (250, 1000):
+        command = [sys.executable, str(REPOSITORY / "benches/programs/children.py"), str(count)]
+        seconds = time_pair([command], WATCH + command, options.rounds)
+        rows.append([f"{count:,}", *(f"{statistics.median(each):.2f} s" for each in seconds)])
+    print_table(["live children", "alone", "watched"], rows)
+
+
 def highest_mib(runner: Resident) -> float:
     status = Path(f"/proc/{runner.process.pid}/status").read_text()
     return int(status.split("VmHWM:")[1].split()[0]) / 1024
@@ -125,5 +134,5 @@ def delayed_reuse(options: argparse.Namespace) -> None:
 
 
 if __name__ == "__main__":
-    parts: list[Part] = [steps, start, pool, training, delayed_reuse]
+    parts: list[Part] = [steps, start, children, pool, training, delayed_reuse]
     run_parts(argparse.ArgumentParser(description=__doc__), parts)

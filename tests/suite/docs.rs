@@ -20,6 +20,6 @@ fn the_readmes_failure_is_what_is_printed() {
         "init_runtime\n      - set_device: home",
     );
     project.edit("cases/workers/device-first.yaml", before, after);
-    let shown = blocks("README.md", "text")[0].replace("NVIDIA H200", "vramgate simulator");
+    let shown = blocks("README.md", "text")[1].replace("NVIDIA H200", "vramgate simulator");
     project.harness("device-first").exits(101).says(&shown);
 }
