@@ -2,7 +2,9 @@
 
 use std::collections::HashMap;
 
-use super::{Finding, Kind, advice::Evidence, blame::Blame, checks, home, openers::openers};
+use super::{
+    Finding, Kind, advice::Evidence, blame::Blame, checks, home, openers::openers, shortage,
+};
 use crate::{
     ledger::{Holder, Measurement, Opening},
     model::{CheckKind, Figure, Window, text},
@@ -125,6 +127,10 @@ fn composition(measurement: &Measurement, device: usize) -> Finding {
         text::size(used),
         checks::parts(&usage.figures)
     );
+    // The post-mortem names what held the room. What made the peak may have been freed long before.
+    if shortage::ended_the_run(measurement) {
+        return Finding::violation(CheckKind::Peak, message, "");
+    }
     let mut causes = Blame::of(measurement, usage, Figure::Allocated, None).causes(measurement);
     if causes.is_empty() {
         causes = openers(measurement, |_, opening| opening.device == device);

@@ -26,7 +26,9 @@ const SYSTEM_FOLDERS: [&str; 9] = [
     "/usr/local/src/conda/",
     "/rustc/",
 ];
-const PACKAGE_FOLDERS: [&str; 7] = [
+const PACKAGE_FOLDERS: [&str; 8] = [
+    // Our pytest plugin calls every test, and `pip install --target` can put it anywhere.
+    "/vramgate/_measuring.py",
     "/share/julia/",
     "/site-packages/",
     "/dist-packages/",
@@ -322,6 +324,7 @@ mod tests {
                 "_lazy_init",
                 false,
             ),
+            ("/deps/vramgate/_measuring.py", "f", false),
             ("<string>", "<module>", false),
             ("<eval_with_key>.3", "forward", false),
             (

@@ -45,12 +45,16 @@ scores = torch.empty(300)";
 #[test]
 #[ignore = "needs Python"]
 fn watch_has_it_too() {
-    let project =
-        torch("kept = torch.empty(300)\ntorch.empty(300)", "").env("PYTHONPATH", "site-packages");
-    project
+    let main = "scratch = torch.empty(400); del scratch; torch.empty_cache()
+kept = torch.empty(300)
+torch.empty(300)";
+    torch(main, "")
+        .env("PYTHONPATH", "site-packages")
         .vramgate("watch --capacity 1000MiB -- python3 main.py")
         .exits(1)
-        .says("main.py:3  torch.empty(300)   asked for 300 MiB");
+        .says("main.py:4  torch.empty(300)   asked for 300 MiB")
+        .says("peak: device 0 reached 918 MiB")
+        .never_says("scratch");
 }
 
 #[test]

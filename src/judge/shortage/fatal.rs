@@ -2,7 +2,7 @@
 
 use crate::{
     ledger::{Measurement, Shortage},
-    model::{ProcessId, Site, text},
+    model::{Incident, ProcessId, Site, text},
 };
 
 /// The shortage that a process which the runner started has failed of, if any.
@@ -27,6 +27,13 @@ pub fn fatal<'a>(
     own.clone()
         .find(is_unsolved)
         .or(own.next().filter(|_| ends_on_the_gpu))
+}
+
+pub fn ended_the_run(measurement: &Measurement) -> bool {
+    measurement.incidents.iter().any(|incident| {
+        matches!(incident, Incident::Failed { process, output, .. }
+            if fatal(measurement, *process, output).is_some())
+    })
 }
 
 pub fn last_line(output: &str) -> &str {

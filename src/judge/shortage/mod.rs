@@ -7,7 +7,7 @@ pub mod notes;
 use std::cmp::Reverse;
 
 use diagnosis::Diagnosis;
-pub use fatal::{fatal, last_line};
+pub use fatal::{ended_the_run, fatal, last_line};
 
 use super::{Amount, Cause, Finding, blame::Blame, checks, openers::openers};
 use crate::{
