@@ -52,7 +52,7 @@ def collect_garbage(limits: dict[str, int]) -> None:
 
 
 def end(ending: str, limits: dict[str, int]) -> str:
-    """Returns why the test fails, if it does."""
+    """Returns why the test fails, or the post-mortem of one that has failed already."""
     if ending == "passed":
         collect_garbage(limits)
     return ask({"end": {"ending": ending, "limits": limits}}) or ""
@@ -60,6 +60,15 @@ def end(ending: str, limits: dict[str, int]) -> str:
 
 def failure(node: str, location: Any, when: Literal["call", "teardown"], text: str) -> Any:
     return pytest.TestReport(node, location, {}, "failed", text, when)
+
+
+def add_post_mortem(report: Any, text: str) -> None:
+    if not (text and report.failed):
+        return
+    if hasattr(report.longrepr, "addsection"):
+        report.longrepr.addsection("vramgate", text)
+    else:
+        report.longrepr = f"{report.longrepr}\n{text}"
 
 
 def recompile_moved_modules() -> None:
@@ -123,7 +132,9 @@ class Tests:
         result = yield
         is_whole = result.excinfo is None and result.get_result().passed
         if is_module:
-            end("passed" if is_whole else "failed", {})
+            text = end("passed" if is_whole else "failed", {})
+            if result.excinfo is None:
+                add_post_mortem(result.get_result(), text)
             self.collected.setdefault(file, [])
         if not is_whole:
             self.partly_collected.add(file)
@@ -235,9 +246,11 @@ class Tests:
         reports = pytests_runner.runtestprotocol(item, log=False, nextitem=nextitem)
         for report in reports:
             self.pytest_runtest_logreport(report)
-        text = self.end(self.ending or "failed")
+        has_passed, text = self.ending == "passed", self.end(self.ending or "failed")
         for report in reports:
-            if text and report.when == "call":
+            if not has_passed:
+                add_post_mortem(report, text)
+            elif text and report.when == "call":
                 report.outcome, report.longrepr = "failed", text
             item.ihook.pytest_runtest_logreport(report=report)
         item.ihook.pytest_runtest_logfinish(nodeid=item.nodeid, location=item.location)

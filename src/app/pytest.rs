@@ -186,14 +186,17 @@ impl Session {
     }
 
     pub fn notice(&self, event: &Event, ledger: &mut Ledger) {
-        let Event::Pytest(event) = event else {
-            return;
-        };
         let state = &mut *self.state.borrow_mut();
+        let event = match event {
+            Event::Pytest(event) => event,
+            Event::OutOfMemory(refusal) => return state.gate.note_refusal(refusal.process),
+            _ => return,
+        };
         match event {
             PytestEvent::Collected { file, names } => state.gate.collected(file, names),
             PytestEvent::Ended(usage) => {
-                let findings = state.gate.ended(usage, ledger.sites());
+                let mut findings = state.gate.ended(usage, ledger.sites());
+                findings.extend(state.gate.post_mortem(usage, ledger));
                 state.answer = state.report(&usage.id, findings).into();
             }
             PytestEvent::Finished => self.finish(state, ledger),

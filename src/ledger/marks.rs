@@ -11,7 +11,7 @@ use crate::model::ProcessId;
 /// Readings of processes, each with the time when it was taken.
 pub type Readings = BTreeMap<ProcessId, (u64, Vec<Usage>)>;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Mark {
     last_sent: u64,
     /// What each process that sent the mark held when it last did so.

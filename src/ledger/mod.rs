@@ -36,6 +36,7 @@ use crate::{
 /// How many gaps of one kind are kept.
 const MAX_GAPS: usize = 16;
 
+#[derive(Clone)]
 pub struct Ledger {
     layout: Layout,
     clock: u64,
@@ -294,6 +295,11 @@ impl Ledger {
 
     pub fn sites(&self) -> &[Site] {
         &self.sites
+    }
+
+    /// Also true for the process itself.
+    pub fn descends_from(&self, id: ProcessId, ancestor: ProcessId) -> bool {
+        process::lineage(&self.processes, id).any(|each| each == ancestor)
     }
 
     /// As if the run ended now.

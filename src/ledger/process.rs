@@ -9,6 +9,7 @@ use crate::model::ProcessId;
 pub const NOT_YET: u64 = u64::MAX;
 
 /// Its times are counted in events.
+#[derive(Clone)]
 pub struct Process {
     pub pid: u32,
     pub group: usize,

@@ -12,6 +12,7 @@ use crate::{
 const LOCAL: usize = 0;
 
 /// The variables at the moments when they were seen.
+#[derive(Clone)]
 pub struct Seen {
     pub start: Ranks,
     /// When it last loaded a program. `None` until it has.

@@ -77,7 +77,7 @@ impl Place {
     }
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Peak {
     total: u64,
     /// `None` while now is the highest.
@@ -86,7 +86,7 @@ struct Peak {
 
 /// Holdings now, and when their total was highest. They are copied only when they first change
 /// after a new high, not at each step of a long climb.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Tally {
     now: Holdings,
     by_line: BTreeMap<Option<SiteId>, u64>,

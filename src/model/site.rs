@@ -40,7 +40,7 @@ impl SiteKey {
 }
 
 /// A *line* is all the sites that have one key and line number. This numbers each line by its first site.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Lines {
     first_with_key: HashMap<(SiteKey, u32), SiteId>,
     of_site: Vec<SiteId>,

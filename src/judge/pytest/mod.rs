@@ -5,6 +5,7 @@ mod first_use;
 mod line;
 mod one_test;
 mod proposals;
+mod refusals;
 mod summary;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -16,7 +17,7 @@ pub use proposals::Proposal;
 use super::{Finding, Verdict, gaps};
 use crate::{
     model::{
-        CheckKind, Gap, Site,
+        CheckKind, Gap, ProcessId, Site,
         pytest::{self, TestDevice, TestEnding, TestId, TestUsage},
         text,
     },
@@ -71,6 +72,8 @@ pub struct Gate {
     /// Failures that are not those of the test which is ending.
     late: BTreeMap<TestId, Vec<Finding>>,
     tally: summary::Tally,
+    /// The processes that have been refused memory since their last test ended.
+    refused: BTreeSet<ProcessId>,
     pub results: Vec<TestResult>,
 }
 
@@ -102,6 +105,7 @@ impl Gate {
             excuses,
             late,
             tally,
+            refused: BTreeSet::new(),
             results,
         }
     }

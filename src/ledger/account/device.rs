@@ -9,13 +9,13 @@ use crate::{
 
 /// The highest figures among the readings of a running process. A pool reports its growth only
 /// afterwards, so such a reading may have counted that growth as `other`.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Provisional {
     pub other: i64,
     pub used: i64,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Device {
     pub contexts: u64,
     pub context: u64,

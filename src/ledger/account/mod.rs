@@ -26,6 +26,7 @@ pub struct Item {
     bytes: u64,
 }
 
+#[derive(Clone)]
 pub struct Account {
     layout: Layout,
     devices: Vec<Device>,

@@ -64,6 +64,7 @@ impl SpanFigures {
     }
 }
 
+#[derive(Clone)]
 struct Open {
     name: String,
     sender: Option<ProcessId>,
@@ -71,6 +72,7 @@ struct Open {
     parts: Parts,
 }
 
+#[derive(Clone)]
 pub struct Spans {
     devices: usize,
     open: Vec<Open>,

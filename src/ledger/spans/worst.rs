@@ -23,7 +23,7 @@ struct Candidate {
 }
 
 /// One sender's worst spans.
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Candidates {
     /// By what all processes held.
     overall: Option<Candidate>,
@@ -31,6 +31,7 @@ struct Candidates {
     own: Option<Candidate>,
 }
 
+#[derive(Clone)]
 pub struct Worst {
     /// `None` to keep the span in which most was used.
     check: Option<Check>,

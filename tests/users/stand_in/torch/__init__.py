@@ -32,6 +32,8 @@ class Tensor(ctypes.c_int64):
     def __init__(self, mib, device=0):
         set_device(device)
         self.value = allocator.allocate(ctypes.c_int64(int(mib * 2**20)))
+        if mib and not self.value:
+            raise MemoryError("CUDA out of memory")
         self.mib, self.grad = mib, None
 
     def __matmul__(self, other):
