@@ -182,6 +182,14 @@ impl Journal {
         true
     }
 
+    /// Where an entry will be written soon.
+    #[cfg(all(embedded, target_arch = "x86_64"))]
+    #[inline]
+    pub fn upcoming(&self) -> *const [AtomicU64; 4] {
+        const AHEAD: u64 = 8;
+        &self.entries[(self.written.0.load(Relaxed).wrapping_add(AHEAD) % CAPACITY) as usize]
+    }
+
     /// Takes what had been written when it was called.
     pub fn drain(&self, mut visit: impl FnMut(Entry)) {
         let (read, written) = (self.read.0.load(Relaxed), self.written.0.load(Acquire));
