@@ -3,7 +3,7 @@
 import json
 import re
 import sys
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,13 +13,13 @@ PROBES = Path(__file__).resolve().with_name("probes")
 
 @dataclass
 class Seen:
-    """In bytes: the tool's summary figures, and every amount that its output shows."""
+    """In bytes: the tool's figures by kind, and every amount that its output shows."""
 
-    figures: Counter[str] = field(default_factory=Counter)
+    figures: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
     levels: list[int] = field(default_factory=list)
 
     def most(self) -> int:
-        return max(self.figures.values(), default=0)
+        return max((size for kind in self.figures.values() for size in kind.values()), default=0)
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,8 @@ def read_probe(folder: Path) -> Seen:
     seen = Seen()
     for file in folder.glob("*.json"):
         process = json.loads(file.read_text())
-        seen.figures.update(process["figures"])
+        for kind, figures in process["figures"].items():
+            seen.figures[kind].update(figures)
         seen.levels += process["levels"]
     return seen
 
@@ -44,7 +45,7 @@ def read_vramgate(folder: Path) -> Seen:
     devices = json.loads((folder / "report.json").read_text())["scenarios"][0]["devices"]
     events = map(json.loads, (folder / "watch.jsonl").read_text().splitlines())
     return Seen(
-        Counter(peak=sum(device["peak"]["used"] for device in devices)),
+        {"peak": Counter({str(device["index"]): device["peak"]["used"] for device in devices})},
         [event["called"]["reading"][0] for event in events if "called" in event],
     )
 
@@ -54,7 +55,7 @@ def read_sanitizer(folder: Path) -> Seen:
     if "LEAK SUMMARY" not in log:
         sys.exit(f"compute-sanitizer did not finish:\n{log}")
     leaks = [int(size.replace(",", "")) for size in re.findall(r"Leaked ([\d,]+) bytes", log)]
-    return Seen(Counter({"leaked at exit": sum(leaks)}), leaks)
+    return Seen({"leaked at exit": Counter({"": sum(leaks)})}, leaks)
 
 
 def vramgate(name: str, flags: str) -> Tool:
@@ -85,9 +86,9 @@ FOLDED = vramgate("vramgate, folded", "--rig folded --devices 2")
 # These change no figure, so they can share a run.
 PASSIVE = [
     poller(10),
-    poller(100),
     in_pytorch("PyTorch's peak counter", "BENCH_COUNTER"),
     in_pytorch("PyTorch's memory history", "BENCH_HISTORY"),
 ]
+# It enlarges contexts, and so cannot share a run.
 SANITIZER = Tool("compute-sanitizer", lambda at: [*SANITIZE, str(at / "log")], read_sanitizer)
 PEERS = [*PASSIVE, SANITIZER]

@@ -61,7 +61,8 @@ def main() -> int:
         "median of the later half": statistics.median_low(totals[len(totals) // 2 :] or [0]),
         "held by an orphan": orphaned,
     }
-    (folder / "seen.json").write_text(json.dumps({"figures": figures, "levels": totals}))
+    seen = {"figures": {kind: {"": size} for kind, size in figures.items()}, "levels": totals}
+    (folder / "seen.json").write_text(json.dumps(seen))
     return command.returncode
 
 

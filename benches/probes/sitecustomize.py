@@ -4,32 +4,51 @@ BENCH_COUNTER and BENCH_HISTORY each name the folder for an instrument's results
 """
 
 import atexit
+import functools
 import importlib.util
 import json
+import linecache
 import os
 import sys
+from collections import Counter
 from collections.abc import Callable
 from importlib.machinery import ModuleSpec
 from pathlib import Path
 from typing import Any
 
-HISTORY_ENTRIES = 100_000
+HISTORY_ENTRIES = 1_000_000
 SEGMENTS = {"segment_alloc": 1, "segment_map": 1, "segment_free": -1, "segment_unmap": -1}
 TENSORS = {"alloc": 1, "free_completed": -1}
 # For each device, the levels that it was seen at: reserved by the allocator, and in tensors.
 Levels = list[tuple[list[int], list[int]]]
+Trace = list[dict[str, Any]]
 
 
-def save(folder: str, cuda: Any, read: Callable[[], Levels]) -> None:
-    if not cuda.is_initialized():
-        return
-    devices = read()
-    figures = {"peak": sum(max(reserved) for reserved, _ in devices)}
-    for device, (reserved, tensors) in enumerate(devices):
-        figures[f"peak reserved on {device}"] = max(reserved)
-        figures[f"peak in tensors on {device}"] = max(tensors)
-    seen = {"figures": figures, "levels": devices[0][0]}
-    Path(folder, f"{os.getpid()}.json").write_text(json.dumps(seen))
+def save_at_exit(
+    folder: str, cuda: Any, read: Callable[[], Levels], sites: Callable[[], Counter[str]] = Counter
+) -> None:
+    """Tensors are also counted wherever the program sends vramgate a mark."""
+    at_marks: list[int] = []
+
+    def notice_mark(event: str, arguments: tuple[Any, ...]) -> None:
+        if event == "subprocess.Popen" and arguments[1][:2] == ["vramgate", "mark"]:
+            at_marks.append(cuda.memory_allocated())
+
+    def save() -> None:
+        if not cuda.is_initialized():
+            return
+        devices = dict(enumerate(read()))
+        figures = {
+            "peak reserved": {device: max(levels[0]) for device, levels in devices.items()},
+            "peak in tensors": {device: max(levels[1]) for device, levels in devices.items()},
+            "growth between marks": {"": max(0, at_marks[-1] - at_marks[0]) if at_marks else 0},
+            "by site": sites(),
+        }
+        seen = {"figures": figures, "levels": devices[0][0]}
+        Path(folder, f"{os.getpid()}.json").write_text(json.dumps(seen))
+
+    sys.addaudithook(notice_mark)
+    atexit.register(save)
 
 
 def use_counter(folder: str, cuda: Any) -> None:
@@ -50,11 +69,31 @@ def use_counter(folder: str, cuda: Any) -> None:
         cuda.reset_peak_memory_stats()
 
     cuda.empty_cache = read_and_reset
-    atexit.register(save, folder, cuda, read)
+    save_at_exit(folder, cuda, read)
+
+
+def highest_by_site(traces: list[Trace]) -> Counter[str]:
+    """A site is the text of the program's own innermost line, so that it may move."""
+    root, highest = os.getcwd(), Counter[str]()
+    for device, trace in enumerate(traces):
+        held, site_of = Counter[str](), dict[int, str]()
+        for entry in trace:
+            if entry["action"] == "free_requested" and entry["addr"] in site_of:
+                held[site_of.pop(entry["addr"])] -= entry["size"]
+            elif entry["action"] == "alloc":
+                own = (frame for frame in entry["frames"] if frame["filename"].startswith(root))
+                if frame := next(own, None):
+                    text = linecache.getline(frame["filename"], frame["line"]).strip()
+                    site = site_of[entry["addr"]] = f"{device}\t{text}"
+                    held[site] += entry["size"]
+                    highest[site] = max(highest[site], held[site])
+    return highest
 
 
 def use_history(folder: str, cuda: Any) -> None:
-    def rewind(level: int, trace: list[dict[str, Any]], signs: dict[str, int]) -> list[int]:
+    traces = functools.cache(lambda: cuda.memory._snapshot()["device_traces"])
+
+    def rewind(level: int, trace: Trace, signs: dict[str, int]) -> list[int]:
         """From the end, since the oldest entries may have been dropped."""
         levels = [level]
         for entry in reversed(trace):
@@ -68,13 +107,13 @@ def use_history(folder: str, cuda: Any) -> None:
                 rewind(cuda.memory_reserved(device), trace, SEGMENTS),
                 rewind(cuda.memory_allocated(device), trace, TENSORS),
             )
-            for device, trace in enumerate(cuda.memory._snapshot()["device_traces"])
+            for device, trace in enumerate(traces())
         ]
 
     cuda.memory._record_memory_history(
         context="alloc", stacks="python", max_entries=HISTORY_ENTRIES
     )
-    atexit.register(save, folder, cuda, read)
+    save_at_exit(folder, cuda, read, lambda: highest_by_site(traces()))
 
 
 class AfterTorch:
