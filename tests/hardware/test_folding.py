@@ -1,10 +1,12 @@
 import os
+import shutil
 import site
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from conftest import BINARIES, EXPANDABLE, POOLED, REPOSITORY, nvidia_smi, peaks
+from conftest import BINARIES, EXPANDABLE, POOLED, REPOSITORY, Project, nvidia_smi, peaks
 
 FEATURES = ["python", "programs/torch_devices.py"]
 RUNTIMES = [
@@ -208,3 +210,18 @@ def test_the_devices_of_one_process_add_up_to_nvidia_smis_figure(project, device
     assert run.returncode == 0 and [figures["contexts"] for figures in held] == [1] * devices
     assert sum(figures["used"] for figures in held) == shown << 20
     assert not any("split wrongly" in note for note in project.report()[0]["notes"])
+
+
+def test_the_trainer_is_gated_on_two_devices(project, tmp_path_factory):
+    case = "devices: 2\nprocesses: {p: {run: [python, programs/trainer_devices.py]}}"
+    project.write("cases/trainer.yaml", case)
+    project.vramgate("run", "trainer", "--update", "--json", "report.json")
+    assert peaks(project, "contexts") == [1, 1] and min(peaks(project, "tensors")) > 10
+
+    def again(_):
+        other = Project(tmp_path_factory.mktemp("e"))
+        shutil.copytree(project.root, other.root, dirs_exist_ok=True)
+        other.vramgate("run", "trainer", "--strict")
+
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(again, range(5)))
