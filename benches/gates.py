@@ -85,6 +85,8 @@ def try_changes(programs: list[Program], jobs: int) -> list[Trial]:
 
         def attempt(index: int, change: Change) -> Trial:
             program, baseline = programs[index], baselines[index].result()
+            if baseline.failures:
+                sys.exit(f"the baseline of {program.name} fails: {baseline.failures}")
             files = program.files | baseline.snapshots | change.files
             return Trial(program.name, change, baseline, run(files))
 

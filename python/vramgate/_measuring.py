@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import gc
 import os
+import sys
 from collections import defaultdict
 from collections.abc import Generator
 from json import dumps, loads
@@ -24,6 +25,7 @@ Wrapper = Generator[None, Any, None]
 # A full collection takes a tenth of a second, and less than this changes no figure in a snapshot.
 WORTH_A_FULL_COLLECTION = 1 << 19
 NAMES_AT_ONCE = 500
+LAST_WORDS = 4000
 # Read now, since a test may clear the environment.
 SOCKET = os.environ.get("VRAMGATE_MARK", "")
 
@@ -52,23 +54,27 @@ def collect_garbage(limits: dict[str, int]) -> None:
 
 
 def end(ending: str, limits: dict[str, int]) -> str:
-    """Returns why the test fails, or the post-mortem of one that has failed already."""
+    """Returns why the test fails, if it does."""
     if ending == "passed":
         collect_garbage(limits)
     return ask({"end": {"ending": ending, "limits": limits}}) or ""
 
 
+def post_mortem(test: dict[str, str], *errors: str) -> str:
+    """Empty unless one of the errors is that the GPU ran out of memory."""
+    error = "\n".join(text[-LAST_WORDS:] for text in errors).encode(errors="replace").decode()
+    return ask({"failed": {"id": test, "error": error}}) or ""
+
+
+def add_to_failure(report: Any, text: str) -> None:
+    if text and hasattr(report.longrepr, "addsection"):
+        report.longrepr.addsection("vramgate", text)
+    elif text:
+        report.longrepr = f"{report.longrepr}\n{text}"
+
+
 def failure(node: str, location: Any, when: Literal["call", "teardown"], text: str) -> Any:
     return pytest.TestReport(node, location, {}, "failed", text, when)
-
-
-def add_post_mortem(report: Any, text: str) -> None:
-    if not (text and report.failed):
-        return
-    if hasattr(report.longrepr, "addsection"):
-        report.longrepr.addsection("vramgate", text)
-    else:
-        report.longrepr = f"{report.longrepr}\n{text}"
 
 
 def recompile_moved_modules() -> None:
@@ -100,6 +106,10 @@ def measure_conftests(config: pytest.Config) -> None:
             ending = "passed"
             files.add(file)
             return module
+        except Exception as error:
+            if text := post_mortem({"file": file, "name": "(import)"}, str(error)):
+                print(text, file=sys.stderr)
+            raise
         finally:
             end(ending, {})
 
@@ -131,10 +141,11 @@ class Tests:
             ask({"begin": {"file": file, "name": "(import)"}})
         result = yield
         is_whole = result.excinfo is None and result.get_result().passed
+        if is_module and result.excinfo is None and (report := result.get_result()).failed:
+            text = post_mortem({"file": file, "name": "(import)"}, report.longreprtext)
+            add_to_failure(report, text)
         if is_module:
-            text = end("passed" if is_whole else "failed", {})
-            if result.excinfo is None:
-                add_post_mortem(result.get_result(), text)
+            end("passed" if is_whole else "failed", {})
             self.collected.setdefault(file, [])
         if not is_whole:
             self.partly_collected.add(file)
@@ -227,6 +238,14 @@ class Tests:
         self.torn_down.clear()
         return text
 
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(self, item: pytest.Item, call: pytest.CallInfo[None]) -> Wrapper:
+        result = yield
+        if result.excinfo is None and (report := result.get_result()).failed and call.excinfo:
+            # A child process's error is only in the output.
+            errors = [call.excinfo.exconly(), report.capstderr if call.when == "call" else ""]
+            add_to_failure(report, post_mortem(_names.of_test(item), *errors))
+
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         is_a_subtest = hasattr(report, "context")
         if self.test and self.ending and str(report.outcome) == "rerun":
@@ -246,11 +265,9 @@ class Tests:
         reports = pytests_runner.runtestprotocol(item, log=False, nextitem=nextitem)
         for report in reports:
             self.pytest_runtest_logreport(report)
-        has_passed, text = self.ending == "passed", self.end(self.ending or "failed")
+        text = self.end(self.ending or "failed")
         for report in reports:
-            if not has_passed:
-                add_post_mortem(report, text)
-            elif text and report.when == "call":
+            if text and report.when == "call":
                 report.outcome, report.longrepr = "failed", text
             item.ihook.pytest_runtest_logreport(report=report)
         item.ihook.pytest_runtest_logfinish(nodeid=item.nodeid, location=item.location)

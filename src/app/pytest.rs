@@ -194,9 +194,13 @@ impl Session {
         };
         match event {
             PytestEvent::Collected { file, names } => state.gate.collected(file, names),
+            PytestEvent::RanOut { id, process } => {
+                let findings = Vec::from_iter(state.gate.post_mortem(*process, ledger));
+                state.answer = state.report(id, findings).into();
+            }
             PytestEvent::Ended(usage) => {
-                let mut findings = state.gate.ended(usage, ledger.sites());
-                findings.extend(state.gate.post_mortem(usage, ledger));
+                state.gate.forget_refusals(usage, ledger);
+                let findings = state.gate.ended(usage, ledger.sites());
                 state.answer = state.report(&usage.id, findings).into();
             }
             PytestEvent::Finished => self.finish(state, ledger),

@@ -77,6 +77,11 @@ pub enum PluginRequest {
     Begin(TestId),
     /// Answered with the bytes that the sender's innermost test has taken and not freed.
     Left,
+    /// Answered with a post-mortem, if the error is that the GPU ran out of memory.
+    Failed {
+        id: TestId,
+        error: String,
+    },
     End {
         ending: TestEnding,
         limits: TestLimits,
@@ -91,6 +96,11 @@ pub enum PytestEvent {
     Collected {
         file: String,
         names: Vec<String>,
+    },
+    /// It has failed with an error that speaks of running out of memory.
+    RanOut {
+        id: TestId,
+        process: usize,
     },
     Ended(TestUsage),
     Finished,

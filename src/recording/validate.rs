@@ -163,6 +163,7 @@ impl<'a> Validator<'a> {
                 process.map(|process| self.process(process)).transpose()?;
             }
             Event::Pytest(PytestEvent::Ended(usage)) => self.test(usage)?,
+            Event::Pytest(PytestEvent::RanOut { process, .. }) => _ = self.process(*process)?,
             Event::Pytest(_) => {}
             Event::Gone { process } => self.process(*process)?.is_gone = true,
             Event::OutOfMemory(refusal) => {

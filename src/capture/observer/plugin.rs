@@ -8,6 +8,7 @@ use crate::{
     model::{
         Event, Gap,
         pytest::{PluginRequest, PytestEvent},
+        text,
     },
     scenario,
 };
@@ -36,6 +37,12 @@ impl Observer<'_> {
             (PluginRequest::Begin(id), Some(process)) => self.sink.begin_test(process, id),
             (PluginRequest::Left, Some(process)) => {
                 return self.sink.left_by_test(process).to_string();
+            }
+            (PluginRequest::Failed { id, error }, Some(process)) => {
+                if text::says_out_of_memory(&error) {
+                    self.sink
+                        .event(Event::Pytest(PytestEvent::RanOut { id, process }));
+                }
             }
             (PluginRequest::End { ending, limits }, Some(process)) => {
                 self.sink.end_test(process, ending, limits)

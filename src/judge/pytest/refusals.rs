@@ -1,12 +1,12 @@
-//! The post-mortem of a test that failed after it had run out of memory.
+//! The post-mortem of a test that fails because it has run out of memory.
 
 use super::Gate;
 use crate::{
     judge::{Finding, Kind, shortage},
-    ledger::Ledger,
+    ledger::{Ledger, Shortage},
     model::{
         ProcessId,
-        pytest::{self, TestEnding, TestUsage},
+        pytest::{self, TestUsage},
     },
 };
 
@@ -15,27 +15,24 @@ impl Gate {
         self.refused.extend(process);
     }
 
-    /// Must be asked whenever a test ends, so that its refusals are not taken for the next one's.
-    pub fn post_mortem(&mut self, usage: &TestUsage, ledger: &Ledger) -> Option<Finding> {
-        // pytest shows a fixture's failure as that of the test which needed it.
-        if pytest::is_shared(&usage.id.name) && usage.id.name != pytest::IMPORT {
-            return None;
+    /// They explain no later test's error. A fixture's error is shown as its test's, so its end is too early.
+    pub fn forget_refusals(&mut self, ended: &TestUsage, ledger: &Ledger) {
+        if !pytest::is_shared(&ended.id.name) {
+            self.refused
+                .retain(|&id| !ledger.descends_from(id, ended.process));
         }
-        let is_own = |&id: &ProcessId| ledger.descends_from(id, usage.process);
-        let refused = Vec::from_iter(self.refused.extract_if(.., is_own).map(Some));
-        if usage.ending != TestEnding::Failed || refused.is_empty() {
-            return None;
-        }
+    }
+
+    /// `process` is the one that runs the test.
+    pub fn post_mortem(&self, process: ProcessId, ledger: &Ledger) -> Option<Finding> {
+        let is_the_tests = |id| self.refused.contains(&id) && ledger.descends_from(id, process);
+        let is_its_cause = |it: &&Shortage| it.refusal.process.is_some_and(is_the_tests);
         let so_far = ledger.clone().finish();
-        // The fixtures that are torn down after an error may well get memory again.
-        let shortage = so_far.shortages.latest.iter().rfind(|it| {
-            refused.contains(&it.refusal.process) && (it.was_raised || !it.is_recovered)
-        })?;
-        let failure = "failed after a refused request";
-        // Whether the test has failed is for pytest to say.
+        let cause = so_far.shortages.latest.iter().rfind(is_its_cause)?;
+        // It may yet pass on a rerun, so the verdict is left to pytest.
         Some(Finding {
             kind: Kind::Remark,
-            ..shortage::post_mortem(failure, shortage, &self.scenario, &so_far)
+            ..shortage::post_mortem("failed", cause, &self.scenario, &so_far)
         })
     }
 }
