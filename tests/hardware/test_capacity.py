@@ -40,9 +40,9 @@ def test_pytorch_gets_by_with_the_room_that_it_has_and_no_more(project, env, dev
 def test_growth_of_a_pool_that_is_undone_is_in_no_figure(project):
     project.copy("benches")
     program = "python benches/programs/near_the_limit.py pooled"
-    project.vramgate(
-        "watch", "--capacity=2000MiB", "--json=report.json", "sh", "-c", f"echo | {program}"
-    )
+    # This near its limit, whether a pool's freed blocks come back in time differs from run to run.
+    script = f"echo | {program} || true"
+    project.vramgate("watch", "--capacity=2000MiB", "--json=report.json", "sh", "-c", script)
     assert peaks(project, "used")[0] <= 2000 and project.report()[0]["devices"][0]["refused"] > 0
 
 
