@@ -94,7 +94,7 @@ const FREE: u8 = 5;
 const NOTHING: u8 = 6;
 
 impl Entry {
-    #[inline]
+    #[inline(always)]
     fn to_words(self) -> [u64; 4] {
         let head =
             |device: u8, kind, detail| u64::from(u32::from_le_bytes([device, kind, detail, 0]));
@@ -162,7 +162,7 @@ impl Entry {
 
 impl Journal {
     /// False if the journal is full.
-    #[inline]
+    #[inline(always)]
     #[cfg_attr(
         not(any(embedded, test)),
         allow(dead_code, reason = "only the shim writes")

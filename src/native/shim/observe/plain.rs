@@ -105,12 +105,15 @@ pub fn quick_to_free(address: u64) -> Option<PlainBlock> {
 /// False if it was no plain block.
 #[inline]
 pub fn forget(address: u64) -> bool {
-    HAS_BLOCKS.load(Relaxed) && {
-        let mut blocks = BLOCKS.lock();
-        let removed = blocks.by_address.remove(&address);
-        if let Some((block, _)) = removed.flatten() {
-            blocks.pages.entry(block.device).or_default().0 -= u64::from(block.pages);
-        }
-        removed.is_some()
+    HAS_BLOCKS.load(Relaxed) && remove(address)
+}
+
+#[inline(never)]
+fn remove(address: u64) -> bool {
+    let mut blocks = BLOCKS.lock();
+    let removed = blocks.by_address.remove(&address);
+    if let Some((block, _)) = removed.flatten() {
+        blocks.pages.entry(block.device).or_default().0 -= u64::from(block.pages);
     }
+    removed.is_some()
 }

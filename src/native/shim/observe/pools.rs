@@ -6,6 +6,7 @@
 use std::{
     cell::Cell,
     collections::HashMap,
+    hash::{BuildHasher, BuildHasherDefault},
     ptr,
     sync::{
         Mutex,
@@ -24,7 +25,7 @@ use crate::{
         runner,
         turn::in_turn,
     },
-    wire::Call,
+    wire::{Call, hash::QuickHasher},
 };
 
 const RESERVED_NOW: u32 = 5;
@@ -37,6 +38,8 @@ pub struct Pool {
     pub device: usize,
     /// What the runner was last told.
     reserved: AtomicU64,
+    /// A hash of the last block that it gave out. 0 if its size has changed since.
+    last_block: AtomicU64,
 }
 
 /// Entries are never freed, so that threads can remember them without a lock.
@@ -72,6 +75,7 @@ pub fn track(handle: Handle, ordinal: Ordinal) -> Handle {
                 ordinal,
                 device,
                 reserved: AtomicU64::new(0),
+                last_block: AtomicU64::new(0),
             }))
         };
         POOLS.lock().entry(handle).or_insert_with(pool);
@@ -101,11 +105,15 @@ pub fn serving(
     stream: Handle,
     current_pool: fn(Ordinal) -> Result<Handle, Status>,
 ) -> Option<&'static Pool> {
-    let sole = SOLE_POOL.get();
     // SAFETY: pools are never freed.
-    if let Some(pool) = unsafe { sole.load(Acquire).as_ref() } {
-        return Some(pool);
-    }
+    unsafe { SOLE_POOL.get().load(Acquire).as_ref() }.or_else(|| by_context(stream, current_pool))
+}
+
+#[inline(never)]
+fn by_context(
+    stream: Handle,
+    current_pool: fn(Ordinal) -> Result<Handle, Status>,
+) -> Option<&'static Pool> {
     let context = query(|context| driver::cuStreamGetCtx(stream, context)).ok()?;
     recall(context, || {
         let epoch = EPOCH.load(Relaxed);
@@ -113,7 +121,8 @@ pub fn serving(
         let is_sole = !contexts::span_devices();
         let pools = POOLS.lock();
         if is_sole && EPOCH.load(Relaxed) == epoch {
-            sole.store(ptr::from_ref(*pools.get(&handle)?).cast_mut(), Release);
+            let pool = ptr::from_ref(*pools.get(&handle)?);
+            SOLE_POOL.get().store(pool.cast_mut(), Release);
         }
         Some(handle)
     })
@@ -160,8 +169,14 @@ impl Pool {
     /// For a caller that tells the runner itself.
     pub fn take_change(&self) -> Option<Call> {
         let reserved = self.changed_to()?;
-        self.reserved.store(reserved, Relaxed);
+        self.resize(reserved);
         Some(self.call(reserved))
+    }
+
+    /// Returns the size before.
+    fn resize(&self, reserved: u64) -> u64 {
+        self.last_block.store(0, Relaxed);
+        self.reserved.swap(reserved, Relaxed)
     }
 
     fn call(&self, reserved: u64) -> Call {
@@ -169,6 +184,17 @@ impl Pool {
             pool: self.handle as u64,
             device: self.device,
             reserved,
+        }
+    }
+
+    /// A loop's scratch buffer is the same block again and again, for which no pool has to grow. An
+    /// earlier block proves nothing, since the driver may have moved its pages to a later one.
+    #[inline]
+    pub fn gave_out(&self, address: u64, bytes: usize) {
+        let block = BuildHasherDefault::<QuickHasher>::new().hash_one((address, bytes));
+        if self.last_block.load(Relaxed) != block {
+            self.last_block.store(block, Relaxed);
+            self.report_if_changed();
         }
     }
 
@@ -192,7 +218,7 @@ impl Pool {
     }
 
     fn tell(&self, reserved: u64) {
-        let grew = self.reserved.swap(reserved, Relaxed) < reserved;
+        let grew = self.resize(reserved) < reserved;
         runner::report(
             self.call(reserved),
             if grew {

@@ -1,12 +1,10 @@
 //! Writes blocks to the journal. A stack is sent to the runner only the first time that it is seen.
 
-use std::sync::{Mutex, MutexGuard};
-
-use super::{handshake, per_process::PerProcess, runner, stack};
+use super::{handshake, per_process::PerProcess, quick_lock::{Guard, QuickLock}, runner, stack};
 use crate::wire::{
     Message,
     hash::QuickMap,
-    journal::{Block, Entry, QuickCall},
+    journal::{Block, Entry, Journal, QuickCall},
 };
 
 /// A program that makes new code all the time has ever new stacks. Both sides then start afresh.
@@ -28,17 +26,18 @@ pub enum Source {
 }
 
 type Stacks = QuickMap<u64, Known>;
+type Locked = Guard<'static, Stacks>;
 
 /// Its lock also makes threads write to the journal one at a time.
-static STACKS: PerProcess<Mutex<Stacks>> = PerProcess::new();
+static STACKS: PerProcess<QuickLock<Stacks>> = PerProcess::new();
 
-#[inline]
-fn write(_lock: MutexGuard<Stacks>, entry: Entry) {
+#[inline(always)]
+fn write(_lock: Locked, entry: Entry) {
     let Some(journal) = handshake::own_journal() else {
         return handshake::note_loss();
     };
-    if !(journal.write(entry) || runner::tell(&Message::JournalFull) && journal.write(entry)) {
-        handshake::note_loss();
+    if !journal.write(entry) {
+        write_when_read(journal, entry);
     }
     // The runner's core read that memory last. Fetching it now saves a later entry the wait.
     #[cfg(all(embedded, target_arch = "x86_64"))]
@@ -48,40 +47,52 @@ fn write(_lock: MutexGuard<Stacks>, entry: Entry) {
     }
 }
 
+#[cold]
+fn write_when_read(journal: &Journal, entry: Entry) {
+    if !(runner::tell(&Message::JournalFull) && journal.write(entry)) {
+        handshake::note_loss();
+    }
+}
+
 /// The calling thread's stack, which the runner knows for as long as the lock is held.
-#[inline]
-fn announce(source: Source, is_tensor: fn() -> bool) -> (MutexGuard<'static, Stacks>, u64, Known) {
+#[inline(always)]
+fn announce(source: Source, is_tensor: fn() -> bool) -> (Locked, u64, Known) {
     // One line can take both kinds of block, and each has its own answer to `is_tensor`.
     let fingerprint = stack::fingerprint() ^ source as u64;
-    let mut stacks = STACKS.lock();
-    let known = match stacks.get(&fingerprint) {
-        Some(known) => *known,
+    let stacks = STACKS.get().lock();
+    let (stacks, known) = match stacks.get(&fingerprint) {
+        Some(&known) => (stacks, known),
         None => {
             // Taking a stack needs the loader's list of libraries, whose lock must not nest in ours.
             drop(stacks);
-            let (frames, is_tensor) = (stack::capture(), is_tensor());
-            let known = Known {
-                starts_backward_pass: stack::starts_backward_pass(&frames),
-                is_tensor,
-            };
-            stacks = STACKS.lock();
-            if stacks.len() >= MOST_STACKS {
-                stacks.clear();
-                runner::tell(&Message::ForgetStacks);
-            }
-            runner::tell(&Message::Stack {
-                fingerprint,
-                stack: frames,
-            });
-            stacks.insert(fingerprint, known);
-            known
+            announce_new(fingerprint, is_tensor)
         }
     };
     (stacks, fingerprint, known)
 }
 
+#[cold]
+fn announce_new(fingerprint: u64, is_tensor: fn() -> bool) -> (Locked, Known) {
+    let (frames, is_tensor) = (stack::capture(), is_tensor());
+    let known = Known {
+        starts_backward_pass: stack::starts_backward_pass(&frames),
+        is_tensor,
+    };
+    let mut stacks = STACKS.get().lock();
+    if stacks.len() >= MOST_STACKS {
+        stacks.clear();
+        runner::tell(&Message::ForgetStacks);
+    }
+    runner::tell(&Message::Stack {
+        fingerprint,
+        stack: frames,
+    });
+    stacks.insert(fingerprint, known);
+    (stacks, known)
+}
+
 /// `is_tensor` may be slow: it is asked once for each stack.
-#[inline]
+#[inline(always)]
 pub fn taken(address: u64, bytes: u64, device: usize, source: Source, is_tensor: fn() -> bool) {
     let (stacks, fingerprint, known) = announce(source, is_tensor);
     if known.starts_backward_pass {
@@ -97,13 +108,13 @@ pub fn taken(address: u64, bytes: u64, device: usize, source: Source, is_tensor:
     write(stacks, Entry::Taken(block));
 }
 
-#[inline]
+#[inline(always)]
 pub fn freed(address: u64) {
-    write(STACKS.lock(), Entry::Freed { address });
+    write(STACKS.get().lock(), Entry::Freed { address });
 }
 
 pub fn workspace(address: u64) {
-    write(STACKS.lock(), Entry::Workspace { address });
+    write(STACKS.get().lock(), Entry::Workspace { address });
 }
 
 /// Ends a call that was announced to the journal. `call` is given its stack's fingerprint.
@@ -117,11 +128,11 @@ pub fn called_from_here(call: impl FnOnce(u64) -> QuickCall) {
 }
 
 pub fn called(call: QuickCall) {
-    write(STACKS.lock(), Entry::Called(call));
+    write(STACKS.get().lock(), Entry::Called(call));
 }
 
 /// See [`crate::wire::STEP_FUNCTION`].
 #[unsafe(no_mangle)]
 extern "C" fn vramgate_begin_step(step: usize) {
-    write(STACKS.lock(), Entry::Step(step));
+    write(STACKS.get().lock(), Entry::Step(step));
 }

@@ -12,6 +12,7 @@ pub mod loader;
 pub mod lookup;
 pub mod modules;
 pub mod per_process;
+mod quick_lock;
 pub mod runner;
 pub mod settings;
 pub mod stack;

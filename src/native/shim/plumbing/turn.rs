@@ -4,7 +4,7 @@ use std::{
     cell::Cell,
     sync::{
         Condvar, Mutex, PoisonError,
-        atomic::{AtomicBool, AtomicU32, Ordering::SeqCst},
+        atomic::{AtomicBool, AtomicU32, Ordering::{Release, SeqCst}},
     },
     thread,
     time::{Duration, Instant},
@@ -20,8 +20,10 @@ struct Turn {
     taken: AtomicBool,
     queue: Mutex<()>,
     returned: Condvar,
-    /// How many threads are in [`between_turns`].
-    passing: AtomicU32,
+    /// Whether a thread is in [`between_turns`], and how many more are. A flag is cheaper to
+    /// lower than a count is, and usually there is only one.
+    is_one_passing: AtomicBool,
+    more_passing: AtomicU32,
 }
 
 static TURN: PerProcess<Turn> = PerProcess::new();
@@ -73,7 +75,7 @@ impl Turn {
     /// Waits for the threads in [`between_turns`] to leave.
     fn is_clear_within(&self, patience: Duration) -> bool {
         let start = Instant::now();
-        while self.passing.load(SeqCst) > 0 {
+        while self.is_one_passing.load(SeqCst) || self.more_passing.load(SeqCst) > 0 {
             if start.elapsed() >= patience {
                 return false;
             }
@@ -110,13 +112,20 @@ pub fn if_turn_is_free(work: impl FnOnce()) {
 #[inline]
 pub fn between_turns<T>(work: impl FnOnce() -> T) -> T {
     let turn = TURN.get();
-    turn.passing.fetch_add(1, SeqCst);
+    let is_first = !turn.is_one_passing.swap(true, SeqCst);
+    if !is_first {
+        turn.more_passing.fetch_add(1, SeqCst);
+    }
+    let leave = || match is_first {
+        true => turn.is_one_passing.store(false, Release),
+        false => _ = turn.more_passing.fetch_sub(1, SeqCst),
+    };
     if turn.taken.load(SeqCst) {
-        turn.passing.fetch_sub(1, SeqCst);
+        leave();
         return in_turn(work);
     }
     let result = work();
-    turn.passing.fetch_sub(1, SeqCst);
+    leave();
     result
 }
 

@@ -50,7 +50,7 @@ pub fn allocate(
         .filter(|_| status == SUCCESS && bytes > 0 && !graphs::is_capturing(stream, per_thread))
         && let Some(pool) = pool.or_else(|| identify(address, bytes, handle?))
     {
-        pool.report_if_changed();
+        pool.gave_out(address, bytes);
         journal::taken(
             address,
             bytes as u64,

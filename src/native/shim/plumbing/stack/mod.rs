@@ -105,13 +105,18 @@ pub fn capture() -> Vec<Frame> {
     }
 }
 
-#[inline]
+#[inline(always)]
 pub fn fingerprint() -> u64 {
-    let Some(python) = running_python() else {
-        return julia()
+    match running_python() {
+        Some(python) => python_fingerprint(python),
+        None => julia()
             .and_then(Julia::fingerprint)
-            .unwrap_or_else(native::fingerprint);
-    };
+            .unwrap_or_else(native::fingerprint),
+    }
+}
+
+#[inline(never)]
+fn python_fingerprint(python: &Interpreter) -> u64 {
     let mut hasher = QuickHasher::default();
     let Some(mut depth) = python.hash_own_frames(&mut hasher) else {
         capture().hash(&mut hasher);
