@@ -89,16 +89,20 @@ def highest_mib(runner: Resident) -> float:
 def pool(options: argparse.Namespace) -> None:
     # Cores differ in speed by more than observing costs.
     core = ["taskset", "-c", str(max(os.sched_getaffinity(0)))]
-    program = [*core, "gpu-user", "open=0", "each-line=pool-loop=1000000"]
-    seconds: list[list[float]] = [[], [], []]
-    for _ in range(options.rounds):
-        with residents([program, WATCH + program, FOLD + program]) as started:
-            take_turns(started, TURNS, seconds)
-            most = highest_mib(started[1])
-    alone, real, folded = seconds
+    rows = []
+    for blocks, loop in [("the same block", "pool-loop"), ("two sizes in turn", "mixed-pool-loop")]:
+        program = [*core, "gpu-user", "open=0", f"each-line={loop}=1000000"]
+        seconds: list[list[float]] = [[], [], []]
+        for _ in range(options.rounds):
+            with residents([program, WATCH + program, FOLD + program]) as started:
+                take_turns(started, TURNS, seconds)
+                most = highest_mib(started[1])
+        alone, real, folded = seconds
+        rows.append(
+            [blocks, f"{statistics.median(alone):.2f} s", ratio(real, alone), ratio(folded, alone)]
+        )
     print_table(
-        ["a million pooled allocations alone", "`real` against it", "`folded` against it"],
-        [[f"{statistics.median(alone):.2f} s", ratio(real, alone), ratio(folded, alone)]],
+        ["a million pooled pairs of", "alone", "`real` against it", "`folded` against it"], rows
     )
     print(f"\nthe runner held at most {most:.0f} MiB", flush=True)
 

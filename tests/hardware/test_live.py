@@ -5,7 +5,7 @@ import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from conftest import EXPANDABLE, POOLED, Project
+from conftest import EXPANDABLE, POOLED, Project, peaks
 
 GROWTH = "expect: [growth: {from: warm, to: done, of: live}]"
 HOOK = "        if state.global_step in (5, 20):"
@@ -68,6 +68,16 @@ def test_a_leak_inside_cudarcs_pool_fails(project):
     command = "gpu-user, open=0, pooled=1, mark=warm, pooled=1, mark=done"
     project.write("cases/a.yaml", f"processes: {{p: {{run: [{command}]}}}}\n{GROWTH}")
     assert "device 0 grew by 1 MiB" in project.vramgate("run", code=1)
+
+
+@pytest.mark.parametrize("between", ["sync", "pooled=40", "pooled=96"])
+def test_a_block_that_comes_again_is_seen_to_grow_its_pool(project, between):
+    words = f"open=0 pooled=64 free-async pooled=64 free-async {between} pooled=64 mark=again"
+    project.write(
+        "cases/a.yaml", f"processes: {{p: {{run: [gpu-user, {words.replace(' ', ', ')}]}}}}"
+    )
+    project.vramgate("run", "--update", "--json", "report.json")
+    assert peaks(project, "other") == [0] and peaks(project, "allocated") >= [64]
 
 
 def test_edits_to_a_program_under_the_trainer(project, tmp_path_factory):

@@ -327,7 +327,7 @@ fn retry<T>(mut attempt: impl FnMut() -> Option<T>) -> T {
     }
 }
 
-fn timed(rounds: usize, round: impl Fn()) {
+fn timed(rounds: usize, mut round: impl FnMut()) {
     let start = Instant::now();
     (0..rounds).for_each(|_| round());
     println!("seconds {}", start.elapsed().as_secs_f64());
@@ -385,6 +385,15 @@ fn other(verb: &str, value: &str) {
         "pool-loop" => timed(count(), || {
             cu!(cuMemFreeAsync(allocate_pooled(MIB), null_mut()))
         }),
+        "mixed-pool-loop" => {
+            let mut sizes = [MIB, 2 * MIB].into_iter().cycle();
+            timed(count(), || {
+                cu!(cuMemFreeAsync(
+                    allocate_pooled(sizes.next().unwrap()),
+                    null_mut()
+                ))
+            })
+        }
         // Carries out a word for each line of input.
         "each-line" => {
             println!("ready");

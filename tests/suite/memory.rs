@@ -129,6 +129,19 @@ fn a_loop_inside_a_pool_does_not_trouble_the_runner() {
 }
 
 #[test]
+fn a_block_that_comes_again_is_seen_to_grow_its_pool() {
+    // The pool has given the block's memory back, or to another block.
+    for (between, allocated) in [("sync", 64), ("pooled=40", 128)] {
+        let words =
+            format!("pooled=64 free-async pooled=64 free-async {between} pooled=64 mark=again");
+        on_both_rigs(&words, |project| {
+            let figures = ["allocated", "other"].map(|figure| project.figure("again", figure)[1]);
+            assert_eq!(figures, [allocated, 0], "{between}");
+        });
+    }
+}
+
+#[test]
 fn a_pool_that_another_thread_moves_inflates_nothing() {
     let pooled = "beside=open=1+loop=100+pooled=256+free-async+sync";
     on_both_rigs(&format!("{pooled} {pooled} join"), |project| {

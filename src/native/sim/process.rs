@@ -50,6 +50,8 @@ pub struct Pool {
     pub release_threshold: u64,
     /// For each stream, the bytes freed on it since the program last synchronised with it.
     pub freed_on: HashMap<Handle, u64>,
+    /// By size, the address of the last such block that was freed, which the next one is given.
+    pub spare: HashMap<u64, u64>,
 }
 
 impl Pool {
@@ -313,7 +315,14 @@ impl Process {
     }
 
     pub fn add_block(&mut self, owner: Owner, bytes: u64) -> u64 {
-        let address = self.address(bytes);
+        let spare = match owner {
+            Owner::Pool(pool) => self
+                .pools
+                .get_mut(&pool)
+                .and_then(|pool| pool.spare.remove(&bytes)),
+            _ => None,
+        };
+        let address = spare.unwrap_or_else(|| self.address(bytes));
         self.blocks.insert(
             address,
             Block {

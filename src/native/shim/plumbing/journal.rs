@@ -1,6 +1,11 @@
 //! Writes blocks to the journal. A stack is sent to the runner only the first time that it is seen.
 
-use super::{handshake, per_process::PerProcess, quick_lock::{Guard, QuickLock}, runner, stack};
+use super::{
+    handshake,
+    per_process::PerProcess,
+    quick_lock::{Guard, QuickLock},
+    runner, stack,
+};
 use crate::wire::{
     Message,
     hash::QuickMap,

@@ -4,7 +4,10 @@ use std::{
     cell::Cell,
     sync::{
         Condvar, Mutex, PoisonError,
-        atomic::{AtomicBool, AtomicU32, Ordering::{Release, SeqCst}},
+        atomic::{
+            AtomicBool, AtomicU32,
+            Ordering::{Release, SeqCst},
+        },
     },
     thread,
     time::{Duration, Instant},

@@ -31,7 +31,9 @@ fn free_on(process: &mut Process, address: u64, stream: Handle) -> Result<(), Er
     }) = process.blocks.get(&address)
     {
         let (pool, bytes) = (*pool, contents.length() as u64);
-        *process.pool(pool)?.freed_on.entry(stream).or_default() += bytes;
+        let pool = process.pool(pool)?;
+        *pool.freed_on.entry(stream).or_default() += bytes;
+        pool.spare.insert(bytes, address);
     }
     free(process, address)
 }
