@@ -50,7 +50,9 @@ pub(super) fn run(
 
 fn gate(suite: &Suite, filters: &[String], verbose: bool) -> Result<(Exit, Vec<Outcome>), Abort> {
     suite.options.reports.clear()?;
-    let all = suite.while_starting(|| load(&suite.options.root))?;
+    let root = &suite.options.root;
+    let (orphans, all) = suite
+        .while_starting(|| load(root).map(|all| (leftovers::orphans(root, Some(&all)), all)))?;
     let chosen: Vec<_> = all
         .iter()
         .filter(|s| options::matches(filters, &s.name) && !suite.options.skips(&s.name))
@@ -77,7 +79,7 @@ fn gate(suite: &Suite, filters: &[String], verbose: bool) -> Result<(Exit, Vec<O
             text::clipped(&text::suggest(filter, &names), 300),
         )
     }));
-    leftovers.extend(leftovers::orphans(&suite.options.root, Some(&all)));
+    leftovers.extend(orphans);
 
     interrupt::catch();
     let plans = chosen
