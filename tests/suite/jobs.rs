@@ -64,6 +64,32 @@ fn no_more_are_admitted_than_the_gpu_has_room_for() {
 }
 
 #[test]
+fn scenarios_with_many_contexts_take_turns_and_others_run_beside_them() {
+    let project = Project::new().on("gpus 1");
+    let many = "gpu-user create=0 create=0 create=0 create=0 create=0 create=0 create=0 create=0";
+    // `mkdir` fails if the other of the two is running.
+    let in_turn = format!("mkdir turn || touch clashed; {many}; sleep 0.3; rmdir turn");
+    let beside = "gpu-user open=0; touch began";
+    project.write("many.sh", &in_turn);
+    project.write("few.sh", beside);
+    for (name, script) in [("a", "many"), ("b", "many"), ("c", "few")] {
+        let case = format!("processes: {{p: {{run: [sh, {script}.sh, {name}]}}}}\ntimeout: 20s");
+        project.write(&format!("cases/{name}.yaml"), &case);
+    }
+    project.vramgate("run --update").exits(0);
+    std::fs::remove_file(project.path("began")).unwrap();
+    project.write(
+        "many.sh",
+        &format!("until [ -e began ]; do sleep 0.05; done; {in_turn}"),
+    );
+    project
+        .vramgate("run --jobs 3")
+        .exits(0)
+        .never_says("again alone");
+    assert!(!project.path("clashed").exists());
+}
+
+#[test]
 fn a_scenario_that_has_no_snapshot_runs_alone() {
     for rest in ["", "capacity: 2 GiB"] {
         let project = recorded("gpus 1", COUNTING, rest);

@@ -17,9 +17,12 @@ use crate::{
         interrupt::{self, Interrupted},
         rig::Rig,
     },
-    judge::{Kind, Verdict, baseline},
+    judge::{
+        Kind, Verdict,
+        baseline::{self, Baseline},
+    },
     ledger::Measurement,
-    model::{RigInfo, RigKind},
+    model::{Figure, RigInfo, RigKind, text::MIB},
     scenario::Scenario,
     snapshot::{self, Policy},
 };
@@ -27,6 +30,9 @@ use crate::{
 const POLL: Duration = Duration::from_millis(5);
 /// For the cache, which may rise by as much and still pass, and for what the driver charges to no process.
 const MARGIN: f64 = 1.3;
+/// The driver opens and closes one context at a time, and meanwhile keeps every process waiting. Two
+/// scenarios with this many gain nothing from running together, and hold up all the others.
+const MANY_CONTEXTS: u64 = 8;
 
 /// A run beside others, or why it does not count.
 pub(super) type Ahead = Result<Measurement, String>;
@@ -38,61 +44,70 @@ struct Candidate<'a> {
     free: Option<Vec<u64>>,
     /// The part of its fullest GPU's free memory that it needs.
     share: f64,
+    has_many_contexts: bool,
+}
+
+impl Candidate<'_> {
+    fn fits_beside(&self, running: &[(Candidate, Job)]) -> bool {
+        let taken: f64 = running.iter().map(|(other, _)| other.share).sum();
+        let competes =
+            |(other, _): &(Candidate, Job)| self.has_many_contexts && other.has_many_contexts;
+        taken + self.share <= 1.0 && !running.iter().any(competes)
+    }
+}
+
+/// The bytes that a scenario needs on each GPU, by its capacity or its recorded peaks in MiB.
+fn need(scenario: &Scenario, rig: &RigInfo, recorded: Option<Vec<u64>>) -> Option<Vec<u64>> {
+    let with_margin = |mib: u64| (mib as f64 * MIB as f64 * MARGIN) as u64;
+    let by_device = scenario
+        .capacity
+        .map(|bytes| vec![bytes; rig.devices])
+        .or_else(|| Some(recorded?.into_iter().map(with_margin).collect()))?;
+    let mut by_gpu = vec![0_u64; rig.layout().gpus()];
+    for (device, bytes) in by_device.into_iter().enumerate() {
+        let sum = &mut by_gpu[rig.layout().gpu_of(device)];
+        *sum = sum.saturating_add(bytes.max(scenario.requires.free.unwrap_or(0)));
+    }
+    Some(by_gpu)
 }
 
 impl Suite {
-    /// The bytes that a scenario needs on each GPU, by its capacity or its snapshot.
-    fn need(&self, scenario: &Scenario, rig: &RigInfo) -> Option<Vec<u64>> {
-        let recorded = || {
-            let slots = baseline::slots(scenario, rig, self.options.testbed.as_deref());
-            let slot = slots.iter().find(|slot| slot.is_a_testbeds())?;
-            let peaks = snapshot::load(&self.options.root, slot)?
-                .ok()?
-                .peaks(rig.devices)?;
-            Some(Vec::from_iter(
-                peaks
-                    .into_iter()
-                    .map(|bytes| (bytes as f64 * MARGIN) as u64),
-            ))
-        };
-        let by_device = scenario
-            .capacity
-            .map(|bytes| vec![bytes; rig.devices])
-            .or_else(recorded)?;
-        let mut by_gpu = vec![0; rig.layout().gpus()];
-        for (device, bytes) in by_device.into_iter().enumerate() {
-            by_gpu[rig.layout().gpu_of(device)] += bytes.max(scenario.requires.free.unwrap_or(0));
-        }
-        Some(by_gpu)
-    }
-
     /// `None` for a scenario that has to run alone.
     fn candidate<'a>(&self, scenario: &'a Scenario, plan: &'a Plan) -> Option<Candidate<'a>> {
         let Plan::Run(selection, rig) = plan else {
             return None;
         };
         // Nothing would show that the others had disturbed a first recording.
-        let slots = baseline::slots(scenario, rig, self.options.testbed.as_deref());
-        for slot in &slots {
-            snapshot::load(&self.options.root, slot)?.ok()?;
-        }
-        let (mut share, mut free) = (0.0, None);
+        let baselines: Vec<Baseline> =
+            baseline::slots(scenario, rig, self.options.testbed.as_deref())
+                .iter()
+                .map(|slot| snapshot::load(&self.options.root, slot)?.ok())
+                .collect::<Option<_>>()?;
+        let recorded = |figure| {
+            baselines
+                .iter()
+                .find_map(|it| it.peaks(figure, rig.devices))
+        };
+        let mut candidate = Candidate {
+            scenario,
+            rig,
+            free: None,
+            share: 0.0,
+            has_many_contexts: false,
+        };
         if rig.kind != RigKind::Sim {
-            let need = self.need(scenario, rig)?;
+            let need = need(scenario, rig, recorded(Figure::Used))?;
             let by_gpu = Rig::open(selection, rig.devices).and_then(|rig| rig.free(true));
             let shares = need
                 .into_iter()
-                .zip(free.insert(by_gpu.ok()?))
+                .zip(candidate.free.insert(by_gpu.ok()?))
                 .map(|(need, free)| need as f64 / *free as f64);
-            share = shares.fold(0.0, f64::max);
+            candidate.share = shares.fold(0.0, f64::max);
+            let contexts = recorded(Figure::ContextCount).into_iter().flatten();
+            candidate.has_many_contexts = contexts.fold(0, u64::saturating_add) >= MANY_CONTEXTS;
         }
         // One that takes most of a GPU usually takes what it finds.
-        (share <= 0.5).then_some(Candidate {
-            scenario,
-            rig,
-            free,
-            share,
-        })
+        (candidate.share <= 0.5).then_some(candidate)
     }
 
     /// `progress` is told how many have ended, and of how many.
@@ -110,14 +125,18 @@ impl Suite {
             return Ok(());
         };
         // Programs take longest, and the more devices the longer. Started last, one would end up alone.
-        waiting
-            .sort_by_key(|it| std::cmp::Reverse((it.scenario.has_programs(), it.scenario.devices)));
+        waiting.sort_by_key(|it| {
+            std::cmp::Reverse((
+                it.has_many_contexts,
+                it.scenario.has_programs(),
+                it.scenario.devices,
+            ))
+        });
         let mut running: Vec<(Candidate, Job)> = Vec::new();
         while total > 1 && !(waiting.is_empty() && running.is_empty()) {
             interrupt::check()
                 .inspect_err(|_| running.iter_mut().for_each(|(_, job)| job.dismiss()))?;
-            let taken: f64 = running.iter().map(|(it, _)| it.share).sum();
-            let next = waiting.iter().position(|it| taken + it.share <= 1.0);
+            let next = waiting.iter().position(|it| it.fits_beside(&running));
             if let Some(index) = next.filter(|_| running.len() < self.options.jobs as usize) {
                 let (it, folder) = (
                     waiting.remove(index),

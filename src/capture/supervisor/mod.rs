@@ -32,6 +32,9 @@ use crate::{
 
 /// How often the runner looks at its processes, and samples NVML for programs.
 const TICK: Duration = Duration::from_millis(10);
+/// How often a job samples beside others. A reading holds the driver's lock for longer the more
+/// processes there are, and eight jobs at every tick would leave little of it to the programs.
+const SHARED_SAMPLING: Duration = Duration::from_millis(50);
 
 /// A background program that is told to stop before it has loaded the shim would look unobserved.
 const HANDSHAKE_PATIENCE: Duration = Duration::from_secs(2);
@@ -62,6 +65,7 @@ pub struct Supervisor<'a> {
     relay: Option<Relay>,
     /// An attached program has been given one signal to end by.
     signalled: bool,
+    next_sample: Instant,
 }
 
 impl<'a> Supervisor<'a> {
@@ -85,6 +89,7 @@ impl<'a> Supervisor<'a> {
             refused_a_mark: false,
             dismissed: HashSet::new(),
             signalled: false,
+            next_sample: Instant::now(),
         })
     }
 
@@ -213,8 +218,11 @@ impl<'a> Supervisor<'a> {
             return Ok(Course::Stop);
         }
         // Steps change memory only in hooked calls and start no children, so they need no sampling.
-        if self.job.scenario.has_programs() {
+        if self.job.scenario.has_programs() && Instant::now() >= self.next_sample {
             self.observer.sample(&self.family);
+            if self.job.free_alone.is_some() {
+                self.next_sample = Instant::now() + SHARED_SAMPLING;
+            }
         } else {
             self.observer.read_journals();
         }

@@ -20,7 +20,7 @@ pub use sites::{LISTED, NOISE, SiteChange, SiteRecord, storable};
 
 use crate::{
     ledger::Measurement,
-    model::{Figure, RigInfo, RigKind, Window, text::MIB},
+    model::{Figure, RigInfo, RigKind, Window},
     scenario::{Scenario, Tolerance},
 };
 
@@ -100,20 +100,14 @@ pub struct Baseline {
 }
 
 impl Baseline {
-    /// Each device's `used` at the peak, in bytes.
-    pub fn peaks(&self, devices: usize) -> Option<Vec<u64>> {
+    /// A figure of each device at the peak, as the file has it: a count, or MiB.
+    pub fn peaks(&self, figure: Figure, devices: usize) -> Option<Vec<u64>> {
         let peak = |device| {
             let is_peak = |key: &Key| {
                 (&key.window, key.figure, &key.subject)
-                    == (&Window::Run, Figure::Used, &Subject::Device(device))
+                    == (&Window::Run, figure, &Subject::Device(device))
             };
-            Some(
-                self.facts
-                    .iter()
-                    .find(|fact| is_peak(&fact.key))?
-                    .value
-                    .saturating_mul(MIB),
-            )
+            Some(self.facts.iter().find(|fact| is_peak(&fact.key))?.value)
         };
         (0..devices).map(peak).collect()
     }
