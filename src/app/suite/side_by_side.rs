@@ -4,6 +4,7 @@
 //! other is done again alone, so that a crowded GPU changes no verdict.
 
 use std::{
+    cmp::Reverse,
     collections::HashMap,
     sync::{MutexGuard, PoisonError},
     thread,
@@ -48,6 +49,18 @@ struct Candidate<'a> {
 }
 
 impl Candidate<'_> {
+    /// Those with many contexts must take turns, so they begin at once: steps first, while programs
+    /// still load their libraries. Of the rest, programs take longest, and the more devices the longer.
+    fn place_in_queue(&self) -> (u8, Reverse<usize>) {
+        let class = match (self.has_many_contexts, self.scenario.has_programs()) {
+            (true, false) => 0,
+            (true, true) => 1,
+            (false, true) => 2,
+            (false, false) => 3,
+        };
+        (class, Reverse(self.scenario.devices))
+    }
+
     fn fits_beside(&self, running: &[(Candidate, Job)]) -> bool {
         let taken: f64 = running.iter().map(|(other, _)| other.share).sum();
         let competes =
@@ -124,14 +137,7 @@ impl Suite {
         let (total, Ok(scratch)) = (waiting.len(), tempfile::tempdir()) else {
             return Ok(());
         };
-        // Programs take longest, and the more devices the longer. Started last, one would end up alone.
-        waiting.sort_by_key(|it| {
-            std::cmp::Reverse((
-                it.has_many_contexts,
-                it.scenario.has_programs(),
-                it.scenario.devices,
-            ))
-        });
+        waiting.sort_by_key(Candidate::place_in_queue);
         let mut running: Vec<(Candidate, Job)> = Vec::new();
         while total > 1 && !(waiting.is_empty() && running.is_empty()) {
             interrupt::check()
