@@ -28,6 +28,7 @@ pub struct Settings {
 
 /// `None` where the runner's variables were removed. The hooks then only forward, and the runner
 /// notices the process through NVML.
+#[inline]
 pub fn settings() -> Option<&'static Settings> {
     static SETTINGS: OnceLock<Option<Settings>> = OnceLock::new();
     SETTINGS

@@ -24,7 +24,7 @@ use crate::{
 pub type Stream = (Handle, bool);
 
 /// `pool` is `None` if we do not know it yet. `handle` is the pool that the program named, if any.
-#[inline]
+#[inline(always)]
 pub fn allocate(
     mut pointer: Out<u64>,
     bytes: usize,

@@ -1,6 +1,6 @@
 //! Return addresses as offsets into their binaries. Naming them is slow, and left to the runner.
 
-use std::{cell::RefCell, ffi::c_int, hash::Hasher};
+use std::{cell::RefCell, ffi::c_int, hash::Hasher, rc::Rc};
 
 use crate::{
     plumbing::modules,
@@ -72,14 +72,62 @@ pub fn libraries() -> Vec<String> {
 
 /// A stack that has been unwound once.
 struct Remembered {
+    /// The stack pointer in [`fingerprint`].
+    depth: usize,
     /// Where on the thread's stack each return address lies, and its value. Innermost first.
     slots: Vec<(usize, usize)>,
     fingerprint: u64,
 }
 
+impl Remembered {
+    #[inline]
+    fn is_current(&self, depth: usize) -> bool {
+        let is_unchanged = |&(at, address): &(usize, usize)| {
+            // SAFETY: the slot is on this thread's stack, above frames that have just been seen to match.
+            unsafe { (at as *const usize).read_volatile() == address }
+        };
+        self.depth == depth && self.slots.iter().all(is_unchanged)
+    }
+}
+
+#[derive(Default)]
+struct Memory {
+    by_depth: QuickMap<usize, Vec<Rc<Remembered>>>,
+    /// Tried first, since a loop keeps coming back with it.
+    last: Option<Rc<Remembered>>,
+}
+
+impl Memory {
+    #[inline]
+    fn recall(&mut self, depth: usize) -> Option<u64> {
+        if !self
+            .last
+            .as_ref()
+            .is_some_and(|last| last.is_current(depth))
+        {
+            let stacks = self.by_depth.get(&depth)?;
+            self.last = stacks
+                .iter()
+                .rfind(|stack| stack.is_current(depth))
+                .cloned();
+        }
+        Some(self.last.as_ref()?.fingerprint)
+    }
+
+    fn keep(&mut self, stack: Remembered) {
+        let stacks = self.by_depth.get(&stack.depth).map_or(0, Vec::len);
+        if stacks.max(self.by_depth.len()) > MOST_REMEMBERED {
+            self.by_depth.clear();
+        }
+        self.by_depth
+            .entry(stack.depth)
+            .or_default()
+            .push(stack.into());
+    }
+}
+
 thread_local! {
-    /// By the stack pointer in [`fingerprint`].
-    static REMEMBERED: RefCell<QuickMap<usize, Vec<Remembered>>> = RefCell::default();
+    static REMEMBERED: RefCell<Memory> = RefCell::default();
 }
 
 /// Unwinding takes microseconds, so it is done once for each stack. Afterwards it is enough to see
@@ -89,23 +137,8 @@ thread_local! {
 pub fn fingerprint() -> u64 {
     let anchor = 0_usize;
     let depth = std::hint::black_box(&raw const anchor) as usize;
-    let is_unchanged = |&(at, address): &(usize, usize)| {
-        // SAFETY: the slot is on this thread's stack, above frames that have just been seen to match.
-        unsafe { (at as *const usize).read_volatile() == address }
-    };
-    let is_current = |stack: &Remembered| stack.slots.iter().all(is_unchanged);
-    let recall = |remembered: &RefCell<QuickMap<usize, Vec<Remembered>>>| {
-        let remembered = remembered.try_borrow().ok()?;
-        Some(
-            remembered
-                .get(&depth)?
-                .iter()
-                .rfind(|stack| is_current(stack))?
-                .fingerprint,
-        )
-    };
     let fingerprint = REMEMBERED
-        .try_with(recall)
+        .try_with(|memory| memory.try_borrow_mut().ok()?.recall(depth))
         .ok()
         .flatten()
         .unwrap_or_else(|| remember(depth));
@@ -134,19 +167,12 @@ fn remember(depth: usize) -> u64 {
         below = top;
     }
     let fingerprint = hasher.finish();
-    let _ = REMEMBERED.try_with(|remembered| {
-        let (mut remembered, slots) = (remembered.try_borrow_mut().ok()?, slots?);
-        if remembered.len() > MOST_REMEMBERED
-            || remembered
-                .get(&depth)
-                .is_some_and(|stacks| stacks.len() > MOST_REMEMBERED)
-        {
-            remembered.clear();
-        }
-        remembered
-            .entry(depth)
-            .or_default()
-            .push(Remembered { slots, fingerprint });
+    let _ = REMEMBERED.try_with(|memory| {
+        memory.try_borrow_mut().ok()?.keep(Remembered {
+            depth,
+            slots: slots?,
+            fingerprint,
+        });
         Some(())
     });
     fingerprint
@@ -171,7 +197,7 @@ mod tests {
         assert_eq!(rounds[1], rounds[2]);
         assert!(
             REMEMBERED
-                .with_borrow(|remembered| (2..=4).contains(&remembered.values().flatten().count()))
+                .with_borrow(|memory| (2..=4).contains(&memory.by_depth.values().flatten().count()))
         );
     }
 }
