@@ -4,6 +4,7 @@ mod environment;
 mod host;
 mod lock;
 mod meter;
+mod nvml;
 mod stage;
 
 use std::sync::Arc;
