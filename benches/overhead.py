@@ -15,6 +15,8 @@ from turns import Resident, ratio, residents, rotated, take_turns
 WATCH = "vramgate watch --rig real --devices 1 --".split()
 FOLD = "vramgate watch --rig folded --devices 2 --".split()
 TURNS = 3
+# Starting the driver varies by as much as vramgate adds to it, so short runs need more.
+SHORT_TURNS = 15
 # For a case: how many bare processes do the same, and their words for `gpu-user`.
 BARE = {
     "batch/one-device": (1, "open=0 written=600"),
@@ -50,7 +52,7 @@ def steps(options: argparse.Namespace) -> None:
         bare = ["env", "CUDA_DEVICE_MAX_CONNECTIONS=1", "gpu-user", *words.split()]
         gate = ["vramgate", "run", case, "--root", str(REPOSITORY)]
         alone, gated = time_pair(
-            [bare] * count, gate, options.rounds * (TURNS if count == 1 else 2)
+            [bare] * count, gate, options.rounds * (SHORT_TURNS if count == 1 else 2)
         )
         rows.append([case, f"{statistics.median(alone):.2f} s", ratio(gated, alone)])
     print_table(["case", "bare program", "`vramgate run` against it"], rows)
@@ -59,7 +61,7 @@ def steps(options: argparse.Namespace) -> None:
 def start(options: argparse.Namespace) -> None:
     rows = []
     for command in [["true"], ["gpu-user", "open=0", "alloc=64"]]:
-        alone, watched = time_pair([command], WATCH + command, options.rounds * TURNS)
+        alone, watched = time_pair([command], WATCH + command, options.rounds * SHORT_TURNS)
         added = statistics.median(b - a for a, b in zip(alone, watched, strict=True))
         rows.append(
             [" ".join(command), *(f"{s * 1000:.0f} ms" for s in (statistics.median(alone), added))]
@@ -93,9 +95,10 @@ def pool(options: argparse.Namespace) -> None:
     for blocks, loop in [("the same block", "pool-loop"), ("two sizes in turn", "mixed-pool-loop")]:
         program = [*core, "gpu-user", "open=0", f"each-line={loop}=1000000"]
         seconds: list[list[float]] = [[], [], []]
-        for _ in range(options.rounds):
+        # Processes differ in speed by several percent, so each turn has new ones.
+        for _ in range(options.rounds * TURNS):
             with residents([program, WATCH + program, FOLD + program]) as started:
-                take_turns(started, TURNS, seconds)
+                take_turns(started, 1, seconds)
                 most = highest_mib(started[1])
         alone, real, folded = seconds
         rows.append(
