@@ -31,6 +31,9 @@ unsafe extern "C" {
     safe fn wait(status: Option<&mut i32>) -> i32;
     safe fn _exit(code: i32) -> !;
     safe fn close(descriptor: i32) -> i32;
+    safe fn pthread_self() -> usize;
+    safe fn pthread_cancel(thread: usize) -> i32;
+    safe fn pthread_setcancelstate(state: i32, before: &mut i32) -> i32;
 }
 
 /// Calls a driver function, which must succeed.
@@ -376,6 +379,13 @@ fn other(verb: &str, value: &str) {
         "ready" => {
             println!("ready");
             std::io::stdin().read_line(&mut String::new()).unwrap();
+        }
+        // From here to `cancel-off`, the thread ends at its next read, write or sleep.
+        "cancel" => assert_eq!(pthread_cancel(pthread_self()), 0),
+        "cancel-off" => {
+            let mut before = 1;
+            pthread_setcancelstate(1, &mut before);
+            assert_eq!(before, 0, "cancellation was off already");
         }
         "hang" => retry(|| None),
         "close-descriptors" => (3..256).for_each(|descriptor| _ = close(descriptor)),

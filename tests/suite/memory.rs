@@ -142,6 +142,14 @@ fn a_block_that_comes_again_is_seen_to_grow_its_pool() {
 }
 
 #[test]
+fn a_cancelled_thread_does_not_end_inside_a_hook() {
+    let words = "pooled=64 free-async cancel pooled=8 alloc=32 cancel-off mark=after";
+    on_both_rigs(words, |project| {
+        assert_eq!(project.figure("after", "live"), [0, 40]);
+    });
+}
+
+#[test]
 fn a_pool_that_another_thread_moves_inflates_nothing() {
     let pooled = "beside=open=1+loop=100+pooled=256+free-async+sync";
     on_both_rigs(&format!("{pooled} {pooled} join"), |project| {

@@ -11,6 +11,7 @@ use std::{
     sync::atomic::{AtomicBool, AtomicPtr, Ordering},
 };
 
+use super::cancellation;
 use crate::wire::{ANSWER, Connection, Message, journal::Journal};
 
 const CLOSE_ON_EXEC: c_int = 0x4000_0000;
@@ -55,6 +56,7 @@ static JOURNAL: AtomicPtr<Journal> = AtomicPtr::new(ptr::null_mut());
 static IS_OURS: AtomicBool = AtomicBool::new(false);
 
 pub fn greet(socket: &Path, hello: &Message) {
+    let _postponed = cancellation::postpone();
     let journal = fetch_journal(socket, hello);
     IS_OURS.store(journal.is_ok(), Ordering::Release);
     journal

@@ -1,6 +1,7 @@
 //! Living inside another program: the loader, the driver's own functions, stacks, and the
 //! connection to the runner. Nothing here knows what the driver's calls mean.
 
+mod cancellation;
 mod deep_binding;
 pub mod detour;
 pub mod driver;

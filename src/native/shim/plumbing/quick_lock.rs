@@ -12,6 +12,8 @@ use std::{
     time::Duration,
 };
 
+use super::cancellation;
+
 /// It is usually held for nanoseconds, but may be held while the runner answers.
 const SPINS: usize = 200;
 const NAP: Duration = Duration::from_micros(20);
@@ -44,6 +46,7 @@ impl<T> QuickLock<T> {
             self.is_taken.load(Relaxed)
         };
         if (0..SPINS).all(is_taken) {
+            let _postponed = cancellation::postpone();
             thread::sleep(NAP);
         }
     }

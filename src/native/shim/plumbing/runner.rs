@@ -5,11 +5,21 @@
 
 use std::io;
 
-use super::{handshake, settings::settings, stack, turn::in_turn};
+use super::{
+    cancellation::{self, Postponed},
+    handshake,
+    settings::settings,
+    stack,
+    turn::in_turn,
+};
 use crate::wire::{Call, Connection, Frame, Message, Question};
 
-/// `None` once it has failed, and in a process that is not observed.
-pub struct Conversation(Option<Connection>);
+pub struct Conversation {
+    /// `None` once it has failed, and in a process that is not observed.
+    connection: Option<Connection>,
+    /// Last, so that it outlasts the closing of the connection.
+    _postponed: Postponed,
+}
 
 fn noting_loss<T>(result: io::Result<T>) -> Option<T> {
     result.inspect_err(|_| handshake::note_loss()).ok()
@@ -17,12 +27,15 @@ fn noting_loss<T>(result: io::Result<T>) -> Option<T> {
 
 impl Conversation {
     pub fn open() -> Self {
-        Self(settings().and_then(|settings| noting_loss(Connection::open(&settings.socket))))
+        Self {
+            _postponed: cancellation::postpone(),
+            connection: settings().and_then(|it| noting_loss(Connection::open(&it.socket))),
+        }
     }
 
     fn ask<T>(&mut self, ask: impl FnOnce(&mut Connection) -> io::Result<T>) -> Option<T> {
-        let answer = noting_loss(ask(self.0.as_mut()?));
-        self.0.take_if(|_| answer.is_none());
+        let answer = noting_loss(ask(self.connection.as_mut()?));
+        self.connection.take_if(|_| answer.is_none());
         answer
     }
 

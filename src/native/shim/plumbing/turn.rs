@@ -14,7 +14,7 @@ use std::{
 };
 
 use crate::plumbing::{
-    handshake,
+    cancellation, handshake,
     per_process::{PerProcess, lock},
 };
 
@@ -42,6 +42,7 @@ thread_local! {
 
 /// Runs `work` while no other thread of the process is in a call that takes memory.
 pub fn in_turn<T>(work: impl FnOnce() -> T) -> T {
+    let _postponed = cancellation::postpone();
     TURN.get()
         .wait_and_take(PATIENCE, handshake::note_loss, work)
 }
@@ -97,7 +98,7 @@ impl Turn {
 
 /// As [`in_turn`], for work that is better left undone than waited for.
 pub fn if_turn_is_free(work: impl FnOnce()) {
-    let turn = TURN.get();
+    let (turn, _postponed) = (TURN.get(), cancellation::postpone());
     if HAS_TURN.get() {
         work();
     } else if !turn.taken.swap(true, SeqCst) {
