@@ -189,6 +189,17 @@ def test_a_child_with_an_empty_environment_is_inconclusive(project):
         assert "INCONCLUSIVE" in output and "did not see it take" in output
 
 
+def test_the_shortest_unobserved_child_is_seen_by_jobs_too(project):
+    names = "abcdefgh"
+    for name in names:
+        project.write(f"cases/{name}.yaml", "processes: {p: {run: [sh, main.sh]}}")
+    project.write("main.sh", "gpu-user open=0")
+    project.vramgate("run", "--update")
+    project.write("main.sh", "gpu-user open=0; env -u LD_PRELOAD gpu-user open=0")
+    output = project.vramgate("run", "--jobs", 2, code=3)
+    assert all(f"INCONCLUSIVE {name} " in output for name in names)
+
+
 def test_the_driver_api_folds(project):
     script = (Path(__file__).parent / "programs/driver_kernel.py").read_text()
     gate(project, script, "    count: 2\ndevices: 2\nexpect: [stay_home: p]")
