@@ -26,7 +26,7 @@ fn a_process_that_is_killed_crashes_or_stops_in_mid_call_fails_and_is_gone() {
 
 #[test]
 fn a_worker_that_is_killed_while_it_waits_for_the_runner_fails_the_run() {
-    let project = Project::with_case("processes:\n  a: {steps: [init_runtime]}\n  b: {steps: [repeat: {times: 1000000, steps: [init_runtime]}]}").on("gpus 1");
+    let project = Project::with_case("processes:\n  a: {steps: [init_runtime]}\n  b: {steps: [repeat: {times: 500000, steps: [alloc: {name: b, size: 2 MiB}, free: b]}]}").on("gpus 1");
     let runner = project
         .command(VRAMGATE, "run --update")
         .stdout(Stdio::piped())

@@ -12,7 +12,7 @@ use serde_json::Value;
 
 use crate::support::{Project, VRAMGATE, eventually, example, is_running};
 
-const ENDLESS: &str = "processes:\n  quick: {steps: [init_runtime]}\n  w:\n    count: 3\n    steps:\n      - repeat: {times: 1000000, steps: [init_runtime]}\n";
+const ENDLESS: &str = "processes:\n  quick: {steps: [init_runtime]}\n  w:\n    count: 3\n    steps:\n      - repeat: {times: 500000, steps: [alloc: {name: b, size: 2 MiB}, free: b]}\n";
 
 fn start(project: &Project, program: impl AsRef<std::path::Path>, arguments: &str) -> Child {
     project
