@@ -5,14 +5,21 @@
 //! driver's memory allocated.
 
 use std::{
+    ffi::{c_int, c_ulong},
     fs::{self, File},
     io::{self, Read, Seek, SeekFrom, Write},
-    os::unix::fs::FileExt,
+    os::{fd::AsRawFd, unix::fs::FileExt},
     path::PathBuf,
     time::{SystemTime, UNIX_EPOCH},
 };
 
 use crate::machine::{Fault, MACHINE};
+
+const CLOSE_ON_EXEC: c_ulong = 0x5451;
+
+unsafe extern "C" {
+    fn ioctl(descriptor: c_int, request: c_ulong, ...) -> c_int;
+}
 
 pub struct Account {
     file: File,
@@ -45,6 +52,9 @@ impl Account {
             record.extend(held.to_ne_bytes());
             record.extend(highest.to_ne_bytes());
         }
+        // The driver's memory changes only with an ioctl, which the shim relies on.
+        // SAFETY: the request takes no argument, and sets a flag that the file has already.
+        unsafe { ioctl(self.file.as_raw_fd(), CLOSE_ON_EXEC) };
         self.file.write_all_at(&record, 0)
     }
 }

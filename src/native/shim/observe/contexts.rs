@@ -12,6 +12,7 @@ use std::{
 use crate::plumbing::{
     driver::{self, Handle, Ordinal, query},
     per_process::PerProcess,
+    rarely::rarely,
 };
 
 static ORDINALS: PerProcess<Mutex<HashMap<Handle, Ordinal>>> = PerProcess::new();
@@ -33,11 +34,11 @@ pub fn ordinal_of(context: Handle) -> Option<Ordinal> {
     let epoch = epoch();
     match RECENT.get() {
         Some((then, known, ordinal)) if (then, known) == (epoch, context) => Some(ordinal),
-        _ => {
+        _ => rarely(|| {
             let ordinal = *ORDINALS.lock().get(&context)?;
             RECENT.set(Some((epoch, context, ordinal)));
             Some(ordinal)
-        }
+        }),
     }
 }
 

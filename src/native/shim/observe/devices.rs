@@ -12,6 +12,7 @@ use std::{
 use crate::plumbing::{
     driver::{self, Ordinal, query},
     imports::Library,
+    ioctls,
     per_process::PerProcess,
     settings::{Settings, getenv, settings},
 };
@@ -80,8 +81,11 @@ pub fn start_driver_on(uuids: &[&str]) {
         .get()
         .get_or_init(|| CString::new(uuids.join(",")).unwrap_or_default());
     if let Some(handle) = driver::loaded() {
-        let replacement =
-            |name: &CStr| (name == c"getenv").then_some(drivers_getenv as *const () as usize);
+        let replacement = |name: &CStr| match name.to_bytes() {
+            b"getenv" => Some(drivers_getenv as *const () as usize),
+            b"ioctl" => Some(ioctls::counted as *const () as usize),
+            _ => None,
+        };
         // SAFETY: that handle is never closed.
         unsafe { Library::of(handle) }.redirect(replacement);
     }

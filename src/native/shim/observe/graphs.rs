@@ -2,7 +2,10 @@
 
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
-use crate::plumbing::driver::{self, Handle, SUCCESS, Status, query};
+use crate::plumbing::{
+    driver::{self, Handle, SUCCESS, Status, query},
+    rarely::rarely,
+};
 
 /// How many captures are under way.
 static CAPTURES: AtomicU32 = AtomicU32::new(0);
@@ -27,7 +30,8 @@ pub fn named_stream(stream: Handle, per_thread: bool) -> Handle {
 pub fn is_capturing(stream: Handle, per_thread: bool) -> bool {
     let stream = named_stream(stream, per_thread);
     any_is_capturing()
-        && query(|state| driver::cuStreamIsCapturing(stream, state)).is_ok_and(|state| state != 0)
+        && rarely(|| query(|state| driver::cuStreamIsCapturing(stream, state)))
+            .is_ok_and(|state| state != 0)
 }
 
 fn began(status: Status) -> Status {

@@ -1,12 +1,11 @@
 //! Stream-ordered pools.
 //!
 //! A pooled allocation takes under a microsecond and rarely changes what the pool reserves. So the
-//! hooks ask the pool afterwards, and tell the runner only when the answer has changed.
+//! hooks ask the pool afterwards if it can have changed, and tell the runner only when it has.
 
 use std::{
     cell::Cell,
     collections::HashMap,
-    hash::{BuildHasher, BuildHasherDefault},
     ptr,
     sync::{
         Mutex,
@@ -21,11 +20,12 @@ use super::{contexts, devices, plain};
 use crate::{
     plumbing::{
         driver::{self, Handle, Ordinal, SUCCESS, Status, checked, query},
+        ioctls,
         per_process::PerProcess,
         runner,
         turn::in_turn,
     },
-    wire::{Call, hash::QuickHasher},
+    wire::Call,
 };
 
 const RESERVED_NOW: u32 = 5;
@@ -38,8 +38,8 @@ pub struct Pool {
     pub device: usize,
     /// What the runner was last told.
     reserved: AtomicU64,
-    /// A hash of the last block that it gave out. 0 if its size has changed since.
-    last_block: AtomicU64,
+    /// The driver's count of ioctls when an allocation last asked for its size.
+    asked_at: AtomicU64,
 }
 
 /// Entries are never freed, so that threads can remember them without a lock.
@@ -75,7 +75,7 @@ pub fn track(handle: Handle, ordinal: Ordinal) -> Handle {
                 ordinal,
                 device,
                 reserved: AtomicU64::new(0),
-                last_block: AtomicU64::new(0),
+                asked_at: AtomicU64::new(0),
             }))
         };
         POOLS.lock().entry(handle).or_insert_with(pool);
@@ -169,14 +169,8 @@ impl Pool {
     /// For a caller that tells the runner itself.
     pub fn take_change(&self) -> Option<Call> {
         let reserved = self.changed_to()?;
-        self.resize(reserved);
+        self.reserved.store(reserved, Relaxed);
         Some(self.call(reserved))
-    }
-
-    /// Returns the size before.
-    fn resize(&self, reserved: u64) -> u64 {
-        self.last_block.store(0, Relaxed);
-        self.reserved.swap(reserved, Relaxed)
     }
 
     fn call(&self, reserved: u64) -> Call {
@@ -187,18 +181,24 @@ impl Pool {
         }
     }
 
-    /// A loop's scratch buffer is the same block again and again, for which no pool has to grow. An
-    /// earlier block proves nothing, since the driver may have moved its pages to a later one.
+    /// Read it before an allocation, for [`Self::gave_out`]. Read afterwards, it could be that of
+    /// another thread, which asked while the pool was still growing.
     #[inline]
-    pub fn gave_out(&self, address: u64, bytes: usize) {
-        let block = BuildHasherDefault::<QuickHasher>::new().hash_one((address, bytes));
-        if self.last_block.load(Relaxed) != block {
-            self.last_block.store(block, Relaxed);
+    pub fn asked_at(&self) -> u64 {
+        self.asked_at.load(Relaxed)
+    }
+
+    /// Asking costs as much as the rest of the hook, and without an ioctl no pool changes its size.
+    #[inline]
+    pub fn gave_out(&self, asked_at: u64) {
+        let now = ioctls::count();
+        if now.is_none_or(|now| now.get() != asked_at) {
+            self.asked_at.store(now.map_or(0, u64::from), Relaxed);
             self.report_if_changed();
         }
     }
 
-    #[inline]
+    #[inline(never)]
     pub fn report_if_changed(&self) {
         if self.changed_to().is_some() {
             self.report();
@@ -218,7 +218,7 @@ impl Pool {
     }
 
     fn tell(&self, reserved: u64) {
-        let grew = self.resize(reserved) < reserved;
+        let grew = self.reserved.swap(reserved, Relaxed) < reserved;
         runner::report(
             self.call(reserved),
             if grew {

@@ -5,6 +5,7 @@ use crate::{
     plumbing::{
         driver::{OUT_OF_MEMORY, Ordinal, SUCCESS, Status},
         lifetime,
+        rarely::rarely,
         runner::{self, tell},
     },
     wire::{Message, Notice, Refusal, Refuser, Wanted},
@@ -76,12 +77,11 @@ impl Request {
 #[inline]
 pub fn note(status: Status, request: impl FnOnce() -> Request) -> Status {
     if status != SUCCESS {
-        note_failure(status, request());
+        rarely(|| note_failure(status, request()));
     }
     status
 }
 
-#[cold]
 fn note_failure(status: Status, request: Request) {
     match (status, request.wanted) {
         (OUT_OF_MEMORY, _) => request.refused(Refuser::Driver),

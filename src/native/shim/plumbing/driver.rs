@@ -179,6 +179,12 @@ pub(crate) use functions;
 
 #[inline]
 pub fn address(cache: &Cached, name: &str) -> Option<usize> {
+    cache.known().or_else(|| look_up(cache, name))
+}
+
+#[cold]
+#[inline(never)]
+fn look_up(cache: &Cached, name: &str) -> Option<usize> {
     cache.get(|| find(name)).or_else(|| find_elsewhere(name))
 }
 

@@ -116,6 +116,7 @@ pub fn own_journal() -> Option<&'static Journal> {
 }
 
 /// Makes the run inconclusive. A parent's journal serves as well as our own for that.
+#[cold]
 pub fn note_loss() {
     any_journal().inspect(|journal| journal.note_loss());
 }

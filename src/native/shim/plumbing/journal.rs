@@ -9,7 +9,7 @@ use super::{
 use crate::wire::{
     Message,
     hash::QuickMap,
-    journal::{Block, Entry, QuickCall},
+    journal::{Block, Entry, Journal, QuickCall},
 };
 
 /// A program that makes new code all the time has ever new stacks. Both sides then start afresh.
@@ -41,8 +41,8 @@ fn write(_lock: Locked, entry: Entry) {
     let Some(journal) = handshake::own_journal() else {
         return handshake::note_loss();
     };
-    if !(journal.write(entry) || have_it_read() && journal.write(entry)) {
-        handshake::note_loss();
+    if !journal.write(entry) {
+        write_when_read(journal, entry);
     }
     // The runner's core read that memory last. Fetching it now saves a later entry the wait.
     #[cfg(all(embedded, target_arch = "x86_64"))]
@@ -53,8 +53,11 @@ fn write(_lock: Locked, entry: Entry) {
 }
 
 #[cold]
-fn have_it_read() -> bool {
-    runner::tell(&Message::JournalFull)
+#[inline(never)]
+fn write_when_read(journal: &Journal, entry: Entry) {
+    if !(runner::tell(&Message::JournalFull) && journal.write(entry)) {
+        handshake::note_loss();
+    }
 }
 
 /// The calling thread's stack, which the runner knows for as long as the lock is held.

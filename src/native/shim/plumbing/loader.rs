@@ -37,11 +37,14 @@ impl Cached {
     }
 
     #[inline]
+    pub fn known(&self) -> Option<usize> {
+        Some(self.0.load(Relaxed)).filter(|&address| address != 0)
+    }
+
+    #[inline]
     pub fn get(&self, find: impl FnOnce() -> Option<usize>) -> Option<usize> {
-        match self.0.load(Relaxed) {
-            0 => find().inspect(|&address| self.0.store(address, Relaxed)),
-            address => Some(address),
-        }
+        self.known()
+            .or_else(|| find().inspect(|&address| self.0.store(address, Relaxed)))
     }
 }
 

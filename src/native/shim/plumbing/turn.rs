@@ -16,6 +16,7 @@ use std::{
 use crate::plumbing::{
     cancellation, handshake,
     per_process::{PerProcess, lock},
+    rarely::rarely,
 };
 
 #[derive(Default)]
@@ -126,7 +127,7 @@ pub fn between_turns<T>(work: impl FnOnce() -> T) -> T {
     };
     if turn.taken.load(SeqCst) {
         leave();
-        return in_turn(work);
+        return rarely(|| in_turn(work));
     }
     let result = work();
     leave();

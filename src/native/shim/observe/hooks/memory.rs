@@ -5,6 +5,7 @@ use crate::{
     plumbing::{
         driver::{self, Handle, INVALID_VALUE, Out, Status, checked, query, status},
         journal,
+        rarely::rarely,
     },
     wire::{Allocator, Call, journal::QuickCall},
 };
@@ -123,10 +124,12 @@ fn free_later(pointer: u64, real: impl FnOnce() -> Status) -> Status {
         journal::freed(pointer);
         return real();
     }
-    plain::expect_unseen_falls();
-    status(call::observe(|| {
-        checked(real()).map(|()| Call::FreeLater { block: pointer })
-    }))
+    rarely(|| {
+        plain::expect_unseen_falls();
+        status(call::observe(|| {
+            checked(real()).map(|()| Call::FreeLater { block: pointer })
+        }))
+    })
 }
 
 #[unsafe(no_mangle)]

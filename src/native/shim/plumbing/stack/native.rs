@@ -100,18 +100,17 @@ struct Memory {
 impl Memory {
     #[inline]
     fn recall(&mut self, depth: usize) -> Option<u64> {
-        if !self
-            .last
-            .as_ref()
-            .is_some_and(|last| last.is_current(depth))
-        {
-            let stacks = self.by_depth.get(&depth)?;
-            self.last = stacks
-                .iter()
-                .rfind(|stack| stack.is_current(depth))
-                .cloned();
+        match &self.last {
+            Some(last) if last.is_current(depth) => Some(last.fingerprint),
+            _ => self.search(depth),
         }
-        Some(self.last.as_ref()?.fingerprint)
+    }
+
+    #[inline(never)]
+    fn search(&mut self, depth: usize) -> Option<u64> {
+        let stacks = self.by_depth.get(&depth)?;
+        let found = stacks.iter().rfind(|stack| stack.is_current(depth))?;
+        Some(self.last.insert(found.clone()).fingerprint)
     }
 
     fn keep(&mut self, stack: Remembered) {
