@@ -17,6 +17,8 @@ FOLD = "vramgate watch --rig folded --devices 2 --".split()
 TURNS = 3
 # Starting the driver varies by as much as vramgate adds to it, so short runs need more.
 SHORT_TURNS = 15
+# A host's speed drifts within a second, so the pooled loops take turns in this many slices.
+SLICES = 10
 # For a case: how many bare processes do the same, and their words for `gpu-user`.
 BARE = {
     "batch/one-device": (1, "open=0 written=600"),
@@ -93,13 +95,16 @@ def pool(options: argparse.Namespace) -> None:
     core = ["taskset", "-c", str(max(os.sched_getaffinity(0)))]
     rows = []
     for blocks, loop in [("the same block", "pool-loop"), ("two sizes in turn", "mixed-pool-loop")]:
-        program = [*core, "gpu-user", "open=0", f"each-line={loop}=1000000"]
+        program = [*core, "gpu-user", "open=0", f"each-line={loop}={1_000_000 // SLICES}"]
         seconds: list[list[float]] = [[], [], []]
         # Processes differ in speed by several percent, so each turn has new ones.
         for _ in range(options.rounds * TURNS):
+            slices: list[list[float]] = [[], [], []]
             with residents([program, WATCH + program, FOLD + program]) as started:
-                take_turns(started, 1, seconds)
+                take_turns(started, SLICES, slices)
                 most = highest_mib(started[1])
+            for totals, own in zip(seconds, slices, strict=True):
+                totals.append(sum(own))
         alone, real, folded = seconds
         rows.append(
             [blocks, f"{statistics.median(alone):.2f} s", ratio(real, alone), ratio(folded, alone)]

@@ -80,6 +80,17 @@ def test_a_block_that_comes_again_is_seen_to_grow_its_pool(project, between):
     assert peaks(project, "other") == [0] and peaks(project, "allocated") >= [64]
 
 
+@pytest.mark.parametrize("rig, devices", [("real", 1), ("folded", 2)])
+def test_every_growth_of_a_pool_is_seen_at_once(project, rig, devices):
+    project.copy("tests/hardware/programs")
+    run = "[python, programs/pool_growth.py]"
+    project.write("cases/a.yaml", f"devices: {devices}\nprocesses: {{p: {{run: {run}}}}}")
+    project.vramgate("run", "--update", "--rig", rig, "--json", "report.json")
+    reserved = json.loads((project.root / "reserved.json").read_text())
+    marks = project.report()[0]["devices"][0]["marks"]
+    assert {name: marks[name]["allocated"] for name in reserved} == reserved
+
+
 def test_edits_to_a_program_under_the_trainer(project, tmp_path_factory):
     project.copy("tests/hardware/programs")
     case = "processes: {p: {run: [python, programs/finetune.py]}}\n"
