@@ -2,6 +2,7 @@
 //! no advice. One scenario runs at a time in a process, because adopting orphans is process-wide.
 
 mod channel;
+mod head_start;
 pub mod interrupt;
 mod journal;
 mod observer;
@@ -13,6 +14,7 @@ mod worker;
 
 use std::{io, path::Path, process::ExitStatus};
 
+pub use head_start::{Begun, HeadStart};
 use interrupt::Interrupted;
 pub use process::helper::{HelperFailure, run_helper};
 use rig::{Rig, Unavailable};
@@ -105,8 +107,12 @@ impl From<io::Error> for Stopped {
 }
 
 /// No process is left when this returns, however it returns.
-pub fn run<'a>(job: &'a Job<'a>, sink: &'a mut dyn Sink) -> Result<(), Stopped> {
-    supervisor::Supervisor::new(job, sink)?.run()
+pub fn run<'a>(
+    job: &'a Job<'a>,
+    sink: &'a mut dyn Sink,
+    begun: Option<Begun>,
+) -> Result<(), Stopped> {
+    supervisor::Supervisor::new(job, sink, begun)?.run()
 }
 
 /// The runner starts its own executable again as a step worker, a guardian, a witness or a GPU probe. In such

@@ -14,6 +14,7 @@ mod folding;
 mod folding_c;
 mod formats;
 mod harness;
+mod head_start;
 mod hidden_calls;
 mod init;
 mod input;

@@ -125,6 +125,10 @@ impl Suite {
             progress,
             ..
         } = *run;
+        let head_start = self.head_start().take();
+        let (stage, begun) = head_start
+            .and_then(|it| it.redeem(scenario, selection))
+            .unzip();
         // It is begun first, so that an interrupted `setup` leaves no earlier run's file in its place.
         let mut writer = saving.map(|(path, header)| Writer::create(path, header));
         if let Some(setup) = &scenario.setup {
@@ -135,7 +139,10 @@ impl Suite {
                 return Err(Halt::NotRun(NotRun::SetupFailed { status, output }));
             }
         }
-        let rig = Rig::open(selection, scenario.devices)?;
+        let rig = match stage {
+            Some(stage) => Rig::on(stage, selection, scenario.devices),
+            None => Rig::open(selection, scenario.devices),
+        }?;
         // A watched command may run for days, and must not keep gates waiting.
         let _lock = match self.purpose {
             Purpose::Gate => wait_for(&rig, run)?,
@@ -170,7 +177,7 @@ impl Suite {
             plugin: run.session.map(|session| session as &dyn Plugin),
             progress: &|contexts| progress(Activity::Running { contexts }),
         };
-        capture::run(&job, &mut recorder)?;
+        capture::run(&job, &mut recorder, begun)?;
         recorder.finish();
         if let Some(((path, _), writer)) = saving.zip(writer) {
             writer.close().map_err(|error| {

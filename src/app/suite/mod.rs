@@ -7,7 +7,7 @@ mod side_by_side;
 
 use std::{
     collections::HashMap,
-    sync::{Mutex, OnceLock, PoisonError},
+    sync::{Mutex, MutexGuard, OnceLock, PoisonError},
     thread,
     time::Duration,
 };
@@ -21,7 +21,7 @@ use super::{
 };
 use crate::{
     capture::{
-        self, HelperFailure, Stopped,
+        self, HeadStart, HelperFailure, Stopped,
         interrupt::Interrupted,
         rig::{Choice, Host, Refusal, Rig, Selection, Unavailable},
     },
@@ -42,6 +42,7 @@ pub struct Suite {
     /// What each `requires: {command}` has said.
     commands: Mutex<HashMap<Vec<String>, Option<HelperFailure>>>,
     measured_ahead: Mutex<HashMap<String, side_by_side::Ahead>>,
+    head_start: Mutex<Option<HeadStart>>,
 }
 
 #[derive(Clone)]
@@ -97,6 +98,7 @@ impl Suite {
             host: OnceLock::new(),
             commands: Mutex::default(),
             measured_ahead: Mutex::default(),
+            head_start: Mutex::default(),
         }
     }
 
@@ -127,11 +129,24 @@ impl Suite {
     pub fn while_starting<T>(&self, work: impl FnOnce() -> T) -> T {
         thread::scope(|scope| {
             // No process may start before the scenarios are known to be valid.
-            if self.options.rig != Choice::Sim && !Host::may_need_a_probe() {
+            if self.options.rig != Choice::Sim && !Host::is_narrowed() {
                 let _ = thread::Builder::new().spawn_scoped(scope, || self.host());
             }
             work()
         })
+    }
+
+    /// Call it within [`Self::while_starting`], for the scenario that will run first.
+    pub fn give_head_start(&self, scenario: &Scenario) {
+        if self.checkout.is_none() && self.options.jobs == 1 {
+            *self.head_start() = HeadStart::give(scenario, self.options.rig, &self.options.root);
+        }
+    }
+
+    fn head_start(&self) -> MutexGuard<'_, Option<HeadStart>> {
+        self.head_start
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Why `auto` has no GPU to use, once it has looked.

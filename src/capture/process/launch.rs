@@ -8,7 +8,7 @@ use std::{
     io,
     net::{Ipv4Addr, TcpListener},
     os::unix::process::{CommandExt, ExitStatusExt},
-    path::PathBuf,
+    path::{Path, PathBuf},
     process::{Child, Command, ExitStatus},
 };
 
@@ -20,11 +20,12 @@ use super::{guardian::Guardian, output::Output};
 use crate::{
     capture::{
         Job, MARK_VAR, Stopped, interrupt,
+        rig::Environment,
         worker::{self, Plan},
     },
     model::Incident,
     native::wire,
-    scenario::Work,
+    scenario::{Scenario, Step, Work},
 };
 
 pub struct Launched {
@@ -35,81 +36,129 @@ pub struct Launched {
     pub status: Option<ExitStatus>,
 }
 
-/// Starts every process in order, up to the first that cannot be started.
+/// One of the scenario's own processes.
+#[derive(Clone, Copy)]
+struct Member {
+    origin: usize,
+    group: usize,
+    /// Its number within its group.
+    copy: u32,
+}
+
+fn members(scenario: &Scenario) -> impl Iterator<Item = Member> {
+    let groups = scenario.groups.iter().enumerate();
+    groups
+        .flat_map(|(index, group)| (0..group.count.unwrap_or(1)).map(move |copy| (index, copy)))
+        .enumerate()
+        .map(|(origin, (group, copy))| Member {
+            origin,
+            group,
+            copy,
+        })
+}
+
+/// Starts the processes that `launched` lacks, in order, up to the first that cannot be started.
 pub fn launch(
     job: &Job,
     guardian: Option<&Guardian>,
-) -> Result<(Vec<Launched>, Option<Incident>), Stopped> {
+    launched: &mut Vec<Launched>,
+) -> Result<Option<Incident>, Stopped> {
     let programs = job
         .scenario
         .has_programs()
         .then(|| Programs::prepare(job))
         .transpose()?;
     allow_descriptors(job);
-    let mut launched = Vec::new();
-    for (index, group) in job.scenario.groups.iter().enumerate() {
-        for copy in 0..group.count.unwrap_or(1) {
-            let origin = launched.len();
-            let (mut command, rank) = match (&group.work, &programs) {
-                (Work::Program { command, .. }, Some(programs)) => {
-                    let rank = group.count.map(|_| copy);
-                    (programs.command(job, command, index, rank), rank)
-                }
-                (Work::Program { .. }, None) => unreachable!("programs are prepared for"),
-                (Work::Steps(steps), _) => {
-                    let plan = Plan {
-                        home: group.home.of_rank(copy, job.scenario.devices),
-                        steps: steps.clone(),
-                    };
-                    (step_worker(job, &plan, origin)?, Some(copy))
-                }
-            };
-            job.rig
-                .equip(&mut command, &group.env, job.scenario.capacity);
-            command.env_remove(wire::SHARED_VAR);
-            command.envs(job.free_alone.map(|_| (wire::SHARED_VAR, "1")));
-            if let Some(programs) = programs.as_ref().filter(|_| !group.has_steps()) {
-                command.env("PATH", programs.path(&group.env));
+    let environment = job.rig.environment();
+    for member in members(job.scenario).skip(launched.len()) {
+        let group = &job.scenario.groups[member.group];
+        let (mut command, rank) = match (&group.work, &programs) {
+            (Work::Program { command, .. }, Some(programs)) => {
+                let rank = group.count.map(|_| member.copy);
+                (programs.command(job, command, member.group, rank), rank)
             }
-            if job.attached {
-                interrupt::ignore_as_we_did(&mut command);
-            }
-            command
-                .env(wire::ORIGIN_VAR, origin.to_string())
-                .current_dir(job.folder);
-            // With the child in its own process group, Ctrl-C reaches only the runner, which then
-            // ends the child.
-            let output = if job.attached {
-                Output::default()
-            } else {
-                Output::capture(command.process_group(0))?
-            };
-            if let Some(guardian) = guardian {
-                guardian.expect(&mut command)?;
-            }
-            match spawn(&mut command) {
-                Ok(child) => launched.push(Launched {
-                    group: index,
-                    rank,
-                    child,
-                    output,
-                    status: None,
-                }),
-                Err(error) => {
-                    let program = command.get_program().to_string_lossy().into_owned();
-                    return Ok((
-                        launched,
-                        Some(Incident::NotStarted {
-                            group: index,
-                            program,
-                            error: error.to_string(),
-                        }),
-                    ));
-                }
+            (Work::Program { .. }, None) => unreachable!("programs are prepared for"),
+            (Work::Steps(steps), _) => (
+                step_worker(job.scenario, environment, member, steps)?,
+                Some(member.copy),
+            ),
+        };
+        equip(&mut command, job.scenario, environment, member, job.folder);
+        command.envs(job.free_alone.map(|_| (wire::SHARED_VAR, "1")));
+        if let Some(programs) = programs.as_ref().filter(|_| !group.has_steps()) {
+            command.env("PATH", programs.path(&group.env));
+        }
+        let output = if job.attached {
+            interrupt::ignore_as_we_did(&mut command);
+            Output::default()
+        } else {
+            detach(&mut command)?
+        };
+        if let Some(guardian) = guardian {
+            guardian.expect(&mut command)?;
+        }
+        match spawn(&mut command) {
+            Ok(child) => launched.push(Launched {
+                group: member.group,
+                rank,
+                child,
+                output,
+                status: None,
+            }),
+            Err(error) => {
+                return Ok(Some(Incident::NotStarted {
+                    group: member.group,
+                    program: command.get_program().to_string_lossy().into_owned(),
+                    error: error.to_string(),
+                }));
             }
         }
     }
-    Ok((launched, None))
+    Ok(None)
+}
+
+/// Starts the first process as [`launch`] does for a job that runs alone, if it is a step worker.
+pub fn first_worker(
+    scenario: &Scenario,
+    environment: Environment,
+    folder: &Path,
+) -> Option<Launched> {
+    let member = members(scenario).next()?;
+    let Work::Steps(steps) = &scenario.groups[member.group].work else {
+        return None;
+    };
+    let mut command = step_worker(scenario, environment, member, steps).ok()?;
+    equip(&mut command, scenario, environment, member, folder);
+    Some(Launched {
+        group: member.group,
+        rank: Some(member.copy),
+        output: detach(&mut command).ok()?,
+        child: spawn(&mut command).ok()?,
+        status: None,
+    })
+}
+
+fn equip(
+    command: &mut Command,
+    scenario: &Scenario,
+    environment: Environment,
+    member: Member,
+    folder: &Path,
+) {
+    environment.equip(
+        command,
+        &scenario.groups[member.group].env,
+        scenario.capacity,
+    );
+    command
+        .env_remove(wire::SHARED_VAR)
+        .env(wire::ORIGIN_VAR, member.origin.to_string())
+        .current_dir(folder);
+}
+
+/// With the child in its own process group, Ctrl-C reaches only the runner, which then ends the child.
+fn detach(command: &mut Command) -> io::Result<Output> {
+    Output::capture(command.process_group(0))
 }
 
 /// Raises the limit on open files if need be: each process costs the runner a pipe and a
@@ -125,11 +174,24 @@ fn allow_descriptors(job: &Job) {
     }
 }
 
-fn step_worker(job: &Job, plan: &Plan, origin: usize) -> Result<Command, Stopped> {
-    let plan = serde_json::to_vec(plan).map_err(io::Error::from)?;
-    let mut command =
-        worker::command(&job.rig.stage.write(&format!("plan-{origin}.json"), &plan)?)?;
+fn step_worker(
+    scenario: &Scenario,
+    environment: Environment,
+    member: Member,
+    steps: &[Step],
+) -> Result<Command, Stopped> {
+    let home = &scenario.groups[member.group].home;
+    let plan = Plan {
+        home: home.of_rank(member.copy, scenario.devices),
+        steps: steps.to_vec(),
+    };
+    let plan = serde_json::to_vec(&plan).map_err(io::Error::from)?;
+    let file = environment
+        .stage
+        .write(&format!("plan-{}.json", member.origin), &plan)?;
+    let mut command = worker::command(&file)?;
     command
+        .env(wire::LATE_HANDSHAKE_VAR, "1")
         .env_remove("LOCAL_RANK")
         .env_remove(wire::STACKS_VAR);
     Ok(command)

@@ -6,7 +6,7 @@ use std::{
     process::Command,
 };
 
-use super::{Rig, RigKind};
+use super::{Gpu, RigKind, Stage};
 use crate::{model::text, native::wire};
 
 /// When folded, NCCL sees each rank as a separate host. These make the ranks talk over loopback
@@ -17,20 +17,30 @@ const NCCL_DEFAULTS: [(&str, &str); 3] = [
     ("NCCL_MNNVL_ENABLE", "0"),
 ];
 
-impl Rig {
+/// All that a process must know of its rig.
+#[derive(Clone, Copy)]
+pub struct Environment<'a> {
+    pub(super) kind: RigKind,
+    pub(super) devices: usize,
+    pub(super) gpus: &'a [Gpu],
+    pub stage: &'a Stage,
+}
+
+impl Environment<'_> {
+    fn is_folded(&self) -> bool {
+        self.kind.layout(self.devices).folded
+    }
+
     /// The numbers that stand for the devices in `CUDA_VISIBLE_DEVICES`. Programs use them as NVML's
     /// indices, so that is what they are. But a child may also select devices by counting from 0, and
     /// where one number could then mean two devices, they are 0, 1, 2…
     fn device_numbers(&self) -> Vec<usize> {
-        let (devices, indices) = (
-            self.info.devices,
-            self.gpus.iter().map(|gpu| gpu.index as usize),
-        );
+        let (devices, indices) = (self.devices, self.gpus.iter().map(|gpu| gpu.index as usize));
         let is_ambiguous = indices
             .clone()
             .zip(0..)
             .any(|(index, device)| index < devices && index != device);
-        if self.info.layout().folded || is_ambiguous {
+        if self.is_folded() || is_ambiguous {
             (0..devices).collect()
         } else {
             indices.collect()
@@ -54,9 +64,9 @@ impl Rig {
                 .collect::<Vec<_>>()
                 .join(OsStr::new(":"))
         };
-        let folded = self.info.layout().folded;
+        let folded = self.is_folded();
         let uuids = match folded {
-            true => (0..self.info.devices)
+            true => (0..self.devices)
                 .map(|device| folded_uuid(&self.gpus[0].uuid, device))
                 .collect(),
             false => self
@@ -116,7 +126,7 @@ impl Rig {
                     .filter(|(name, _)| own.iter().all(|(key, _)| key != name)),
             );
         }
-        if self.info.kind == RigKind::Sim {
+        if self.kind == RigKind::Sim {
             command.env(
                 "LD_LIBRARY_PATH",
                 list([

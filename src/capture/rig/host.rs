@@ -19,7 +19,7 @@ pub enum Host {
     Broken(String),
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct Gpu {
     /// The GPU's index in NVML and `nvidia-smi`.
     pub index: u32,
@@ -46,7 +46,8 @@ impl From<NvmlError> for Unavailable {
 }
 
 impl Host {
-    pub fn may_need_a_probe() -> bool {
+    /// Whether the user has chosen GPUs. Finding out which ones may take a child process.
+    pub fn is_narrowed() -> bool {
         env::var_os(VISIBLE).is_some()
     }
 

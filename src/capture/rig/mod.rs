@@ -1,6 +1,7 @@
 //! Rigs: what supplies a scenario's devices.
 
 mod environment;
+mod forecast;
 mod host;
 mod lock;
 mod meter;
@@ -9,6 +10,8 @@ mod stage;
 
 use std::sync::Arc;
 
+pub use environment::Environment;
+pub use forecast::Forecast;
 pub use host::Host;
 use host::{Gpu, Machine};
 pub use lock::{GpuLock, is_busy};
@@ -29,6 +32,17 @@ pub enum Choice {
     Folded,
     /// A stand-in driver that needs no GPU
     Sim,
+}
+
+impl Choice {
+    /// `None` if it is not to be had on that many GPUs.
+    fn kind_on(self, gpus: usize, devices: usize) -> Option<RigKind> {
+        match (self, gpus >= devices) {
+            (Self::Folded, _) | (Self::Auto, false) => Some(RigKind::Folded),
+            (Self::Real | Self::Auto, true) => Some(RigKind::Real),
+            (Self::Real, false) | (Self::Sim, _) => None,
+        }
+    }
 }
 
 /// Why nothing can be measured.
@@ -97,25 +111,21 @@ impl Selection {
             }
         };
         let alike = machine.alike();
-        let (kind, needed) = match (choice, alike.len() >= devices) {
-            (Choice::Folded, _) | (Choice::Auto, false) => (RigKind::Folded, 1),
-            (_, true) => (RigKind::Real, devices),
-            (_, false) => {
-                let model = if alike.len() < machine.visible.len() {
-                    " of one model"
-                } else {
-                    ""
-                };
-                return Err(Refusal::TooFew(format!(
-                    "needs {devices} GPUs{model} on the `real` rig, and {} can be used",
-                    alike.len()
-                )));
-            }
+        let Some(kind) = choice.kind_on(alike.len(), devices) else {
+            let model = if alike.len() < machine.visible.len() {
+                " of one model"
+            } else {
+                ""
+            };
+            return Err(Refusal::TooFew(format!(
+                "needs {devices} GPUs{model} on the `real` rig, and {} can be used",
+                alike.len()
+            )));
         };
         Ok(Self::Gpus {
             kind,
             machine: machine.clone(),
-            gpus: alike[..needed].to_vec(),
+            gpus: alike[..kind.layout(devices).gpus()].to_vec(),
         })
     }
 
@@ -138,6 +148,10 @@ pub struct Rig {
 impl Rig {
     pub fn open(selection: &Selection, devices: usize) -> Result<Self, Unavailable> {
         let stage = Stage::create(selection.kind().layout(devices).folded)?;
+        Self::on(stage, selection, devices)
+    }
+
+    pub fn on(stage: Stage, selection: &Selection, devices: usize) -> Result<Self, Unavailable> {
         let (machine, gpus) = match selection {
             Selection::Gpus { machine, gpus, .. } => (machine.clone(), gpus.clone()),
             Selection::Sim => {
@@ -160,6 +174,15 @@ impl Rig {
             machine,
             gpus,
         })
+    }
+
+    pub fn environment(&self) -> Environment<'_> {
+        Environment {
+            kind: self.info.kind,
+            devices: self.info.devices,
+            gpus: &self.gpus,
+            stage: &self.stage,
+        }
     }
 
     /// By GPU. With `eventually`, one that another vramgate run has locked counts as wholly free.

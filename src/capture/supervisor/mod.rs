@@ -15,8 +15,9 @@ use rustix::{
 };
 
 use super::{
-    Job, Sink, Stopped,
+    Begun, Job, Sink, Stopped,
     channel::{Channel, ConnectionId},
+    head_start::Unsupervised,
     observer::Observer,
     process::{
         family::{self, Family, command_line},
@@ -69,20 +70,28 @@ pub struct Supervisor<'a> {
 }
 
 impl<'a> Supervisor<'a> {
-    pub fn new(job: &'a Job<'a>, sink: &'a mut dyn Sink) -> Result<Self, Stopped> {
-        let (channel, observer) = (
-            Channel::open(&job.rig.stage, job.plugin.is_some())?,
-            Observer::new(job, sink)?,
-        );
+    pub fn new(
+        job: &'a Job<'a>,
+        sink: &'a mut dyn Sink,
+        begun: Option<Begun>,
+    ) -> Result<Self, Stopped> {
+        let (channel, mut early) = match begun {
+            Some(Begun { channel, worker }) => (channel, worker),
+            None => (
+                Channel::open(&job.rig.stage, job.plugin.is_some())?,
+                Unsupervised(None),
+            ),
+        };
+        let observer = Observer::new(job, sink)?;
         // It starts before the family is taken stock of, so that its witness is no part of that.
         let relay = job.attached.then(Relay::start).transpose()?;
         Ok(Self {
             job,
             relay,
-            family: Family::adopt()?,
+            family: Family::adopt(early.0.as_ref().map(|worker| worker.child.id()))?,
             channel,
             observer,
-            launched: Vec::new(),
+            launched: Vec::from_iter(early.0.take()),
             barrier: Vec::new(),
             marks: HashSet::new(),
             open_spans: Vec::new(),
@@ -112,11 +121,14 @@ impl<'a> Supervisor<'a> {
 
     fn run_own_processes(&mut self) -> Result<Course, Stopped> {
         let start = Instant::now();
-        let (launched, failure) = launch::launch(self.job, self.observer.guardian.as_ref())?;
-        launched
+        let failure = launch::launch(
+            self.job,
+            self.observer.guardian.as_ref(),
+            &mut self.launched,
+        )?;
+        self.launched
             .iter()
             .for_each(|launched| self.observer.launched(launched));
-        self.launched = launched;
         if let Some(incident) = failure {
             self.observer.incident(incident);
             return Ok(Course::Stop);
