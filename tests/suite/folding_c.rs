@@ -17,14 +17,7 @@ fn project(gpus: usize, source: &str, builds: &[&str], rest: &str) -> Project {
     project.write("main.c", &format!("{HEADER}{source}"));
     for build in builds {
         let build = build.replace("STAND_INS", &format!("{REPOSITORY}/tests/programs"));
-        let arguments = format!("-std=gnu11 -w -g -Lmachine {build} -ldl -pthread");
-        assert!(
-            project
-                .command("cc", &arguments)
-                .status()
-                .unwrap()
-                .success()
-        );
+        project.compile(&build);
     }
     project
 }

@@ -16,14 +16,7 @@ static void *block, *pool;
 
 fn compile(project: &Project, name: &str, source: &str, flags: &str) {
     project.write("source.c", &format!("{HEADER}{source}"));
-    let arguments = format!("-std=gnu11 -w -o {name} source.c -Lmachine {flags} -ldl");
-    assert!(
-        project
-            .command("cc", &arguments)
-            .status()
-            .unwrap()
-            .success()
-    );
+    project.compile(&format!("-o {name} source.c {flags}"));
 }
 
 fn c_program(main: &str, flags: &str, rest: &str) -> Project {

@@ -150,6 +150,16 @@ fn a_cancelled_thread_does_not_end_inside_a_hook() {
 }
 
 #[test]
+fn a_block_is_never_known_before_the_growth_that_another_thread_made_for_it() {
+    let project = Project::with_case("processes: {p: {run: [./main]}}").on("gpus 1");
+    project.write("main.c", include_str!("../programs/pool_race.c"));
+    project.compile("-rdynamic -o main main.c -lcuda");
+    project.vramgate("run").exits(0);
+    let figures = ["allocated", "other"].map(|figure| project.figure("taken", figure)[0]);
+    assert_eq!(figures, [96, 0]);
+}
+
+#[test]
 fn a_pool_that_another_thread_moves_inflates_nothing() {
     let pooled = "beside=open=1+loop=100+pooled=256+free-async+sync";
     on_both_rigs(&format!("{pooled} {pooled} join"), |project| {

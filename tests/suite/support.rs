@@ -245,6 +245,13 @@ impl Project {
         command
     }
 
+    /// Runs the C compiler, which finds the stand-in machine's libraries.
+    #[track_caller]
+    pub fn compile(&self, arguments: &str) {
+        let arguments = format!("-std=gnu11 -w -g -Lmachine {arguments} -ldl -pthread");
+        assert!(self.command("cc", &arguments).status().unwrap().success());
+    }
+
     pub fn vramgate(&self, arguments: &str) -> Ran {
         self.command(VRAMGATE, arguments).output().unwrap().into()
     }

@@ -41,7 +41,7 @@ pub(super) fn run(
     }: Arguments,
 ) -> Result<Exit, Abort> {
     let suite = Suite::new(flags.resolve()?, Purpose::Gate).check_out_base()?;
-    match suite.while_starting(|| gate(&suite, &filters, verbose)) {
+    match gate(&suite, &filters, verbose) {
         Ok((exit, outcomes)) if bisect => Ok(exit.for_bisecting(&outcomes)),
         Err(Abort::With(_, message)) if bisect => Err(Abort::With(Exit::Untestable, message)),
         result => result.map(|(exit, _)| exit),
@@ -51,7 +51,8 @@ pub(super) fn run(
 fn gate(suite: &Suite, filters: &[String], verbose: bool) -> Result<(Exit, Vec<Outcome>), Abort> {
     suite.options.reports.clear()?;
     let root = &suite.options.root;
-    let all = load(root)?;
+    let (orphans, all) = suite
+        .while_starting(|| load(root).map(|all| (leftovers::orphans(root, Some(&all)), all)))?;
     let chosen: Vec<_> = all
         .iter()
         .filter(|s| options::matches(filters, &s.name) && !suite.options.skips(&s.name))
@@ -71,9 +72,6 @@ fn gate(suite: &Suite, filters: &[String], verbose: bool) -> Result<(Exit, Vec<O
         ));
     }
 
-    interrupt::catch();
-    suite.give_head_start(chosen[0]);
-
     let unmatched = filters.iter().filter(is_unmatched);
     let mut leftovers = Vec::from_iter(unmatched.map(|filter| {
         Problem::new(
@@ -81,8 +79,9 @@ fn gate(suite: &Suite, filters: &[String], verbose: bool) -> Result<(Exit, Vec<O
             text::clipped(&text::suggest(filter, &names), 300),
         )
     }));
-    leftovers.extend(leftovers::orphans(root, Some(&all)));
+    leftovers.extend(orphans);
 
+    interrupt::catch();
     let plans = chosen
         .iter()
         .map(|scenario| suite.plan(scenario))

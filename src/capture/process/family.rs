@@ -130,13 +130,12 @@ fn children() -> Vec<Identity> {
 }
 
 impl Family {
-    /// `member` is a child of the scenario that is running already.
-    pub fn adopt(member: Option<u32>) -> io::Result<Self> {
+    pub fn adopt() -> io::Result<Self> {
         check_proc()?;
         set_child_subreaper(Some(getpid()))?;
-        let mut earlier_children = children();
-        earlier_children.retain(|child| Some(child.pid) != member);
-        Ok(Self { earlier_children })
+        Ok(Self {
+            earlier_children: children(),
+        })
     }
 
     pub fn contains(&self, mut pid: u32) -> bool {

@@ -6,6 +6,7 @@
 use std::{
     cell::Cell,
     collections::HashMap,
+    num::NonZeroU64,
     ptr,
     sync::{
         Mutex,
@@ -23,7 +24,7 @@ use crate::{
         ioctls,
         per_process::PerProcess,
         runner,
-        turn::in_turn,
+        turn::{self, in_turn},
     },
     wire::Call,
 };
@@ -38,8 +39,8 @@ pub struct Pool {
     pub device: usize,
     /// What the runner was last told.
     reserved: AtomicU64,
-    /// The driver's count of ioctls when an allocation last asked for its size.
-    asked_at: AtomicU64,
+    /// The driver's count of ioctls at a moment for which the runner knows its size.
+    settled_at: AtomicU64,
 }
 
 /// Entries are never freed, so that threads can remember them without a lock.
@@ -75,7 +76,7 @@ pub fn track(handle: Handle, ordinal: Ordinal) -> Handle {
                 ordinal,
                 device,
                 reserved: AtomicU64::new(0),
-                asked_at: AtomicU64::new(0),
+                settled_at: AtomicU64::new(0),
             }))
         };
         POOLS.lock().entry(handle).or_insert_with(pool);
@@ -152,7 +153,7 @@ impl Pool {
     #[inline]
     pub fn changed_to(&self) -> Option<u64> {
         self.ask(RESERVED_NOW)
-            .filter(|&now| now != self.reserved.load(Relaxed))
+            .filter(|&now| now != self.reserved.load(Acquire))
     }
 
     /// The least by which it must grow to give out a block.
@@ -181,24 +182,25 @@ impl Pool {
         }
     }
 
-    /// Read it before an allocation, for [`Self::gave_out`]. Read afterwards, it could be that of
-    /// another thread, which asked while the pool was still growing.
-    #[inline]
-    pub fn asked_at(&self) -> u64 {
-        self.asked_at.load(Relaxed)
-    }
-
     /// Asking costs as much as the rest of the hook, and without an ioctl no pool changes its size.
     #[inline]
-    pub fn gave_out(&self, asked_at: u64) {
+    pub fn gave_out(&self) {
         let now = ioctls::count();
-        if now.is_none_or(|now| now.get() != asked_at) {
-            self.asked_at.store(now.map_or(0, u64::from), Relaxed);
-            self.report_if_changed();
+        if now.is_none_or(|now| now.get() != self.settled_at.load(Acquire)) {
+            self.settle(now);
         }
     }
 
     #[inline(never)]
+    fn settle(&self, ioctls: Option<NonZeroU64>) {
+        // Another thread's allocation may have made its ioctls, and not yet have raised the size.
+        let is_final = turn::is_quiet();
+        self.report_if_changed();
+        if let Some(ioctls) = ioctls.filter(|_| is_final) {
+            self.settled_at.store(ioctls.get(), Release);
+        }
+    }
+
     pub fn report_if_changed(&self) {
         if self.changed_to().is_some() {
             self.report();
@@ -218,7 +220,7 @@ impl Pool {
     }
 
     fn tell(&self, reserved: u64) {
-        let grew = self.reserved.swap(reserved, Relaxed) < reserved;
+        let grew = self.reserved.load(Relaxed) < reserved;
         runner::report(
             self.call(reserved),
             if grew {
@@ -227,6 +229,8 @@ impl Pool {
                 Vec::new()
             },
         );
+        // Only now, so that a thread with a block from this growth waits until the runner knows of it.
+        self.reserved.store(reserved, Release);
     }
 }
 

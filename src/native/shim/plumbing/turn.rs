@@ -77,10 +77,14 @@ impl Turn {
         result
     }
 
+    fn is_being_passed(&self) -> bool {
+        self.is_one_passing.load(SeqCst) || self.more_passing.load(SeqCst) > 0
+    }
+
     /// Waits for the threads in [`between_turns`] to leave.
     fn is_clear_within(&self, patience: Duration) -> bool {
         let start = Instant::now();
-        while self.is_one_passing.load(SeqCst) || self.more_passing.load(SeqCst) > 0 {
+        while self.is_being_passed() {
             if start.elapsed() >= patience {
                 return false;
             }
@@ -95,6 +99,12 @@ impl Turn {
         drop(queue);
         self.returned.notify_one();
     }
+}
+
+/// True if no thread is in a call that takes memory.
+pub fn is_quiet() -> bool {
+    let turn = TURN.get();
+    !turn.is_being_passed() && !turn.taken.load(SeqCst)
 }
 
 /// As [`in_turn`], for work that is better left undone than waited for.

@@ -32,7 +32,6 @@ pub fn allocate(
     (stream, per_thread): Stream,
     real: impl Fn(Out<u64>) -> Status,
 ) -> Status {
-    let asked_at = pool.map_or(0, Pool::asked_at);
     let is_limited = capacity::size().is_some() && !graphs::is_capturing(stream, per_thread);
     let status = match pool.filter(|_| is_limited && pointer.is_some()) {
         Some(pool) => {
@@ -51,7 +50,7 @@ pub fn allocate(
         .filter(|_| status == SUCCESS && bytes > 0 && !graphs::is_capturing(stream, per_thread))
         && let Some(pool) = pool.or_else(|| identify(address, bytes, handle?))
     {
-        pool.gave_out(asked_at);
+        pool.gave_out();
         journal::taken(
             address,
             bytes as u64,
