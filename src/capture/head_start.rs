@@ -7,36 +7,31 @@ use std::path::Path;
 
 use super::{
     channel::Channel,
-    process::launch::{self, Launched},
+    interrupt,
+    process::{
+        family::Family,
+        launch::{self, Launched},
+    },
     rig::{Choice, Forecast, Selection, Stage},
 };
 use crate::scenario::Scenario;
 
 pub struct HeadStart {
     begun: Begun,
-    scenario: String,
+    stage: Stage,
     forecast: Forecast,
 }
 
-/// What a supervisor takes over.
+/// What a supervisor takes over. Dropping it ends the worker.
 pub struct Begun {
-    pub(super) worker: Unsupervised,
+    pub(super) family: Family,
     pub(super) channel: Channel,
-}
-
-/// Ends the worker unless a supervisor has taken it.
-pub(super) struct Unsupervised(pub Option<Launched>);
-
-impl Drop for Unsupervised {
-    fn drop(&mut self) {
-        if let Some(Launched { child, .. }) = &mut self.0 {
-            let _ = child.kill().and_then(|()| child.wait());
-        }
-    }
+    pub(super) worker: Launched,
 }
 
 impl HeadStart {
-    /// `None` if the scenario must begin in the usual way, which also reports any fault met here.
+    /// No other process may be started until it is redeemed. `None` if the scenario must begin in
+    /// the usual way, which also reports any fault met here.
     pub fn give(scenario: &Scenario, choice: Choice, folder: &Path) -> Option<Self> {
         let comes_after_a_command = scenario.setup.is_some() || scenario.requires.command.is_some();
         // A started driver holds a few MiB, which would be missing from the free memory.
@@ -44,21 +39,23 @@ impl HeadStart {
             return None;
         }
         let forecast = Forecast::make(choice, scenario.devices)?;
-        let channel = Channel::open(&forecast.stage, false).ok()?;
-        let worker = launch::first_worker(scenario, forecast.environment(), folder)?;
+        interrupt::catch();
+        let stage = forecast.create_stage().ok()?;
+        let begun = Begun {
+            family: Family::adopt().ok()?,
+            channel: Channel::open(&stage, false).ok()?,
+            worker: launch::first_worker(scenario, forecast.environment(&stage), folder)?,
+        };
         Some(Self {
-            begun: Begun {
-                worker: Unsupervised(Some(worker)),
-                channel,
-            },
-            scenario: scenario.name.clone(),
+            begun,
+            stage,
             forecast,
         })
     }
 
-    /// `None` if it was given to another scenario, or for another rig.
-    pub fn redeem(self, scenario: &Scenario, selection: &Selection) -> Option<(Stage, Begun)> {
-        (self.scenario == scenario.name && self.forecast.came_true(selection))
-            .then_some((self.forecast.stage, self.begun))
+    /// `None` if it was given for another rig, or would have to wait beside another run.
+    pub fn redeem(self, selection: &Selection) -> Option<(Stage, Begun)> {
+        (self.forecast.came_true(selection) && !self.forecast.is_busy())
+            .then_some((self.stage, self.begun))
     }
 }

@@ -1,48 +1,71 @@
 //! The first step worker, which on a machine with one GPU starts before NVML has answered.
 
-use crate::support::{Project, Ran, VRAMGATE, files};
+use std::{
+    fs,
+    os::unix::process::ExitStatusExt,
+    process::{Child, Stdio},
+};
+
+use rustix::process::{Pid, Signal, kill_process};
+
+use crate::support::{Project, Ran, VRAMGATE, eventually, files};
 
 const MODEL: &str = "vramgate simulator";
-const FIRST: &str = "processes: {p: {count: 2, steps: [set_device: home, alloc: {size: 10 MiB}]}}";
-/// Its requirement is tried before any run, and holds only once some process has started the driver.
-const SECOND: &str = "requires: {command: [timeout, 60, sh, started.sh]}
-processes: {p: {steps: [init_runtime]}}";
-const STARTED: &str = "until [ -n \"$(find machine/accounts -type f)\" ]; do sleep 0.01; done";
+const WORKERS: &str =
+    "processes: {p: {count: 2, steps: [set_device: home, alloc: {size: 10 MiB}]}}";
+/// Stands in front of the simulator's NVML, and does not load until there is a file `go`.
+const SLOW_NVML: &str = r#"#include <fcntl.h>
+#include <unistd.h>
+__attribute__((constructor)) static void stall(void) {
+    close(creat("loading", 0600));
+    for (int tries = 0; tries < 120000 && access("go", F_OK); tries++) usleep(1000);
+}"#;
 
-/// A project, and the UUID of its GPU.
+/// A project that has had one usual run, and the UUID of its GPU.
 fn project(devices: usize) -> (Project, String) {
-    let project = Project::with_case(&format!("devices: {devices}\n{FIRST}")).on("gpus 1");
+    let project = Project::with_case(&format!("devices: {devices}\n{WORKERS}")).on("gpus 1");
     project.vramgate("run --update").exits(0);
     let [lock] = &files(&project.path("tmp"))[..] else {
         panic!("a run leaves only its GPU's lock");
     };
     let uuid = lock["vramgate-".len()..lock.len() - ".lock".len()].to_owned();
-    std::fs::remove_dir_all(project.path("machine/accounts")).unwrap();
+    fs::remove_dir_all(project.path("machine/accounts")).unwrap();
+    fs::remove_file(project.path("machine/libnvidia-ml.so.1")).unwrap();
+    project.write("slow.c", SLOW_NVML);
+    project.compile("-shared -fPIC -o machine/libnvidia-ml.so.1 slow.c -Wl,--no-as-needed -lcuda");
     (project, uuid)
 }
 
-/// Runs the gate where the kernel module claims to have this one GPU.
-fn run_with_kernels_gpu(project: &Project, model: &str, uuid: &str) -> Ran {
+/// Starts the gate where the kernel module claims to have this one GPU.
+fn start(project: &Project, model: &str, uuid: &str) -> Child {
     let information = format!("Model: \t\t {model}\nIRQ: \t 41\nGPU UUID: \t {uuid}\n");
     project.write("driver/nvidia/gpus/0000:00:06.0/information", &information);
     let script = r#"mount --bind driver /proc/driver; exec "$0" run --update"#;
     let mut command = project.command("unshare", "--map-root-user --mount sh -ec");
-    command.args([script, VRAMGATE]).output().unwrap().into()
+    command.args([script, VRAMGATE]).stdout(Stdio::piped());
+    command.spawn().unwrap()
+}
+
+fn await_early_worker(project: &Project) {
+    eventually("a worker", || project.gpu_users().pop());
+}
+
+fn finish(project: &Project, runner: Child) -> Ran {
+    project.write("go", "");
+    runner.wait_with_output().unwrap().into()
 }
 
 #[test]
 #[ignore = "needs user namespaces"]
 fn it_is_kept_only_if_nvml_agrees_and_changes_no_figure() {
-    for (model, workers) in [(MODEL, 3), ("another model", 4)] {
+    for (model, workers) in [(MODEL, 2), ("another model", 3)] {
         for devices in [1, 2] {
             let (project, uuid) = project(devices);
             let figures = || ["contexts", "used"].map(|figure| project.figure("peak", figure));
             let usual = figures();
-            project.write("cases/b.yaml", SECOND);
-            project.write("started.sh", STARTED);
-            run_with_kernels_gpu(&project, model, &uuid)
-                .exits(0)
-                .says("2 passed");
+            let runner = start(&project, model, &uuid);
+            await_early_worker(&project);
+            finish(&project, runner).exits(0);
             assert_eq!(figures(), usual);
             assert_eq!(project.gpu_users_running(), vec![false; workers]);
             assert_eq!(files(&project.path("tmp")).len(), 1);
@@ -54,9 +77,8 @@ fn it_is_kept_only_if_nvml_agrees_and_changes_no_figure() {
 #[ignore = "needs user namespaces"]
 fn a_wrong_uuid_from_the_kernel_changes_no_verdict() {
     let (project, uuid) = project(2);
-    run_with_kernels_gpu(&project, MODEL, &uuid.replace("51d0", "0bad"))
-        .exits(0)
-        .says("1 passed");
+    let runner = start(&project, MODEL, &uuid.replace("51d0", "0bad"));
+    finish(&project, runner).exits(0);
     assert_eq!(project.gpu_users_running(), [false; 2]);
 }
 
@@ -65,8 +87,45 @@ fn a_wrong_uuid_from_the_kernel_changes_no_verdict() {
 fn a_driver_that_does_not_start_is_reported_as_usual() {
     let (project, uuid) = project(1);
     let project = project.on("gpus 1\nfault no-cuda");
+    finish(&project, start(&project, MODEL, &uuid)).exits(3);
+    let early = project.report()[0]["findings"].take();
     project.vramgate("run").exits(3);
-    let usual = project.report()[0]["findings"].take();
-    run_with_kernels_gpu(&project, MODEL, &uuid).exits(3);
-    assert_eq!(project.report()[0]["findings"], usual);
+    assert_eq!(project.report()[0]["findings"], early);
+}
+
+#[test]
+#[ignore = "needs user namespaces"]
+fn no_requirement_is_tried_beside_it() {
+    let (project, uuid) = project(1);
+    // An early worker would have a folder too, beside that of this scenario's rig.
+    project.write("alone.sh", "test $(ls -d tmp/*/ | wc -l) = 1");
+    project.write(
+        "cases/b.yaml",
+        &format!("requires: {{command: [sh, alone.sh]}}\n{WORKERS}"),
+    );
+    finish(&project, start(&project, MODEL, &uuid))
+        .exits(0)
+        .says("2 passed");
+}
+
+#[test]
+#[ignore = "needs user namespaces"]
+fn a_signal_ends_a_run_whose_nvml_hangs_and_leaves_nothing() {
+    for has_head_start in [true, false] {
+        let (project, uuid) = project(1);
+        let mut runner = start(
+            &project,
+            MODEL,
+            if has_head_start { &uuid } else { "GPU-????" },
+        );
+        eventually("NVML", || project.path("loading").exists().then_some(()));
+        if has_head_start {
+            await_early_worker(&project);
+        }
+        kill_process(Pid::from_child(&runner), Signal::TERM).unwrap();
+        let status = eventually("the end", || runner.try_wait().unwrap());
+        assert_eq!(status.signal(), Some(Signal::TERM.as_raw()));
+        assert!(!project.gpu_users_running().contains(&true));
+        assert_eq!(files(&project.path("tmp")).len(), 1);
+    }
 }

@@ -22,7 +22,7 @@ use super::{
 use crate::{
     capture::{
         self, HeadStart, HelperFailure, Stopped,
-        interrupt::Interrupted,
+        interrupt::{self, Interrupted},
         rig::{Choice, Host, Refusal, Rig, Selection, Unavailable},
     },
     judge::{Outcome, Variation, Verdict},
@@ -32,6 +32,7 @@ use crate::{
 };
 
 const REQUIREMENT_TIMEOUT: Duration = Duration::from_secs(120);
+const SIGNAL_CHECK: Duration = Duration::from_millis(10);
 
 pub struct Suite {
     pub options: Options,
@@ -127,16 +128,31 @@ impl Suite {
 
     /// Does `work` while NVML starts, which takes as long as reading a hundred scenarios.
     pub fn while_starting<T>(&self, work: impl FnOnce() -> T) -> T {
+        let waiter = thread::current();
         thread::scope(|scope| {
+            let mut is_starting = false;
             // No process may start before the scenarios are known to be valid.
             if self.options.rig != Choice::Sim && !Host::is_narrowed() {
-                let _ = thread::Builder::new().spawn_scoped(scope, || self.host());
+                let start = || {
+                    self.host();
+                    waiter.unpark();
+                };
+                is_starting = thread::Builder::new().spawn_scoped(scope, start).is_ok();
             }
-            work()
+            let result = work();
+            // A head start catches signals, and they must end us even if NVML never answers.
+            while is_starting && self.host.get().is_none() && self.head_start().is_some() {
+                if let Err(interrupted) = interrupt::check() {
+                    self.head_start().take();
+                    interrupted.exit();
+                }
+                thread::park_timeout(SIGNAL_CHECK);
+            }
+            result
         })
     }
 
-    /// Call it within [`Self::while_starting`], for the scenario that will run first.
+    /// Call it within [`Self::while_starting`], for a scenario that is the only one to run.
     pub fn give_head_start(&self, scenario: &Scenario) {
         if self.checkout.is_none() && self.options.jobs == 1 {
             *self.head_start() = HeadStart::give(scenario, self.options.rig, &self.options.root);

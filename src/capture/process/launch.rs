@@ -236,7 +236,10 @@ impl Programs {
 
     fn command(&self, job: &Job, words: &[String], group: usize, rank: Option<u32>) -> Command {
         let mut command = Command::new(&words[0]);
-        command.args(&words[1..]).env(wire::STACKS_VAR, "1");
+        command
+            .args(&words[1..])
+            .env(wire::STACKS_VAR, "1")
+            .env_remove(wire::LATE_HANDSHAKE_VAR);
         if job.plugin.is_some() {
             command
                 .env(wire::PYTEST_VAR, "1")

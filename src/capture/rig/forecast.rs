@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use super::{Choice, Environment, Gpu, Host, Selection, Stage};
+use super::{Choice, Environment, Gpu, Host, Selection, Stage, Unavailable, lock};
 use crate::model::RigKind;
 
 /// The kernel module has a folder for each GPU here.
@@ -12,7 +12,6 @@ pub struct Forecast {
     kind: RigKind,
     devices: usize,
     gpus: [Gpu; 1],
-    pub stage: Stage,
 }
 
 fn sole_gpu() -> Option<Gpu> {
@@ -40,16 +39,23 @@ impl Forecast {
             kind,
             devices,
             gpus: [sole_gpu()?],
-            stage: Stage::create(kind.layout(devices).folded).ok()?,
         })
     }
 
-    pub fn environment(&self) -> Environment<'_> {
+    pub fn create_stage(&self) -> Result<Stage, Unavailable> {
+        Stage::create(self.kind.layout(self.devices).folded)
+    }
+
+    pub fn is_busy(&self) -> bool {
+        lock::is_busy(&self.gpus[0].uuid)
+    }
+
+    pub fn environment<'a>(&'a self, stage: &'a Stage) -> Environment<'a> {
         Environment {
             kind: self.kind,
             devices: self.devices,
             gpus: &self.gpus,
-            stage: &self.stage,
+            stage,
         }
     }
 

@@ -17,7 +17,6 @@ use rustix::{
 use super::{
     Begun, Job, Sink, Stopped,
     channel::{Channel, ConnectionId},
-    head_start::Unsupervised,
     observer::Observer,
     process::{
         family::{self, Family, command_line},
@@ -75,11 +74,12 @@ impl<'a> Supervisor<'a> {
         sink: &'a mut dyn Sink,
         begun: Option<Begun>,
     ) -> Result<Self, Stopped> {
-        let (channel, mut early) = match begun {
-            Some(Begun { channel, worker }) => (channel, worker),
+        let (family, channel, launched) = match begun {
+            Some(begun) => (Some(begun.family), begun.channel, vec![begun.worker]),
             None => (
+                None,
                 Channel::open(&job.rig.stage, job.plugin.is_some())?,
-                Unsupervised(None),
+                Vec::new(),
             ),
         };
         let observer = Observer::new(job, sink)?;
@@ -88,10 +88,10 @@ impl<'a> Supervisor<'a> {
         Ok(Self {
             job,
             relay,
-            family: Family::adopt(early.0.as_ref().map(|worker| worker.child.id()))?,
+            family: family.map_or_else(Family::adopt, Ok)?,
             channel,
             observer,
-            launched: Vec::from_iter(early.0.take()),
+            launched,
             barrier: Vec::new(),
             marks: HashSet::new(),
             open_spans: Vec::new(),
