@@ -161,6 +161,17 @@ impl Entry {
 }
 
 impl Journal {
+    #[inline(always)]
+    fn lacks_room_after(&self, written: u64) -> bool {
+        written.wrapping_sub(self.read.0.load(Acquire)) >= CAPACITY
+    }
+
+    #[inline(always)]
+    #[cfg_attr(not(embedded), allow(dead_code, reason = "only the shim writes"))]
+    pub fn is_full(&self) -> bool {
+        self.lacks_room_after(self.written.0.load(Relaxed))
+    }
+
     /// False if the journal is full.
     #[inline(always)]
     #[cfg_attr(
@@ -169,7 +180,7 @@ impl Journal {
     )]
     pub fn write(&self, entry: Entry) -> bool {
         let written = self.written.0.load(Relaxed);
-        if written.wrapping_sub(self.read.0.load(Acquire)) >= CAPACITY {
+        if self.lacks_room_after(written) {
             return false;
         }
         for (slot, word) in self.entries[(written % CAPACITY) as usize]

@@ -8,7 +8,7 @@ use std::{
     os::fd::{AsRawFd, FromRawFd, OwnedFd},
     path::Path,
     ptr,
-    sync::atomic::{AtomicBool, AtomicPtr, Ordering},
+    sync::atomic::{AtomicPtr, Ordering},
 };
 
 use super::cancellation;
@@ -51,17 +51,16 @@ unsafe extern "C" {
     ) -> isize;
 }
 
-/// Never unmapped. After a failed handshake it is still the parent's.
-static JOURNAL: AtomicPtr<Journal> = AtomicPtr::new(ptr::null_mut());
-static IS_OURS: AtomicBool = AtomicBool::new(false);
+/// Null after a failed handshake. Journals are never unmapped.
+static OWN_JOURNAL: AtomicPtr<Journal> = AtomicPtr::new(ptr::null_mut());
+/// After a failed handshake it is still the parent's.
+static ANY_JOURNAL: AtomicPtr<Journal> = AtomicPtr::new(ptr::null_mut());
 
 pub fn greet(socket: &Path, hello: &Message) {
     let _postponed = cancellation::postpone();
-    let journal = fetch_journal(socket, hello);
-    IS_OURS.store(journal.is_ok(), Ordering::Release);
-    journal
-        .into_iter()
-        .for_each(|journal| JOURNAL.store(journal, Ordering::Release));
+    let journal = fetch_journal(socket, hello).ok();
+    journal.inspect(|&journal| ANY_JOURNAL.store(journal, Ordering::Release));
+    OWN_JOURNAL.store(journal.unwrap_or_default(), Ordering::Release);
 }
 
 fn fetch_journal(socket: &Path, hello: &Message) -> io::Result<*mut Journal> {
@@ -105,18 +104,18 @@ fn fetch_journal(socket: &Path, hello: &Message) -> io::Result<*mut Journal> {
 }
 
 #[inline]
-fn any_journal() -> Option<&'static Journal> {
+fn journal_at(pointer: &AtomicPtr<Journal>) -> Option<&'static Journal> {
     // SAFETY: the pointer is null, or to a journal that stays mapped.
-    unsafe { JOURNAL.load(Ordering::Acquire).as_ref() }
+    unsafe { pointer.load(Ordering::Acquire).as_ref() }
 }
 
 #[inline]
 pub fn own_journal() -> Option<&'static Journal> {
-    any_journal().filter(|_| IS_OURS.load(Ordering::Acquire))
+    journal_at(&OWN_JOURNAL)
 }
 
 /// Makes the run inconclusive. A parent's journal serves as well as our own for that.
 #[cold]
 pub fn note_loss() {
-    any_journal().inspect(|journal| journal.note_loss());
+    journal_at(&ANY_JOURNAL).inspect(|journal| journal.note_loss());
 }

@@ -4,12 +4,13 @@ use super::{
     handshake,
     per_process::PerProcess,
     quick_lock::{Guard, QuickLock},
+    rarely::rarely,
     runner, stack,
 };
 use crate::wire::{
     Message,
     hash::QuickMap,
-    journal::{Block, Entry, Journal, QuickCall},
+    journal::{Block, Entry, QuickCall},
 };
 
 /// A program that makes new code all the time has ever new stacks. Both sides then start afresh.
@@ -30,7 +31,23 @@ pub enum Source {
     Plain,
 }
 
-type Stacks = QuickMap<u64, Known>;
+#[derive(Default)]
+struct Stacks {
+    by_fingerprint: QuickMap<u64, Known>,
+    /// Tried first, since a loop keeps coming back with it.
+    last: Option<(u64, Known)>,
+}
+
+impl Stacks {
+    #[inline(always)]
+    fn get(&mut self, fingerprint: u64) -> Option<Known> {
+        if self.last.is_none_or(|(last, _)| last != fingerprint) {
+            self.last = Some((fingerprint, *self.by_fingerprint.get(&fingerprint)?));
+        }
+        self.last.map(|(_, known)| known)
+    }
+}
+
 type Locked = Guard<'static, Stacks>;
 
 /// Its lock also makes threads write to the journal one at a time.
@@ -41,8 +58,11 @@ fn write(_lock: Locked, entry: Entry) {
     let Some(journal) = handshake::own_journal() else {
         return handshake::note_loss();
     };
+    if journal.is_full() {
+        rarely(|| runner::tell(&Message::JournalFull));
+    }
     if !journal.write(entry) {
-        write_when_read(journal, entry);
+        handshake::note_loss();
     }
     // The runner's core read that memory last. Fetching it now saves a later entry the wait.
     #[cfg(all(embedded, target_arch = "x86_64"))]
@@ -52,22 +72,14 @@ fn write(_lock: Locked, entry: Entry) {
     }
 }
 
-#[cold]
-#[inline(never)]
-fn write_when_read(journal: &Journal, entry: Entry) {
-    if !(runner::tell(&Message::JournalFull) && journal.write(entry)) {
-        handshake::note_loss();
-    }
-}
-
 /// The calling thread's stack, which the runner knows for as long as the lock is held.
 #[inline(always)]
 fn announce(source: Source, is_tensor: fn() -> bool) -> (Locked, u64, Known) {
     // One line can take both kinds of block, and each has its own answer to `is_tensor`.
     let fingerprint = stack::fingerprint() ^ source as u64;
-    let stacks = STACKS.get().lock();
-    let (stacks, known) = match stacks.get(&fingerprint) {
-        Some(&known) => (stacks, known),
+    let mut stacks = STACKS.get().lock();
+    let (stacks, known) = match stacks.get(fingerprint) {
+        Some(known) => (stacks, known),
         None => {
             // Taking a stack needs the loader's list of libraries, whose lock must not nest in ours.
             drop(stacks);
@@ -85,15 +97,15 @@ fn announce_new(fingerprint: u64, is_tensor: fn() -> bool) -> (Locked, Known) {
         is_tensor,
     };
     let mut stacks = STACKS.get().lock();
-    if stacks.len() >= MOST_STACKS {
-        stacks.clear();
+    if stacks.by_fingerprint.len() >= MOST_STACKS {
+        *stacks = Stacks::default();
         runner::tell(&Message::ForgetStacks);
     }
     runner::tell(&Message::Stack {
         fingerprint,
         stack: frames,
     });
-    stacks.insert(fingerprint, known);
+    stacks.by_fingerprint.insert(fingerprint, known);
     (stacks, known)
 }
 

@@ -36,24 +36,32 @@ impl<T: Default> PerProcess<T> {
 
     #[inline]
     pub fn get(&self) -> &T {
-        loop {
-            let current = self.0.load(Ordering::Acquire);
-            // SAFETY: the pointer is null or comes from a box that is never freed.
-            match unsafe { current.as_ref() } {
-                Some((value, forks)) if *forks == FORKS.load(Ordering::Relaxed) => return value,
-                _ => self.replace(current),
-            }
-        }
+        self.own(self.0.load(Ordering::Acquire))
+            .unwrap_or_else(|| self.make())
+    }
+
+    #[inline]
+    fn own(&self, current: *mut (T, u32)) -> Option<&T> {
+        // SAFETY: the pointer is null or comes from a box that is never freed.
+        let (value, forks) = unsafe { current.as_ref() }?;
+        (*forks == FORKS.load(Ordering::Relaxed)).then_some(value)
     }
 
     /// If two threads race here, one value wins and the other is leaked unused.
     #[cold]
-    fn replace(&self, stale: *mut (T, u32)) {
-        let fresh = Box::into_raw(Box::new((T::default(), FORKS.load(Ordering::Relaxed))));
-        let _ = self
-            .0
-            .compare_exchange(stale, fresh, Ordering::AcqRel, Ordering::Acquire);
-        OWNER.store(std::process::id(), Ordering::Relaxed);
+    #[inline(never)]
+    fn make(&self) -> &T {
+        loop {
+            let current = self.0.load(Ordering::Acquire);
+            if let Some(value) = self.own(current) {
+                return value;
+            }
+            let fresh = Box::into_raw(Box::new((T::default(), FORKS.load(Ordering::Relaxed))));
+            let _ = self
+                .0
+                .compare_exchange(current, fresh, Ordering::AcqRel, Ordering::Acquire);
+            OWNER.store(std::process::id(), Ordering::Relaxed);
+        }
     }
 }
 

@@ -15,6 +15,7 @@ use crate::{
     plumbing::{
         driver::{self, Handle, Ordinal, Status, query},
         per_process::PerProcess,
+        rarely::rarely,
         runner,
         settings::settings,
         turn::if_turn_is_free,
@@ -68,10 +69,10 @@ fn worth_reporting(hook: &'static str, subject: Subject) -> Option<Handle> {
         return None;
     }
     let is_first = match subject {
-        Subject::Kernel(handle) | Subject::Object(handle) => seen
-            .uses
-            .insert((hook.as_ptr() as usize, context, handle), ())
-            .is_none(),
+        Subject::Kernel(handle) | Subject::Object(handle) => {
+            let key = (hook.as_ptr() as usize, context, handle);
+            !seen.uses.contains_key(&key) && rarely(|| seen.uses.insert(key, ()).is_none())
+        }
         Subject::Other => true,
     };
     seen.reports += usize::from(is_first);

@@ -86,7 +86,11 @@ impl Remembered {
             // SAFETY: the slot is on this thread's stack, above frames that have just been seen to match.
             unsafe { (at as *const usize).read_volatile() == address }
         };
-        self.depth == depth && self.slots.iter().all(is_unchanged)
+        // In fours, since counting each would take as long as checking it.
+        let (fours, rest) = self.slots.as_chunks::<4>();
+        self.depth == depth
+            && fours.iter().all(|four| four.iter().all(is_unchanged))
+            && rest.iter().all(is_unchanged)
     }
 }
 
