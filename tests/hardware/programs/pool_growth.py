@@ -9,19 +9,10 @@ import random
 import subprocess
 from pathlib import Path
 
+from driver_calls import call, make
+
 MARKS = 250
 RELEASE_THRESHOLD, RESERVED_NOW = 4, 5
-driver = ctypes.CDLL("libcuda.so.1")
-
-
-def call(name, *arguments):
-    assert getattr(driver, name)(*arguments) == 0, name
-
-
-def make(name, *arguments):
-    made = ctypes.c_void_p()
-    call(name, ctypes.byref(made), *arguments)
-    return made
 
 
 def size_of(pool):

@@ -4,23 +4,14 @@ import ctypes
 import subprocess
 import sys
 
+from driver_calls import call, driver, make
+
 BYTES = ctypes.c_size_t(256 << 20)
 DEVICE, PINNED = 1, 1
-driver = ctypes.CDLL("libcuda.so.1")
 
 
 class IpcHandle(ctypes.Structure):
     _fields_ = [("bytes", ctypes.c_ubyte * 64)]
-
-
-def call(name, *arguments):
-    assert getattr(driver, name)(*arguments) == 0, name
-
-
-def make(name, *arguments):
-    made = ctypes.c_void_p()
-    call(name, ctypes.byref(made), *arguments)
-    return made
 
 
 def default_pool():
