@@ -42,12 +42,17 @@ pub fn ordinal_of(context: Handle) -> Option<Ordinal> {
     }
 }
 
+#[inline]
+pub fn current_handle() -> Option<Handle> {
+    query(driver::cuCtxGetCurrent)
+        .ok()
+        .filter(|&context| context != 0)
+}
+
 /// The calling thread's context and its device.
 #[inline]
 pub fn current() -> Option<(Handle, Ordinal)> {
-    let context = query(driver::cuCtxGetCurrent)
-        .ok()
-        .filter(|&context| context != 0)?;
+    let context = current_handle()?;
     let ordinal = ordinal_of(context).or_else(|| query(driver::cuCtxGetDevice).ok())?;
     Some((context, ordinal))
 }

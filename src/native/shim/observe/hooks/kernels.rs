@@ -3,7 +3,13 @@
 //!
 //! All of that is `other`, and is measured without these hooks. They only let a report name the line.
 
-use std::sync::{Mutex, OnceLock};
+use std::{
+    hash::{BuildHasher, BuildHasherDefault},
+    sync::{
+        Mutex, OnceLock,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+};
 
 use crate::{
     observe::{
@@ -15,12 +21,14 @@ use crate::{
     plumbing::{
         driver::{self, Handle, Ordinal, Status, query},
         per_process::PerProcess,
-        rarely::rarely,
         runner,
         settings::settings,
         turn::if_turn_is_free,
     },
-    wire::{Call, Wanted, hash::QuickMap},
+    wire::{
+        Call, Wanted,
+        hash::{QuickHasher, QuickMap},
+    },
 };
 
 pub const STACK_SIZE: u32 = 0;
@@ -45,43 +53,75 @@ pub static AROUND_EACH: OnceLock<Wrapper> = OnceLock::new();
 
 #[derive(Default)]
 struct Seen {
-    /// The address of the hook's name, the context and the handle.
-    uses: QuickMap<(usize, Handle, Handle), ()>,
+    uses: QuickMap<u64, ()>,
     reports: usize,
 }
 
 static SEEN: PerProcess<Mutex<Seen>> = PerProcess::new();
+/// Most of the uses in [`SEEN`], where a launch finds them without a lock.
+static SHORTCUTS: [AtomicU64; 1024] = [const { AtomicU64::new(0) }; _];
 
 /// For when a first use may take memory again: a context has ended, or its stack limit was set.
 pub fn forget_uses() {
-    SEEN.lock().uses.clear();
+    let mut seen = SEEN.lock();
+    seen.uses.clear();
+    SHORTCUTS.iter().for_each(|slot| slot.store(0, Relaxed));
+}
+
+impl Subject {
+    /// Identifies a use of which only the first takes memory.
+    #[inline(always)]
+    fn use_by(self, hook: &'static str, context: Handle) -> Option<u64> {
+        let (Self::Kernel(handle) | Self::Object(handle)) = self else {
+            return None;
+        };
+        Some(BuildHasherDefault::<QuickHasher>::new().hash_one((
+            hook.as_ptr() as usize,
+            context,
+            handle,
+        )))
+    }
+}
+
+#[inline(always)]
+fn shortcut(usage: u64) -> &'static AtomicU64 {
+    &SHORTCUTS[usage as usize % SHORTCUTS.len()]
 }
 
 /// The context, if this call may take memory in it.
-#[inline]
+#[inline(always)]
 fn worth_reporting(hook: &'static str, subject: Subject) -> Option<Handle> {
     // A test's figures leave `other` out, and a suite uses thousands of kernels once each.
     let names_lines = settings().is_some_and(|it| it.wants_stacks && !it.is_under_pytest);
-    let (context, _) = names_lines.then(contexts::current)??;
+    let context = names_lines.then(contexts::current_handle)??;
+    let usage = subject.use_by(hook, context);
+    let is_known = usage.is_some_and(|usage| shortcut(usage).load(Relaxed) == usage);
+    (!is_known && is_first(usage)).then_some(context)
+}
+
+#[cold]
+#[inline(never)]
+fn is_first(usage: Option<u64>) -> bool {
+    if contexts::current().is_none() {
+        return false;
+    }
     let mut seen = SEEN.lock();
     if seen.reports >= MOST_REPORTS {
         owe_a_reading();
-        return None;
+        return false;
     }
-    let is_first = match subject {
-        Subject::Kernel(handle) | Subject::Object(handle) => {
-            let key = (hook.as_ptr() as usize, context, handle);
-            !seen.uses.contains_key(&key) && rarely(|| seen.uses.insert(key, ()).is_none())
-        }
-        Subject::Other => true,
-    };
+    let is_first = usage.is_none_or(|usage| {
+        shortcut(usage).store(usage, Relaxed);
+        seen.uses.insert(usage, ()).is_none()
+    });
     seen.reports += usize::from(is_first);
-    is_first.then_some(context)
+    is_first
 }
 
 /// The call is made outside any turn, and never waits for one. A launch can block on the GPU, and
 /// the thread that has the turn may be waiting for this very launch.
 #[cold]
+#[inline(never)]
 fn between_readings(context: u64, call: impl FnOnce() -> Status) -> Status {
     let stack_limit =
         || pools::beside_capture(|| query(|limit| driver::cuCtxGetLimit(limit, STACK_SIZE)).ok());
@@ -113,14 +153,19 @@ fn between_readings(context: u64, call: impl FnOnce() -> Status) -> Status {
     status
 }
 
-#[inline]
-fn observe(hook: &'static str, subject: Subject, real: impl Fn() -> Status) -> Status {
-    let mut call = || match worth_reporting(hook, subject) {
-        Some(context) => between_readings(context as u64, &real),
+#[inline(always)]
+fn report_first(hook: &'static str, subject: Subject, real: impl Fn() -> Status) -> Status {
+    match worth_reporting(hook, subject) {
+        Some(context) => between_readings(context as u64, real),
         None => real(),
-    };
+    }
+}
+
+#[inline(always)]
+fn observe(hook: &'static str, subject: Subject, real: impl Fn() -> Status + Copy) -> Status {
+    let mut call = || report_first(hook, subject, real);
     let status = match (AROUND_EACH.get(), subject) {
-        (None, _) => call(),
+        (None, _) => report_first(hook, subject, real),
         (Some(wrapper), Subject::Kernel(kernel)) => wrapper(Some(kernel), &mut call),
         (Some(wrapper), _) => wrapper(None, &mut call),
     };
@@ -152,7 +197,7 @@ macro_rules! hooks {
             #[unsafe(no_mangle)]
             extern "C" fn $name($($argument: $type),*) -> Status {
                 use Subject::*;
-                observe(stringify!($name), $subject, || real::$name($($argument),*))
+                observe(stringify!($name), $subject, move || real::$name($($argument),*))
             }
         )*
     };
