@@ -1,4 +1,5 @@
-//! Lets a scenario's first step worker start the driver while the runner still waits for NVML.
+//! Lets a scenario's first step worker start the driver while the runner still reads the other
+//! scenarios and waits for NVML.
 //!
 //! The worker gets no further than its handshake, which only a supervisor answers. So it has done
 //! nothing yet, and can be dropped if NVML gives another rig. A user's program could not be.
@@ -20,6 +21,7 @@ pub struct HeadStart {
     begun: Begun,
     stage: Stage,
     forecast: Forecast,
+    scenario: Scenario,
 }
 
 /// What a supervisor takes over. Dropping it ends the worker.
@@ -32,7 +34,7 @@ pub struct Begun {
 impl HeadStart {
     /// No other process may be started until it is redeemed. `None` if the scenario must begin in
     /// the usual way, which also reports any fault met here.
-    pub fn give(scenario: &Scenario, choice: Choice, folder: &Path) -> Option<Self> {
+    pub fn give(scenario: Scenario, choice: Choice, folder: &Path) -> Option<Self> {
         let comes_after_a_command = scenario.setup.is_some() || scenario.requires.command.is_some();
         // A started driver holds a few MiB, which would be missing from the free memory.
         if scenario.has_programs() || comes_after_a_command || scenario.needed_room().is_some() {
@@ -44,13 +46,18 @@ impl HeadStart {
         let begun = Begun {
             family: Family::adopt().ok()?,
             channel: Channel::open(&stage, false).ok()?,
-            worker: launch::first_worker(scenario, forecast.environment(&stage), folder)?,
+            worker: launch::first_worker(&scenario, forecast.environment(&stage), folder)?,
         };
         Some(Self {
             begun,
             stage,
             forecast,
+            scenario,
         })
+    }
+
+    pub fn is_for(&self, scenario: &Scenario) -> bool {
+        self.scenario.name == scenario.name && self.scenario.text == scenario.text
     }
 
     /// `None` if it was given for another rig, or would have to wait beside another run.

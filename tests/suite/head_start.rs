@@ -40,9 +40,12 @@ fn project(devices: usize) -> (Project, String) {
 fn start(project: &Project, model: &str, uuid: &str) -> Child {
     let information = format!("Model: \t\t {model}\nIRQ: \t 41\nGPU UUID: \t {uuid}\n");
     project.write("driver/nvidia/gpus/0000:00:06.0/information", &information);
-    let script = r#"mount --bind driver /proc/driver; exec "$0" run --update"#;
+    let script = r#"mount --bind driver /proc/driver; exec "$0" run a --update"#;
     let mut command = project.command("unshare", "--map-root-user --mount sh -ec");
-    command.args([script, VRAMGATE]).stdout(Stdio::piped());
+    command
+        .args([script, VRAMGATE])
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped());
     command.spawn().unwrap()
 }
 
@@ -100,12 +103,27 @@ fn no_requirement_is_tried_beside_it() {
     // An early worker would have a folder too, beside that of this scenario's rig.
     project.write("alone.sh", "test $(ls -d tmp/*/ | wc -l) = 1");
     project.write(
-        "cases/b.yaml",
+        "cases/ab.yaml",
         &format!("requires: {{command: [sh, alone.sh]}}\n{WORKERS}"),
     );
     finish(&project, start(&project, MODEL, &uuid))
         .exits(0)
         .says("2 passed");
+}
+
+#[test]
+#[ignore = "needs user namespaces"]
+fn it_takes_no_step_if_another_file_is_invalid() {
+    let (project, uuid) = project(1);
+    project.write("cases/b.yaml", "processes: [");
+    let runner = start(&project, MODEL, &uuid);
+    await_early_worker(&project);
+    finish(&project, runner).exits(2);
+    assert_eq!(project.gpu_users_running(), [false]);
+    // An account stays empty until its process holds memory.
+    let account = project.read(&format!("machine/accounts/{}", project.accounts()[0]));
+    assert!(account.bytes().all(|byte| byte == 0));
+    assert_eq!(files(&project.path("tmp")).len(), 1);
 }
 
 #[test]

@@ -15,7 +15,6 @@ use crate::{
     judge::{Outcome, Verdict},
     model::{Problem, text},
     report::terminal,
-    scenario::Scenario,
 };
 
 #[derive(Args)]
@@ -52,17 +51,16 @@ pub(super) fn run(
 fn gate(suite: &Suite, filters: &[String], verbose: bool) -> Result<(Exit, Vec<Outcome>), Abort> {
     suite.options.reports.clear()?;
     let root = &suite.options.root;
-    let is_chosen = |scenario: &&Scenario| {
-        options::matches(filters, &scenario.name) && !suite.options.skips(&scenario.name)
-    };
-    let (orphans, all) = suite.while_starting(|| {
-        let all = load(root)?;
-        if let [only] = Vec::from_iter(all.iter().filter(is_chosen))[..] {
-            suite.give_head_start(only);
-        }
-        Ok::<_, Abort>((leftovers::orphans(root, Some(&all)), all))
-    })?;
-    let chosen: Vec<_> = all.iter().filter(is_chosen).collect();
+    if let [name] = filters {
+        suite.give_head_start(name);
+    }
+    let (orphans, all) = suite
+        .while_starting(|| load(root).map(|all| (leftovers::orphans(root, Some(&all)), all)))?;
+    let chosen: Vec<_> = all
+        .iter()
+        .filter(|s| options::matches(filters, &s.name) && !suite.options.skips(&s.name))
+        .collect();
+    suite.confirm_head_start(&chosen);
     let names: Vec<&str> = all.iter().map(|scenario| scenario.name.as_str()).collect();
     let is_unmatched = |filter: &&String| !names.iter().any(|name| name.contains(*filter));
     if chosen.is_empty() {

@@ -27,7 +27,7 @@ use crate::{
     },
     judge::{Outcome, Variation, Verdict},
     model::{NotRun, Problem, RigInfo, RigKind, text},
-    scenario::Scenario,
+    scenario::{self, Scenario},
     snapshot::Policy,
 };
 
@@ -131,7 +131,7 @@ impl Suite {
         let waiter = thread::current();
         thread::scope(|scope| {
             let mut is_starting = false;
-            // No process may start before the scenarios are known to be valid.
+            // A probe is left until the scenarios are known to be valid.
             if self.options.rig != Choice::Sim && !Host::is_narrowed() {
                 let start = || {
                     self.host();
@@ -152,11 +152,21 @@ impl Suite {
         })
     }
 
-    /// Call it within [`Self::while_starting`], for a scenario that is the only one to run.
-    pub fn give_head_start(&self, scenario: &Scenario) {
-        if self.checkout.is_none() && self.options.jobs == 1 {
-            *self.head_start() = HeadStart::give(scenario, self.options.rig, &self.options.root);
+    /// For a name that may be that of the only scenario to run. Reading all files takes a while, so
+    /// it comes first, and [`Self::confirm_head_start`] after them.
+    pub fn give_head_start(&self, name: &str) {
+        let Options {
+            root, rig, jobs, ..
+        } = &self.options;
+        if self.checkout.is_none() && *jobs == 1 {
+            *self.head_start() = scenario::load_named(root, name)
+                .and_then(|scenario| HeadStart::give(scenario, *rig, root));
         }
+    }
+
+    pub fn confirm_head_start(&self, chosen: &[&Scenario]) {
+        self.head_start()
+            .take_if(|it| !matches!(chosen, [only] if it.is_for(only)));
     }
 
     fn head_start(&self) -> MutexGuard<'_, Option<HeadStart>> {
