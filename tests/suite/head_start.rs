@@ -14,10 +14,13 @@ const MODEL: &str = "vramgate simulator";
 const WORKERS: &str =
     "processes: {p: {count: 2, steps: [set_device: home, alloc: {size: 10 MiB}]}}";
 /// Stands in front of the simulator's NVML, and does not load until there is a file `go`.
+/// If there is a file `terminate`, it signals the runner first.
 const SLOW_NVML: &str = r#"#include <fcntl.h>
+#include <signal.h>
 #include <unistd.h>
 __attribute__((constructor)) static void stall(void) {
     close(creat("loading", 0600));
+    if (!access("terminate", F_OK)) kill(getpid(), SIGTERM);
     for (int tries = 0; tries < 120000 && access("go", F_OK); tries++) usleep(1000);
 }"#;
 
@@ -56,6 +59,13 @@ fn await_early_worker(project: &Project) {
 fn finish(project: &Project, runner: Child) -> Ran {
     project.write("go", "");
     runner.wait_with_output().unwrap().into()
+}
+
+fn assert_terminated(project: &Project, mut runner: Child) {
+    let status = eventually("the end", || runner.try_wait().unwrap());
+    assert_eq!(status.signal(), Some(Signal::TERM.as_raw()));
+    assert!(!project.gpu_users_running().contains(&true));
+    assert_eq!(files(&project.path("tmp")).len(), 1);
 }
 
 #[test]
@@ -129,21 +139,41 @@ fn it_takes_no_step_if_another_file_is_invalid() {
 #[test]
 #[ignore = "needs user namespaces"]
 fn a_signal_ends_a_run_whose_nvml_hangs_and_leaves_nothing() {
-    for has_head_start in [true, false] {
+    let too_large_to_start = format!(
+        "processes: {{p: {{env: {{BIG: {}}}, steps: [init_runtime]}}}}",
+        "x".repeat(200_000)
+    );
+    for (is_known, case) in [
+        (true, WORKERS),
+        (false, WORKERS),
+        (true, &too_large_to_start),
+    ] {
         let (project, uuid) = project(1);
-        let mut runner = start(
-            &project,
-            MODEL,
-            if has_head_start { &uuid } else { "GPU-????" },
-        );
+        project.write("cases/a.yaml", case);
+        let runner = start(&project, MODEL, if is_known { &uuid } else { "GPU-????" });
         eventually("NVML", || project.path("loading").exists().then_some(()));
-        if has_head_start {
+        if is_known && case == WORKERS {
             await_early_worker(&project);
         }
         kill_process(Pid::from_child(&runner), Signal::TERM).unwrap();
-        let status = eventually("the end", || runner.try_wait().unwrap());
-        assert_eq!(status.signal(), Some(Signal::TERM.as_raw()));
-        assert!(!project.gpu_users_running().contains(&true));
-        assert_eq!(files(&project.path("tmp")).len(), 1);
+        assert_terminated(&project, runner);
     }
+}
+
+#[test]
+#[ignore = "needs user namespaces"]
+fn a_signal_is_not_lost_to_an_invalid_file() {
+    let (project, uuid) = project(1);
+    project.write("go", "");
+    project.write("terminate", "");
+    // These are still being read when NVML has answered.
+    let steps = "init_runtime, ".repeat(2000);
+    for index in 0..20 {
+        project.write(
+            &format!("cases/{index}.yaml"),
+            &format!("processes: {{p: {{steps: [{steps}]}}}}"),
+        );
+    }
+    project.write("cases/b.yaml", "processes: [");
+    assert_terminated(&project, start(&project, MODEL, &uuid));
 }

@@ -41,7 +41,12 @@ pub(super) fn run(
     }: Arguments,
 ) -> Result<Exit, Abort> {
     let suite = Suite::new(flags.resolve()?, Purpose::Gate).check_out_base()?;
-    match gate(&suite, &filters, verbose) {
+    let result = gate(&suite, &filters, verbose);
+    // A signal may have been caught before a fault cut the gate short.
+    if result.is_err() {
+        interrupt::check()?;
+    }
+    match result {
         Ok((exit, outcomes)) if bisect => Ok(exit.for_bisecting(&outcomes)),
         Err(Abort::With(_, message)) if bisect => Err(Abort::With(Exit::Untestable, message)),
         result => result.map(|(exit, _)| exit),

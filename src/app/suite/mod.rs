@@ -141,7 +141,7 @@ impl Suite {
             }
             let result = work();
             // A head start catches signals, and they must end us even if NVML never answers.
-            while is_starting && self.host.get().is_none() && self.head_start().is_some() {
+            while is_starting && self.host.get().is_none() {
                 if let Err(interrupted) = interrupt::check() {
                     self.head_start().take();
                     interrupted.exit();
