@@ -122,7 +122,7 @@ def training(options: argparse.Namespace) -> None:
     seconds: list[list[float]] = [[] for _ in commands]
     held = []
     with residents(commands) as started:
-        # The runner maps the program's journal, which the first ten turns fill.
+        # The runner's memory must not grow with the length of the run.
         for _ in range(2):
             take_turns(started, 4 * TURNS, seconds)
             held.append(f"{highest_mib(started[1]):.1f} MiB after {len(seconds[1])} turns")

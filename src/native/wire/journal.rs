@@ -72,10 +72,19 @@ pub struct Block {
 #[repr(C, align(64))]
 struct Counter(AtomicU64);
 
+/// The counters that only the writer changes, likewise.
+#[repr(C, align(64))]
+struct Progress {
+    written: AtomicU64,
+    /// The number of an entry that lies in the first slot. Whenever the journal is empty, the writer
+    /// goes back there: in a virtual machine, the first use of a page costs as much as fifty hooks.
+    first: AtomicU64,
+}
+
 /// All zeros is an empty journal. There must be one writer at a time, and one reader.
 #[repr(C)]
 pub struct Journal {
-    written: Counter,
+    progress: Progress,
     read: Counter,
     /// How often the process could not tell the runner something. Counting needs no descriptor, so
     /// it cannot fail in the ways that a message can.
@@ -162,14 +171,24 @@ impl Entry {
 
 impl Journal {
     #[inline(always)]
-    fn lacks_room_after(&self, written: u64) -> bool {
-        written.wrapping_sub(self.read.0.load(Acquire)) >= CAPACITY
+    fn first(&self) -> u64 {
+        self.progress.first.load(Relaxed)
+    }
+
+    #[inline(always)]
+    fn slot(&self, first: u64, number: u64) -> &[AtomicU64; 4] {
+        &self.entries[(number.wrapping_sub(first) % CAPACITY) as usize]
+    }
+
+    #[inline(always)]
+    fn unread_before(&self, written: u64) -> u64 {
+        written.wrapping_sub(self.read.0.load(Acquire))
     }
 
     #[inline(always)]
     #[cfg_attr(not(embedded), allow(dead_code, reason = "only the shim writes"))]
     pub fn is_full(&self) -> bool {
-        self.lacks_room_after(self.written.0.load(Relaxed))
+        self.unread_before(self.progress.written.load(Relaxed)) >= CAPACITY
     }
 
     /// False if the journal is full.
@@ -179,17 +198,21 @@ impl Journal {
         allow(dead_code, reason = "only the shim writes")
     )]
     pub fn write(&self, entry: Entry) -> bool {
-        let written = self.written.0.load(Relaxed);
-        if self.lacks_room_after(written) {
-            return false;
+        let written = self.progress.written.load(Relaxed);
+        match self.unread_before(written) {
+            // The reader has finished with every slot, so none can move under it.
+            0 => self.progress.first.store(written, Relaxed),
+            CAPACITY.. => return false,
+            _ => {}
         }
-        for (slot, word) in self.entries[(written % CAPACITY) as usize]
+        for (slot, word) in self
+            .slot(self.first(), written)
             .iter()
             .zip(entry.to_words())
         {
             slot.store(word, Relaxed);
         }
-        self.written.0.store(written + 1, Release);
+        self.progress.written.store(written + 1, Release);
         true
     }
 
@@ -198,18 +221,26 @@ impl Journal {
     #[inline]
     pub fn upcoming(&self) -> *const [AtomicU64; 4] {
         const AHEAD: u64 = 8;
-        &self.entries[(self.written.0.load(Relaxed).wrapping_add(AHEAD) % CAPACITY) as usize]
+        self.slot(
+            self.first(),
+            self.progress.written.load(Relaxed).wrapping_add(AHEAD),
+        )
     }
 
     /// Takes what had been written when it was called.
     pub fn drain(&self, mut visit: impl FnMut(Entry)) {
-        let (read, written) = (self.read.0.load(Relaxed), self.written.0.load(Acquire));
+        let (read, written) = (
+            self.read.0.load(Relaxed),
+            self.progress.written.load(Acquire),
+        );
         // A program that writes over memory at random may have changed the counters.
         if written.wrapping_sub(read) > CAPACITY {
             self.note_loss();
         } else {
+            // Read once, since each look at the writer's counters slows the writer.
+            let first = self.first();
             for index in read..written {
-                let slots = self.entries[(index % CAPACITY) as usize].each_ref();
+                let slots = self.slot(first, index).each_ref();
                 visit(Entry::from_words(slots.map(|slot| slot.load(Relaxed))));
             }
         }
@@ -240,11 +271,44 @@ impl Journal {
 mod tests {
     use super::*;
 
-    #[test]
     #[allow(unsafe_code)]
-    fn entries_come_out_in_order_and_a_full_journal_takes_no_more() {
+    fn empty() -> Box<Journal> {
         // SAFETY: all zeros is an empty journal.
-        let journal = unsafe { Box::<Journal>::new_zeroed().assume_init() };
+        unsafe { Box::<Journal>::new_zeroed().assume_init() }
+    }
+
+    #[test]
+    fn a_writer_that_the_reader_keeps_up_with_stays_in_the_first_slots() {
+        let journal = empty();
+        for _ in 0..100 {
+            assert!((0..10).all(|step| journal.write(Entry::Step(step))));
+            journal.drain(drop);
+        }
+        let is_used = |slot: &&[AtomicU64; 4]| slot[0].load(Relaxed) != 0;
+        assert_eq!(journal.entries.iter().filter(is_used).count(), 10);
+    }
+
+    #[test]
+    fn nothing_is_lost_when_the_writer_goes_round_or_goes_back_during_reading() {
+        const ENTRIES: usize = 4 * CAPACITY as usize;
+        let (journal, mut written, mut read) = (empty(), 0, 0);
+        let mut write = || written += usize::from(journal.write(Entry::Step(written)));
+        while read < ENTRIES {
+            (0..1000).for_each(|_| write());
+            // The journal is never empty in the middle half, so the writer passes its end.
+            let keeps_writing = (ENTRIES / 4..ENTRIES * 3 / 4).contains(&read);
+            journal.drain(|entry| {
+                assert_eq!(entry, Entry::Step(read));
+                read += 1;
+                keeps_writing.then(&mut write);
+            });
+        }
+        assert!(!journal.take_losses());
+    }
+
+    #[test]
+    fn entries_come_out_in_order_and_a_full_journal_takes_no_more() {
+        let journal = empty();
         let block = |address| PlainBlock {
             address,
             pages: u32::MAX,
