@@ -216,6 +216,13 @@ fn the_process_list_of_early_535_drivers_is_read_right() {
 }
 
 #[test]
+fn a_process_list_that_outgrows_its_first_buffer_is_read_whole() {
+    let project = Project::with_case("processes: {p: {count: 70, steps: [alloc: {size: 2 MiB}]}}");
+    project.vramgate("run --update").exits(0);
+    assert_eq!(project.figure("peak", "used"), [70 * 520]);
+}
+
+#[test]
 fn a_driver_that_is_too_old_is_named() {
     let project = Project::with_program("open=0", "").on("gpus 1\ndriver 470.57.02");
     project

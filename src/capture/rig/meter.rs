@@ -2,17 +2,14 @@
 
 use std::collections::HashMap;
 
-use nvml_wrapper::{Device, enums::device::UsedGpuMemory, error::NvmlError};
+use nvml_wrapper::{Device, error::NvmlError};
 
 use super::{
     Unavailable,
     host::{Gpu, Machine},
+    nvml::processes,
 };
 use crate::model::Reading;
-
-/// NVML is asked for the process list's size and then for the list. If many processes start in
-/// between, the buffer is too small and the query is tried again.
-const ATTEMPTS: usize = 5;
 
 pub struct Meter<'a> {
     ours: Vec<Device<'a>>,
@@ -131,23 +128,4 @@ impl<'a> Meter<'a> {
             .map(|(pid, _)| pid)
             .collect()
     }
-}
-
-fn processes(device: &Device) -> Result<Vec<(u32, u64)>, NvmlError> {
-    // Drivers 535.43 to 535.86 write past the end of the buffer for version 3 of this list. Version 2
-    // has the same fields on every driver.
-    let mut result = device.running_compute_processes_v2();
-    for _ in 1..ATTEMPTS {
-        if matches!(result, Err(NvmlError::InsufficientSize(_))) {
-            result = device.running_compute_processes_v2();
-        }
-    }
-    let bytes = |memory| match memory {
-        UsedGpuMemory::Used(bytes) => bytes,
-        UsedGpuMemory::Unavailable => 0,
-    };
-    Ok(result?
-        .into_iter()
-        .map(|process| (process.pid, bytes(process.used_gpu_memory)))
-        .collect())
 }
