@@ -1,5 +1,6 @@
 //! A scenario's life: start, timeout, signals and end.
 
+mod pace;
 mod requests;
 
 use std::{
@@ -9,6 +10,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use pace::Pace;
 use rustix::{
     event::{PollFd, PollFlags, Timespec, poll},
     process::{Pid, PidfdFlags, Signal, getpgid, kill_process, kill_process_group, pidfd_open},
@@ -30,11 +32,8 @@ use crate::{
     scenario::{GRACE, Group},
 };
 
-/// How often the runner looks at its processes, and samples NVML for programs.
+/// How often the runner looks at its processes, and at most samples NVML for programs.
 const TICK: Duration = Duration::from_millis(10);
-/// How often a job samples beside others. A reading holds the driver's lock for longer the more
-/// processes there are, and eight jobs at every tick would leave little of it to the programs.
-const SHARED_SAMPLING: Duration = Duration::from_millis(50);
 
 /// A background program that is told to stop before it has loaded the shim would look unobserved.
 const HANDSHAKE_PATIENCE: Duration = Duration::from_secs(2);
@@ -65,7 +64,7 @@ pub struct Supervisor<'a> {
     relay: Option<Relay>,
     /// An attached program has been given one signal to end by.
     signalled: bool,
-    next_sample: Instant,
+    pace: Pace,
 }
 
 impl<'a> Supervisor<'a> {
@@ -98,7 +97,7 @@ impl<'a> Supervisor<'a> {
             refused_a_mark: false,
             dismissed: HashSet::new(),
             signalled: false,
-            next_sample: Instant::now(),
+            pace: Pace::new(Instant::now(), job.free_alone.is_some()),
         })
     }
 
@@ -230,11 +229,9 @@ impl<'a> Supervisor<'a> {
             return Ok(Course::Stop);
         }
         // Steps change memory only in hooked calls and start no children, so they need no sampling.
-        if self.job.scenario.has_programs() && Instant::now() >= self.next_sample {
-            self.observer.sample(&self.family);
-            if self.job.free_alone.is_some() {
-                self.next_sample = Instant::now() + SHARED_SAMPLING;
-            }
+        if self.job.scenario.has_programs() && self.pace.is_due(Instant::now()) {
+            let listing = self.observer.sample(&self.family);
+            self.pace.note_sample(Instant::now(), &listing);
         } else {
             self.observer.read_journals();
         }
