@@ -5,7 +5,7 @@ use std::{
     collections::HashMap,
     sync::{
         Mutex,
-        atomic::{AtomicU64, Ordering::Relaxed},
+        atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed},
     },
 };
 
@@ -19,6 +19,9 @@ static ORDINALS: PerProcess<Mutex<HashMap<Handle, Ordinal>>> = PerProcess::new()
 
 /// Rises whenever a context ends, since the driver may then give its handle to another.
 static EPOCH: AtomicU64 = AtomicU64::new(0);
+
+/// The process's context if it has exactly one, and otherwise 0.
+static ONLY: AtomicUsize = AtomicUsize::new(0);
 
 thread_local! {
     /// The last answer, with its epoch. PyTorch asks several times in each operation.
@@ -61,12 +64,25 @@ pub fn current_ordinal() -> Option<Ordinal> {
     current().map(|(_, ordinal)| ordinal)
 }
 
+/// Cheaper than asking the driver which context is current.
+#[inline]
+pub fn only() -> Option<Handle> {
+    Some(ONLY.load(Relaxed)).filter(|&context| context != 0)
+}
+
+fn change(edit: impl FnOnce(&mut HashMap<Handle, Ordinal>) -> Option<Ordinal>) {
+    let mut ordinals = ORDINALS.lock();
+    edit(&mut ordinals);
+    let only = ordinals.keys().next().filter(|_| ordinals.len() == 1);
+    ONLY.store(only.copied().unwrap_or(0), Relaxed);
+}
+
 pub fn remember(context: Handle, ordinal: Ordinal) {
-    ORDINALS.lock().insert(context, ordinal);
+    change(|ordinals| ordinals.insert(context, ordinal));
 }
 
 pub fn forget(context: Handle) {
-    ORDINALS.lock().remove(&context);
+    change(|ordinals| ordinals.remove(&context));
     EPOCH.fetch_add(1, Relaxed);
 }
 

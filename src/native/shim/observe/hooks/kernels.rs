@@ -91,12 +91,16 @@ fn shortcut(usage: u64) -> &'static AtomicU64 {
 /// The context, if this call may take memory in it.
 #[inline(always)]
 fn worth_reporting(hook: &'static str, subject: Subject) -> Option<Handle> {
+    let is_known = |usage| shortcut(usage).load(Relaxed) == usage;
+    let in_only_context = contexts::only().and_then(|context| subject.use_by(hook, context));
+    if in_only_context.is_some_and(is_known) {
+        return None;
+    }
     // A test's figures leave `other` out, and a suite uses thousands of kernels once each.
     let names_lines = settings().is_some_and(|it| it.wants_stacks && !it.is_under_pytest);
     let context = names_lines.then(contexts::current_handle)??;
     let usage = subject.use_by(hook, context);
-    let is_known = usage.is_some_and(|usage| shortcut(usage).load(Relaxed) == usage);
-    (!is_known && is_first(usage)).then_some(context)
+    (!usage.is_some_and(is_known) && is_first(usage)).then_some(context)
 }
 
 #[cold]
