@@ -17,6 +17,7 @@ use std::{
     sync::OnceLock,
 };
 
+use frames::Pointer;
 use julia::Julia;
 pub use native::{fingerprint as native_fingerprint, libraries};
 use python::Interpreter;
@@ -63,10 +64,13 @@ fn running_python() -> Option<&'static Interpreter> {
 /// thread waits at the line that asked for the work. Such a helper may run Python code too, as it
 /// does to recompute a checkpoint, so its stack is its own frames and then the waiting thread's.
 #[inline]
-fn is_helper(python: &Interpreter, has_frames: bool) -> bool {
+fn is_helper(python: &Interpreter, thread: Pointer, has_frames: bool) -> bool {
+    if python.is_main(thread) {
+        return false;
+    }
     let is_helper = IS_HELPER.get().unwrap_or_else(is_autograd_thread) || !has_frames;
     IS_HELPER.set(Some(is_helper));
-    is_helper && !python.is_main_thread()
+    is_helper
 }
 
 #[cold]
@@ -84,7 +88,7 @@ pub fn capture() -> Vec<Frame> {
             .unwrap_or_else(native::frames);
     };
     let mut frames = python.own_frames();
-    if is_helper(python, !frames.is_empty()) {
+    if is_helper(python, python.this_thread(), !frames.is_empty()) {
         let mut waiting = python.waiting_frames();
         if !starts_backward_pass(&waiting) && python.forget_backward_caller() {
             waiting = python.waiting_frames();
@@ -118,11 +122,13 @@ pub fn fingerprint() -> u64 {
 #[inline(never)]
 fn python_fingerprint(python: &Interpreter) -> u64 {
     let mut hasher = QuickHasher::default();
-    let Some(mut depth) = python.hash_own_frames(&mut hasher) else {
+    let thread = python.this_thread();
+    // SAFETY: that is the calling thread.
+    let Some(mut depth) = (unsafe { python.hash_own_frames(thread, &mut hasher) }) else {
         capture().hash(&mut hasher);
         return hasher.finish();
     };
-    if is_helper(python, depth > 0) {
+    if is_helper(python, thread, depth > 0) {
         depth += python.hash_waiting_frames(&mut hasher);
     }
     if depth == 0 {

@@ -99,8 +99,13 @@ impl Interpreter {
     }
 
     #[inline]
-    pub fn is_main_thread(&self) -> bool {
-        (self.this_thread)() == self.main_thread
+    pub fn this_thread(&self) -> Pointer {
+        (self.this_thread)()
+    }
+
+    #[inline]
+    pub fn is_main(&self, thread: Pointer) -> bool {
+        thread == self.main_thread
     }
 
     pub fn note_backward_caller(&self) {
@@ -148,9 +153,14 @@ impl Interpreter {
         }
     }
 
-    /// Returns how many frames there are, or `None` if this version's cannot be walked.
+    /// Returns how many frames there are, or `None` if this version's cannot be walked. `thread`
+    /// must be the calling one.
     #[inline]
-    pub fn hash_own_frames(&self, hasher: &mut QuickHasher) -> Option<usize> {
+    pub unsafe fn hash_own_frames(
+        &self,
+        thread: Pointer,
+        hasher: &mut QuickHasher,
+    ) -> Option<usize> {
         let Reader::Walk(walker) = &self.reader else {
             return None;
         };
@@ -158,7 +168,7 @@ impl Interpreter {
         // SAFETY: this thread's frames cannot change while it is in here.
         unsafe {
             walker.walk(
-                (self.this_thread)(),
+                thread,
                 |at| Some(read(at)),
                 |frame| {
                     // A module's code is freed after its import, and another's may get its address.
