@@ -61,3 +61,5 @@ for name in CALLS:
     thread = threading.Thread(target=try_out, args=[name])
     thread.start()
     thread.join()
+    # On a busy GPU an earlier copy may still be waiting, and a query would answer "not ready".
+    call("cudaDeviceSynchronize")
