@@ -1,4 +1,4 @@
-//! How much of each device's `capacity` is taken, and when that is more than all of it.
+//! How much of each device is taken, and when that is more than its `capacity`.
 
 use super::{Ledger, process::NOT_YET};
 use crate::{
@@ -7,7 +7,7 @@ use crate::{
 };
 
 impl Ledger {
-    /// What the scenario or a process holds on a device now, without managed memory. Kept only under a `capacity`.
+    /// What the scenario or a process holds on a device now, without managed memory.
     pub fn resident(&self, device: usize, process: Option<ProcessId>) -> u64 {
         let by_device = process.map_or(&self.resident, |id| &self.processes[id].charged);
         by_device.get(device).copied().unwrap_or(0)
@@ -15,9 +15,7 @@ impl Ledger {
 
     /// Enters what a process holds after an event. `site` is that of its call, if it was one.
     pub(super) fn charge(&mut self, id: ProcessId, site: Option<SiteId>) {
-        let Some(capacity) = self.shortages.capacity else {
-            return;
-        };
+        let capacity = self.shortages.capacity.unwrap_or(u64::MAX);
         let process = &mut self.processes[id];
         let account = process.account.as_ref().filter(|_| process.gone == NOT_YET);
         let now = account.map_or(vec![0; self.layout.devices], |account| account.resident());

@@ -29,7 +29,7 @@ pub struct Process {
     pub gone: u64,
     /// `None` until it touches a GPU.
     pub account: Option<Box<Account>>,
-    /// What it takes of each device's `capacity`.
+    /// What it holds on each device now, without managed memory.
     pub charged: Vec<u64>,
 }
 

@@ -43,6 +43,18 @@ def test_a_noisy_neighbour_changes_no_figure(project):
     assert len(figures) == 1 and peaks(project, "allocated") == ALLOCATED
 
 
+def test_a_job_sees_its_own_memory_leave_what_is_free(project):
+    script = "gpu-user open=0 print-free alloc=1000 print-free free print-free > free-$0"
+    for name in "ab":
+        project.write(
+            f"cases/{name}.yaml", f"processes: {{p: {{run: [sh, -c, {script}, {name}]}}}}"
+        )
+    project.vramgate("run", "--update")
+    assert "again alone" not in project.vramgate("run", "--jobs", "2")
+    before, during, after = map(int, (project.root / "free-a").read_text().split())
+    assert before == during + 1000 == after
+
+
 def test_a_shortage_is_blamed_on_whoever_caused_it(project):
     query = ["nvidia-smi", "--query-gpu=memory.total", "--format=csv,noheader,nounits"]
     total = int(subprocess.check_output(query).split()[0])

@@ -218,6 +218,7 @@ impl Program {
                 let status = unsafe { sys::cuMemAlloc_v2(&mut address, bytes) };
                 fs::write(format!("got-{}-{}", status as u32, process::id()), "").unwrap();
             }
+            "print-free" => println!("{}", result::mem_get_info().unwrap().0 / MIB),
             // Takes a workspace only if there is plenty of room.
             "spare" if result::mem_get_info().unwrap().0 < 2 * bytes => {}
             "spare" => address = allocate_plain(number),

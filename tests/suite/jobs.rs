@@ -1,4 +1,4 @@
-//! `--jobs` runs scenarios side by side, and changes no verdict.
+//! `--jobs` runs scenarios side by side, with the verdicts that they have alone.
 
 use std::process::Stdio;
 
@@ -112,6 +112,40 @@ fn the_others_cannot_hide_a_regression_that_needs_free_memory() {
         );
         let project = recorded("gpus 1\nmemory_mib 8000", &script, "timeout: 20s");
         project.vramgate("run --jobs 3").exits(1).says("FAIL a");
+    }
+}
+
+#[test]
+fn a_program_finds_as_much_free_as_it_does_alone() {
+    let words = "open=0 print-free alloc=1000 print-free alloc=101 print-free pooled=200 print-free \
+        free-async sync print-free stack=4096 print-free free free print-free";
+    // The second program finds what the first one held free again.
+    let script = format!("(gpu-user {words}; gpu-user {words}) > free-$1");
+    for rest in ["", "devices: 2"] {
+        let project = recorded("gpus 1\nmemory_mib 16000", &script, rest);
+        project.vramgate("run --update").exits(0);
+        let alone = project.read("free-a");
+        assert!(alone.starts_with("15482\n14482\n"), "{alone}");
+        project
+            .vramgate("run --jobs 3")
+            .exits(0)
+            .never_says("again alone");
+        assert_eq!(project.read("free-a"), alone);
+    }
+}
+
+#[test]
+fn an_update_mentions_a_discarded_run_only_if_it_broke_a_check() {
+    for (mib, breaks_it) in [(9000, true), (1100, false)] {
+        let script = format!(
+            "if mkdir tried-$1; then gpu-user open=0 alloc={mib}; else gpu-user open=0 alloc=1000; fi"
+        );
+        let project = recorded("gpus 1", &script, "expect: [max: {used: 2 GiB}]");
+        let update = project.vramgate("run --jobs 3 --update");
+        match breaks_it {
+            true => update.exits(0).says("again alone").says("2,048 MiB"),
+            false => update.exits(0).never_says("again alone"),
+        };
     }
 }
 

@@ -350,9 +350,12 @@ impl Suite {
             Err(why) => Outcome::not_run(scenario, plan.rig().cloned(), &why),
         };
         // Under `--update`, changed figures pass, and need no explanation.
-        if let Some(why) = discarded
+        if let Some(side_by_side::Discarded {
+            why,
+            only_left_bounds,
+        }) = discarded
             && outcome.verdict() == Verdict::Passed
-            && policy != Policy::InPlace
+            && !(only_left_bounds && policy == Policy::InPlace)
         {
             outcome.notes.push(format!(
                 "it was run again alone, since its first run, beside other scenarios, differed: {why}"

@@ -1,7 +1,7 @@
 //! `--jobs`: measures scenarios side by side, ahead of their turn to be judged.
 //!
 //! Such a run counts only if it passes, no figure has moved and the driver refused it nothing. Any
-//! other is done again alone, so that a crowded GPU changes no verdict.
+//! other is done again alone, so that a crowded GPU fails no scenario and hides no lasting fault.
 
 use std::{
     cmp::Reverse,
@@ -19,11 +19,11 @@ use crate::{
         rig::Rig,
     },
     judge::{
-        Kind, Verdict,
+        Finding, Kind, Verdict,
         baseline::{self, Baseline},
     },
     ledger::Measurement,
-    model::{Figure, RigInfo, RigKind, text::MIB},
+    model::{CheckKind, Figure, RigInfo, RigKind, text::MIB},
     scenario::Scenario,
     snapshot::{self, Policy},
 };
@@ -35,8 +35,25 @@ const MARGIN: f64 = 1.3;
 /// scenarios with this many gain nothing from running together, and hold up all the others.
 const MANY_CONTEXTS: u64 = 8;
 
-/// A run beside others, or why it does not count.
-pub(super) type Ahead = Result<Measurement, String>;
+/// A run beside others.
+pub(super) type Ahead = Result<Measurement, Discarded>;
+
+/// Why such a run does not count.
+#[derive(Clone)]
+pub(super) struct Discarded {
+    pub why: String,
+    /// Nothing was wrong but that its figures had changed.
+    pub only_left_bounds: bool,
+}
+
+impl Discarded {
+    fn because(why: &str) -> Self {
+        Self {
+            why: why.to_owned(),
+            only_left_bounds: false,
+        }
+    }
+}
 
 struct Candidate<'a> {
     scenario: &'a Scenario,
@@ -156,7 +173,7 @@ impl Suite {
             for (it, job) in running.extract_if(.., |(_, job)| job.has_ended()) {
                 let measurement = job
                     .measurement(it.scenario)
-                    .ok_or_else(|| "it could not be measured".to_owned())
+                    .ok_or_else(|| Discarded::because("it could not be measured"))
                     .and_then(|measurement| self.vet(&it, measurement));
                 self.measured_ahead()
                     .insert(it.scenario.name.clone(), measurement);
@@ -181,15 +198,21 @@ impl Suite {
             &snapshots,
         );
         if outcome.verdict() != Verdict::Passed {
-            let mut findings = outcome.findings.into_iter();
-            let first =
-                findings.find(|finding| matches!(finding.kind, Kind::Violation | Kind::Unmeasured));
-            return Err(first.map(|finding| finding.message).unwrap_or_default());
+            let is_of_bounds =
+                |it: &Finding| (it.check, it.kind) == (CheckKind::Snapshot, Kind::Violation);
+            let findings = outcome.findings.iter();
+            let gravest = findings
+                .filter(|it| matches!(it.kind, Kind::Violation | Kind::Unmeasured))
+                .min_by_key(|it| is_of_bounds(it));
+            return Err(Discarded {
+                why: gravest.map(|it| it.message.clone()).unwrap_or_default(),
+                only_left_bounds: gravest.is_some_and(is_of_bounds),
+            });
         }
         // A program may have fallen back on less than it takes alone.
         let counts = &measurement.shortages.counts;
         if scenario.capacity.is_none() && counts.iter().any(|count| count.refused > 0) {
-            return Err("it ran out of memory and recovered".to_owned());
+            return Err(Discarded::because("it ran out of memory and recovered"));
         }
         Ok(measurement)
     }
