@@ -176,6 +176,31 @@ fn a_pool_that_another_thread_moves_inflates_nothing() {
 }
 
 #[test]
+fn a_pool_that_shrinks_during_another_threads_call_is_not_other() {
+    let pooled = "beside=open=1+loop=300+pooled=200+free-async+sync";
+    for calls in ["300+alloc=101+free", "300+alloc=1+free", "5+create=1"] {
+        let words = format!("alloc=1 {pooled} beside=open=1+loop={calls} join mark=joined");
+        on_both_rigs(&words, |project| {
+            assert_eq!(project.figure("peak", "other"), [0, 0], "{calls}");
+            assert_eq!(project.figure("joined", "allocated"), [0, 2], "{calls}");
+        });
+    }
+}
+
+#[test]
+fn pools_that_move_while_threads_switch_devices_are_not_other() {
+    let pooled = "loop=300+pooled=200+free-async+sync";
+    let words = format!(
+        "open=0 open=1 beside=open=0+{pooled} beside=open=1+{pooled} beside=open=0+loop=300+alloc=101+free join"
+    );
+    for rest in ["devices: 2", "devices: 2\ncapacity: 20 GiB"] {
+        let project = Project::with_program(&words, rest).on("gpus 1");
+        project.vramgate("run").exits(0);
+        assert_eq!(project.figure("peak", "other"), [0, 0], "{rest}");
+    }
+}
+
+#[test]
 fn unhooked_memory_stays_with_its_own_threads_device() {
     on_both_rigs("beside=open=0 join stack=4096", |project| {
         assert_eq!(project.figure("peak", "other"), [0, 792])

@@ -1,6 +1,6 @@
 //! Blocks straight from the driver, and the totals of those that come through the journal.
 
-use super::{Account, Item, PAGE};
+use super::{Account, Item, PAGE, Share};
 use crate::{
     ledger::Holding,
     model::{BlockTotals, Lines, SiteChanges},
@@ -28,7 +28,11 @@ impl Account {
         let taken = if block.is_managed {
             0
         } else if self.is_listed(device) {
-            self.unexplained(device, reading).clamp(0, most)
+            let change = self.unexplained(device, reading);
+            if change < (bytes / PAGE * PAGE) as i64 {
+                self.suspect(device, Share::Allocated(block.context), (0, most), reading);
+            }
+            change.clamp(0, most)
         } else {
             most
         };
@@ -68,21 +72,25 @@ impl Account {
     pub(super) fn free(&mut self, id: u64, reading: &[u64]) -> Option<usize> {
         let block = self.blocks.remove(&id)?;
         let Item { device, bytes, .. } = block.item;
-        let fall = if block.is_managed {
+        let charged = self.devices[device].allocated.get(&block.context);
+        let most = bytes.next_multiple_of(PAGE).min(*charged.unwrap_or(&0)) as i64;
+        let returned = if block.is_managed {
             0
         } else if self.is_listed(device) {
-            (-self.unexplained(device, reading)).max(0) as u64
+            let change = self.unexplained(device, reading);
+            if change < -most {
+                self.suspect(device, Share::Allocated(block.context), (-most, 0), reading);
+            }
+            (-change).clamp(0, most)
         } else {
-            u64::MAX
+            most
         };
-        let charged = self.devices[device]
+        *self.devices[device]
             .allocated
             .entry(block.context)
-            .or_default();
-        let returned = fall.min(bytes.next_multiple_of(PAGE)).min(*charged);
-        *charged -= returned;
+            .or_default() -= returned as u64;
         self.write_off(block);
-        self.explain(device, -(returned as i64));
+        self.explain(device, -returned);
         Some(device)
     }
 

@@ -5,6 +5,7 @@
 
 mod blocks;
 mod device;
+mod late_reports;
 mod other;
 mod pools;
 
@@ -12,6 +13,7 @@ use std::collections::HashMap;
 
 use blocks::Block;
 use device::Device;
+use late_reports::{Booking, Share, Suspect};
 
 use super::{Holding, Opening, Usage, tally::Place};
 use crate::{
@@ -43,8 +45,9 @@ pub struct Account {
     pools: HashMap<u64, Vec<Item>>,
     /// What is left of pools that were destroyed with blocks in use.
     destroyed_pools: Vec<Item>,
-    /// The device whose `other` fell at the last call, and by how much. A pool may yet claim that.
-    unexplained_fall: Option<(usize, i64)>,
+    /// Recent changes of `other`, oldest first. A pool may yet claim them.
+    bookings: Vec<Booking>,
+    suspect: Option<Suspect>,
     /// What each context's raised stack limit has taken.
     stacks: HashMap<u64, Item>,
     /// What launches and loads have taken in each context.
@@ -66,7 +69,8 @@ impl Account {
             leaving: Vec::new(),
             pools: HashMap::new(),
             destroyed_pools: Vec::new(),
-            unexplained_fall: None,
+            bookings: Vec::new(),
+            suspect: None,
             stacks: HashMap::new(),
             loads: HashMap::new(),
             other_before_load: HashMap::new(),
@@ -127,7 +131,7 @@ impl Account {
                     .map(Device::allocated)
                     .sum();
             } else {
-                self.devices[device].other += self.unexplained(device, reading);
+                self.book_as_other(device, self.unexplained(device, reading));
                 self.last[gpu] = bytes;
             }
         }
@@ -167,6 +171,7 @@ impl Account {
             );
             return Ok(());
         }
+        self.begin_call();
         self.note_peaks();
         let mut result = Ok(());
         let mut changed = None;
@@ -258,8 +263,8 @@ impl Account {
             Call::Switch { device } => changed = self.focus.replace(device),
             Call::Pool { .. } | Call::Nothing => {}
         }
-        self.unexplained_fall = changed.map(|device| (device, -self.unexplained(device, reading)));
         self.book_rest_as_other(reading, changed);
+        self.end_call();
         self.note_peaks();
         result
     }
@@ -283,6 +288,7 @@ impl Account {
         reading: &[u64],
     ) -> Result<(), Gap> {
         self.close(context);
+        self.suspect(device, Share::Context(context), (0, i64::MAX), reading);
         let cost = self.unexplained(device, reading).max(0);
         self.explain(device, cost);
         let bytes = cost as u64;
@@ -348,6 +354,8 @@ impl Account {
         self.loads.clear();
         self.devices.iter_mut().for_each(Device::empty);
         self.last.fill(0);
+        self.bookings.clear();
+        self.suspect = None;
         self.focus = None;
     }
 

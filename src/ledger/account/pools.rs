@@ -30,19 +30,6 @@ impl Account {
         }
     }
 
-    /// A call on one folded device can make another's pool shrink, which we are told only afterwards.
-    /// By then the fall has been booked as `other` on the call's device.
-    fn take_back_fall(&mut self, pools_device: usize, before_shrinking: &[u64]) {
-        if let Some((device, fall @ 1..)) = self.unexplained_fall.filter(|_| self.layout.folded) {
-            let bytes = self
-                .unexplained(pools_device, before_shrinking)
-                .clamp(0, fall);
-            self.devices[device].other += bytes;
-            self.explain(device, bytes);
-            self.unexplained_fall = Some((device, fall - bytes));
-        }
-    }
-
     /// A pool reports after the fact, so that the calls which leave it alone cost nothing.
     pub(super) fn resize_pool(&mut self, pool: u64, now: Item, reading: &[u64]) {
         let before: u64 = self
@@ -53,6 +40,7 @@ impl Account {
             .map(|growth| growth.bytes)
             .sum();
         let change = now.bytes as i64 - before as i64;
+        self.hand_over_to_pool(now.device, change, reading);
         if change < 0 {
             // The reading as it was just before, with whatever had been loaded by then.
             let mut earlier = reading.to_vec();
@@ -61,7 +49,6 @@ impl Account {
             } else {
                 0
             };
-            self.take_back_fall(now.device, &earlier);
             self.sample(&earlier);
         } else {
             let seen_on = if self.layout.folded {

@@ -1,3 +1,4 @@
+mod late_reports;
 mod properties;
 
 use super::*;

@@ -12,7 +12,7 @@ use std::{
 
 use crate::{
     fold::devices::folded,
-    observe::{contexts, devices},
+    observe::{contexts, devices, pools},
     plumbing::{
         driver::{Ordinal, SUCCESS, Status},
         per_process::PerProcess,
@@ -81,6 +81,8 @@ fn turn_to(ordinal: usize) {
     if focus.reported.swap(ordinal, SeqCst) != ordinal
         && let Some(device) = devices::in_scenario(ordinal as Ordinal)
     {
+        // Otherwise another thread's pool would count as `other` on the old device.
+        pools::refresh();
         runner::report(Call::Switch { device }, Vec::new());
     }
     focus.admitted.store(ordinal, SeqCst);
