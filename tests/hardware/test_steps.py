@@ -1,5 +1,5 @@
 import difflib
-import json
+import os
 import signal
 import time
 from pathlib import Path
@@ -7,13 +7,23 @@ from pathlib import Path
 import pytest
 from conftest import BINARIES, MIB, nvidia_smi
 
-# Keeps the other workers waiting at `end` for a few seconds.
-SLOW = "  slow:\n    steps: [{}repeat: {{times: {}, steps: [init_runtime]}}]\n"
+
+def add_latecomer(project, case, marks=""):
+    """Keeps the case's workers waiting at `end`, however busy the GPU is.
+
+    The latecomer opens no context. Its loader waits at a pipe until the result is called.
+    """
+    pipe = project.root / "pipe"
+    os.mkfifo(pipe)
+    text = (project.root / f"cases/{case}.yaml").read_text().split("expect")[0]
+    latecomer = f"  latecomer: {{env: {{LD_PRELOAD: {pipe}}}, steps: [{marks}mark: last]}}\n"
+    project.write(f"cases/{case}.yaml", f"{text}      - mark: last\n{latecomer}")
+    return lambda: pipe.write_text("")
 
 
-def pids(recording):
-    events = [json.loads(line) for line in recording.read_text().splitlines()]
-    return [event["began"]["pid"] for event in events if "began" in event]
+def children(run):
+    tasks = Path(f"/proc/{run.pid}/task").glob("*/children")
+    return [int(pid) for task in tasks for pid in task.read_text().split()]
 
 
 @pytest.mark.parametrize(
@@ -26,21 +36,29 @@ def pids(recording):
     ],
 )
 def test_used_is_what_nvidia_smi_shows(project, case, marks):
-    project.copy("cases")
-    text = (project.root / f"cases/{case}.yaml").read_text().split("expect")[0]
-    project.write(f"cases/{case}.yaml", text + SLOW.format(marks, 150_000))
-    flags = ["--update", "--json", "report.json", "--record", "."]
-    run = project.start(BINARIES / "vramgate", "run", case, *flags)
-    listings = []
-    while run.poll() is None:
-        listings.append(nvidia_smi())
-    assert run.returncode == 0, run.stdout.read()
+    def reported():
+        return sum(device["marks"]["end"]["used"] for device in project.report()[0]["devices"])
 
-    ours = pids(project.root / f"{case}.jsonl")
-    shown = max(sum(listing.get(pid, 0) for pid in ours) for listing in listings)
-    used = sum(device["marks"]["end"]["used"] for device in project.report()[0]["devices"])
-    print(f"{case}: used {used / MIB} MiB, nvidia-smi {shown} MiB")
-    assert used == shown * MIB
+    def shown():
+        listing = nvidia_smi()
+        return sum(listing.get(pid, 0) for pid in children(run)) * MIB
+
+    project.copy("cases")
+    arguments = ["run", case, "--update", "--json", "report.json"]
+    project.vramgate(*arguments)
+    used = reported()
+
+    release = add_latecomer(project, case, marks)
+    run = project.start(BINARIES / "vramgate", *arguments)
+    while (so_far := shown()) < used:
+        assert run.poll() is None, f"nvidia-smi stayed below {used}"
+    # If `used` were too low, the workers would still be on their way up.
+    time.sleep(2)
+    settled = shown()
+    release()
+    assert run.wait() == 0, run.stdout.read()
+    print(f"{case}: used {used / MIB} MiB, nvidia-smi {settled / MIB} MiB")
+    assert used == reported() == so_far == settled
 
 
 @pytest.mark.parametrize(
@@ -92,16 +110,15 @@ def test_a_regression_is_named(project, case, old, new, expected, untouched):
 
 @pytest.mark.parametrize("interrupt", [False, True])
 def test_no_worker_is_left_behind(project, interrupt):
-    group = SLOW.format("", 10**6) + "    count: 3\n"
-    timeout = "5m" if interrupt else "8s"
+    group = "  worker:\n    count: 3\n    steps:\n      - init_runtime\n"
+    timeout = "5m" if interrupt else "30s"
     project.write("cases/a.yaml", f"timeout: {timeout}\nprocesses:\n{group}")
+    add_latecomer(project, "a")
     run = project.start(BINARIES / "vramgate", "run")
     workers = []
     while len(workers) < 3:
         assert run.poll() is None
-        tasks = Path(f"/proc/{run.pid}/task").glob("*/children")
-        children = [int(pid) for task in tasks for pid in task.read_text().split()]
-        workers = [pid for pid in nvidia_smi() if pid in children]
+        workers = list(nvidia_smi().keys() & children(run))
         time.sleep(0.1)
     if interrupt:
         run.send_signal(signal.SIGINT)
