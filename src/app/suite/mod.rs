@@ -211,14 +211,12 @@ impl Suite {
                 self.skip(format!("{reason}; `--rig folded` needs only one"))
             }
         })?;
-        let rig = Rig::open(&selection, scenario.devices)?;
-        *chosen = Some(rig.info.clone());
+        let rig = selection.info(scenario.devices)?;
+        *chosen = Some(rig.clone());
         let requires = &scenario.requires;
         let lacking = match scenario.needed_room() {
-            _ if requires.gpu && rig.info.kind == RigKind::Sim => {
-                Some("needs a real GPU".to_owned())
-            }
-            Some(free) => rig.lacks(free, true)?,
+            _ if requires.gpu && rig.kind == RigKind::Sim => Some("needs a real GPU".to_owned()),
+            Some(free) => Rig::open(&selection, scenario.devices)?.lacks(free, true)?,
             None => None,
         };
         match (lacking, self.options.rig) {
@@ -236,7 +234,7 @@ impl Suite {
                 failure.status
             )));
         }
-        Ok(Plan::Run(selection, rig.info.clone()))
+        Ok(Plan::Run(selection, rig))
     }
 
     fn try_command(&self, command: &[String]) -> Result<Option<HelperFailure>, Interrupted> {

@@ -36,7 +36,7 @@ pub enum Choice {
 
 impl Choice {
     /// `None` if it is not to be had on that many GPUs.
-    fn kind_on(self, gpus: usize, devices: usize) -> Option<RigKind> {
+    pub(super) fn kind_on(self, gpus: usize, devices: usize) -> Option<RigKind> {
         match (self, gpus >= devices) {
             (Self::Folded, _) | (Self::Auto, false) => Some(RigKind::Folded),
             (Self::Real | Self::Auto, true) => Some(RigKind::Real),
@@ -135,6 +135,24 @@ impl Selection {
             Self::Sim => RigKind::Sim,
         }
     }
+
+    /// Only the simulator has to be set up for this.
+    pub fn info(&self, devices: usize) -> Result<RigInfo, Unavailable> {
+        match self {
+            Self::Gpus { machine, gpus, .. } => Ok(describe(self.kind(), devices, machine, gpus)),
+            Self::Sim => Rig::open(self, devices).map(|rig| rig.info),
+        }
+    }
+}
+
+fn describe(kind: RigKind, devices: usize, machine: &Machine, gpus: &[Gpu]) -> RigInfo {
+    RigInfo {
+        kind,
+        devices,
+        gpu: gpus[0].name.clone(),
+        driver: machine.driver.clone(),
+        cuda: machine.cuda.clone(),
+    }
 }
 
 pub struct Rig {
@@ -160,16 +178,8 @@ impl Rig {
                 (Arc::new(machine), gpus)
             }
         };
-        let (driver, cuda) = (machine.driver.clone(), machine.cuda.clone());
-        let info = RigInfo {
-            kind: selection.kind(),
-            devices,
-            gpu: gpus[0].name.clone(),
-            driver,
-            cuda,
-        };
         Ok(Self {
-            info,
+            info: describe(selection.kind(), devices, &machine, &gpus),
             stage,
             machine,
             gpus,
