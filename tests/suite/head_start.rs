@@ -1,4 +1,5 @@
-//! The first step worker, which on a machine with one GPU starts before NVML has answered.
+//! What starts before NVML has answered: the first step worker on a machine with one GPU, and the
+//! helpers of `watch`.
 
 use std::{
     fs,
@@ -110,8 +111,8 @@ fn a_driver_that_does_not_start_is_reported_as_usual() {
 #[ignore = "needs user namespaces"]
 fn no_requirement_is_tried_beside_it() {
     let (project, uuid) = project(1);
-    // An early worker would have a folder too, beside that of this scenario's rig.
-    project.write("alone.sh", "test $(ls -d tmp/*/ | wc -l) = 1");
+    // An early worker would have a folder.
+    project.write("alone.sh", "! ls -d tmp/*/");
     project.write(
         "cases/ab.yaml",
         &format!("requires: {{command: [sh, alone.sh]}}\n{WORKERS}"),
@@ -176,4 +177,51 @@ fn a_signal_is_not_lost_to_an_invalid_file() {
     }
     project.write("cases/b.yaml", "processes: [");
     assert_terminated(&project, start(&project, MODEL, &uuid));
+}
+
+/// Returns once the guardian and the witness run, with their ids.
+fn watch_while_nvml_stalls(project: &Project, arguments: &str) -> (Child, Vec<String>) {
+    let mut command = project.command(VRAMGATE, &format!("watch {arguments}"));
+    let piped = command.stdout(Stdio::piped()).stderr(Stdio::piped());
+    let runner = piped.spawn().unwrap();
+    let children = format!("/proc/{0}/task/{0}/children", runner.id());
+    let helpers = eventually("two helpers", || {
+        let ids = fs::read_to_string(&children).unwrap();
+        Some(Vec::from_iter(ids.split_whitespace().map(str::to_owned))).filter(|ids| ids.len() == 2)
+    });
+    (runner, helpers)
+}
+
+fn have_ended(ids: &[String]) -> bool {
+    !ids.iter()
+        .any(|id| fs::exists(format!("/proc/{id}")).unwrap())
+}
+
+#[test]
+fn a_watched_command_gets_the_right_shim_however_many_gpus_nvml_finds() {
+    for (gpus, flags, used) in [
+        (1, "--devices 2", &[518, 528][..]),
+        (2, "--devices 2", &[518, 528]),
+        (2, "", &[518, 528]),
+        (2, "--rig folded --devices 2", &[518, 528]),
+        (1, "--rig folded", &[528]),
+    ] {
+        let (project, _) = project(1);
+        project.write("machine/machine.conf", &format!("gpus {gpus}"));
+        let program = format!("gpu-user open=0 open={} alloc=10", used.len() - 1);
+        let (runner, helpers) = watch_while_nvml_stalls(&project, &format!("{flags} -- {program}"));
+        finish(&project, runner).exits(0);
+        assert_eq!(project.figure("peak", "used"), used, "{gpus} {flags}");
+        assert!(have_ended(&helpers));
+        assert_eq!(files(&project.path("tmp")).len(), 1);
+    }
+}
+
+#[test]
+fn a_signal_ends_a_watch_whose_nvml_hangs_before_its_command_starts() {
+    let (project, _) = project(1);
+    let (runner, helpers) = watch_while_nvml_stalls(&project, "-- touch started");
+    kill_process(Pid::from_child(&runner), Signal::TERM).unwrap();
+    assert_terminated(&project, runner);
+    assert!(have_ended(&helpers) && !project.path("started").exists());
 }

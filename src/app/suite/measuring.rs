@@ -126,7 +126,9 @@ impl Suite {
             ..
         } = *run;
         let head_start = self.head_start().take();
-        let (stage, begun) = head_start.and_then(|it| it.redeem(selection)).unzip();
+        let (stage, begun) = head_start
+            .and_then(|it| it.redeem(selection, scenario.devices))
+            .unzip();
         // It is begun first, so that an interrupted `setup` leaves no earlier run's file in its place.
         let mut writer = saving.map(|(path, header)| Writer::create(path, header));
         if let Some(setup) = &scenario.setup {

@@ -164,6 +164,10 @@ impl Suite {
         }
     }
 
+    pub fn give_head_start_to_command(&self, devices: usize) {
+        *self.head_start() = HeadStart::for_command(self.options.rig, devices);
+    }
+
     pub fn confirm_head_start(&self, chosen: &[&Scenario]) {
         self.head_start()
             .take_if(|it| !matches!(chosen, [only] if it.is_for(only)));

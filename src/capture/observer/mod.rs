@@ -98,9 +98,14 @@ pub struct Observer<'a> {
 }
 
 impl<'a> Observer<'a> {
-    pub fn new(job: &'a Job<'a>, sink: &'a mut dyn Sink) -> Result<Self, Stopped> {
+    pub fn new(
+        job: &'a Job<'a>,
+        sink: &'a mut dyn Sink,
+        guardian: Option<Guardian>,
+    ) -> Result<Self, Stopped> {
         let (origins, known, in_call, departed, examined) = Default::default();
         let meter = job.rig.meter()?;
+        let start_guardian = || Guardian::start(Some(&job.rig.stage.socket()));
         if let Some(bytes) = job.scenario.capacity {
             sink.event(Event::Capacity(bytes));
         }
@@ -111,7 +116,7 @@ impl<'a> Observer<'a> {
             guardian: job
                 .scenario
                 .has_programs()
-                .then(|| Guardian::start(Some(&job.rig.stage.socket())))
+                .then(|| guardian.map_or_else(start_guardian, Ok))
                 .transpose()?,
             sink,
             processes: 0,

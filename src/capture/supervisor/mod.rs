@@ -73,24 +73,21 @@ impl<'a> Supervisor<'a> {
         sink: &'a mut dyn Sink,
         begun: Option<Begun>,
     ) -> Result<Self, Stopped> {
-        let (family, channel, launched) = match begun {
-            Some(begun) => (Some(begun.family), begun.channel, vec![begun.worker]),
-            None => (
-                None,
-                Channel::open(&job.rig.stage, job.plugin.is_some())?,
-                Vec::new(),
-            ),
-        };
-        let observer = Observer::new(job, sink)?;
+        let begun = begun.unwrap_or_default();
+        let open_channel = || Channel::open(&job.rig.stage, job.plugin.is_some());
+        let channel = begun.channel.map_or_else(open_channel, Ok)?;
+        let observer = Observer::new(job, sink, begun.guardian)?;
         // It starts before the family is taken stock of, so that its witness is no part of that.
-        let relay = job.attached.then(Relay::start).transpose()?;
+        let relay = job
+            .attached
+            .then(|| begun.relay.map_or_else(Relay::start, Ok));
         Ok(Self {
             job,
-            relay,
-            family: family.map_or_else(Family::adopt, Ok)?,
+            relay: relay.transpose()?,
+            family: begun.family.map_or_else(Family::adopt, Ok)?,
             channel,
             observer,
-            launched,
+            launched: Vec::from_iter(begun.worker),
             barrier: Vec::new(),
             marks: HashSet::new(),
             open_spans: Vec::new(),
