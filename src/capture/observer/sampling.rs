@@ -1,6 +1,6 @@
 //! Readings that no process asked for, and the processes in them that the shim has not seen.
 
-use std::collections::HashSet;
+use std::{cell::OnceCell, collections::HashSet};
 
 use super::Observer;
 use crate::{
@@ -35,6 +35,8 @@ impl Observer<'_> {
             }
         }
         events.into_iter().for_each(|event| self.sink.event(event));
+        // Finding one takes a scan of /proc, and a shared GPU may list hundreds of strangers.
+        let unobserved = OnceCell::new();
         for &pid in &listed {
             let is_observed =
                 self.is_in_call(pid) || self.known.get(&pid).is_some_and(|known| known.has_called);
@@ -43,7 +45,7 @@ impl Observer<'_> {
                     self.gap(Gap::ForeignDevice);
                 }
             } else if self.examined.insert(pid) {
-                self.examine(pid, family);
+                self.examine(pid, family, &unobserved);
             }
         }
         self.examined.retain(|pid| listed.contains(pid));
@@ -51,7 +53,7 @@ impl Observer<'_> {
     }
 
     /// Looks into a listed process that the shim has seen no call of.
-    fn examine(&mut self, pid: u32, family: &Family) {
+    fn examine(&mut self, pid: u32, family: &Family, unobserved: &OnceCell<Option<u32>>) {
         // The id may be a thread's, of a process that is only now being found.
         let pid = family::process_of(pid);
         if self.is_in_call(pid) {
@@ -63,7 +65,7 @@ impl Observer<'_> {
             || Identity::of(pid).is_none() && !self.departed.contains(&pid)
         {
             // An id that means nothing here may still be one of ours.
-            family.unobserved().next()
+            *unobserved.get_or_init(|| family.unobserved().next())
         } else {
             None
         };
