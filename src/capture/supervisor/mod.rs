@@ -226,7 +226,9 @@ impl<'a> Supervisor<'a> {
             return Ok(Course::Stop);
         }
         // Steps change memory only in hooked calls and start no children, so they need no sampling.
-        if self.job.scenario.has_programs() && self.pace.is_due(Instant::now()) {
+        let has_process_to_read = self.observer.has_process_to_read();
+        if self.job.scenario.has_programs() && self.pace.is_due(Instant::now(), has_process_to_read)
+        {
             let listing = self.observer.sample(&self.family);
             self.pace.note_sample(Instant::now(), &listing);
         } else {

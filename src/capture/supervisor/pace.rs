@@ -31,8 +31,10 @@ impl Pace {
         }
     }
 
-    pub fn is_due(&self, now: Instant) -> bool {
-        let is_slow = self.is_beside_others || now - self.last_news >= STEADY_AFTER;
+    /// With no process to read, a sample only looks for unobserved ones, which stay listed for longer.
+    pub fn is_due(&self, now: Instant, has_process_to_read: bool) -> bool {
+        let is_slow =
+            !has_process_to_read || self.is_beside_others || now - self.last_news >= STEADY_AFTER;
         !is_slow || self.last_sample.is_none_or(|last| now - last >= SLOW)
     }
 
@@ -62,7 +64,7 @@ mod tests {
         for tick in 0..500 {
             let now = start + tick * Duration::from_millis(10);
             let bytes = at_tick(tick, &mut pace, now);
-            if pace.is_due(now) {
+            if pace.is_due(now, bytes > 0) {
                 pace.note_sample(now, &Listing::of(&[(7, bytes)]));
                 samples[tick as usize / 100] += 1;
             }
@@ -77,6 +79,12 @@ mod tests {
     }
 
     #[test]
+    fn every_tick_is_sampled_only_once_there_is_a_process_to_read() {
+        let after_a_second = |tick, _: &mut Pace, _| u64::from(tick >= 100);
+        assert_eq!(samples(false, after_a_second), [20, 100, 20, 20, 20]);
+    }
+
+    #[test]
     fn a_message_or_a_change_in_the_list_brings_back_every_tick() {
         let with_a_message = |tick, pace: &mut Pace, now| {
             if tick == 300 {
@@ -85,7 +93,7 @@ mod tests {
             1
         };
         assert_eq!(samples(false, with_a_message), [100, 20, 20, 100, 20]);
-        let with_a_change = |tick, _: &mut Pace, _| u64::from(tick >= 299);
+        let with_a_change = |tick, _: &mut Pace, _| 1 + u64::from(tick >= 299);
         assert_eq!(samples(false, with_a_change), [100, 20, 20, 99, 20]);
     }
 }
