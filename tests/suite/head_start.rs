@@ -3,11 +3,11 @@
 
 use std::{
     fs,
-    os::unix::process::ExitStatusExt,
+    os::unix::process::{CommandExt, ExitStatusExt},
     process::{Child, Stdio},
 };
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 
 use crate::support::{Project, Ran, VRAMGATE, eventually, files};
 
@@ -224,4 +224,20 @@ fn a_signal_ends_a_watch_whose_nvml_hangs_before_its_command_starts() {
     kill_process(Pid::from_child(&runner), Signal::TERM).unwrap();
     assert_terminated(&project, runner);
     assert!(have_ended(&helpers) && !project.path("started").exists());
+}
+
+#[test]
+fn no_signal_is_kept_for_a_command_that_has_not_started() {
+    for signal in [Signal::TERM, Signal::INT, Signal::USR1, Signal::ALARM] {
+        for visible in [None, Some(("CUDA_VISIBLE_DEVICES", "0"))] {
+            let (project, _) = project(1);
+            let mut command = project.command(VRAMGATE, "watch --devices 1 -- touch started");
+            let mut runner = command.envs(visible).process_group(0).spawn().unwrap();
+            eventually("NVML", || project.path("loading").exists().then_some(()));
+            kill_process_group(Pid::from_child(&runner), signal).unwrap();
+            let status = eventually("the end", || runner.try_wait().unwrap());
+            assert_eq!(status.signal(), Some(signal.as_raw()), "{visible:?}");
+            assert!(!project.path("started").exists());
+        }
+    }
 }

@@ -72,8 +72,9 @@ pub(super) fn watch(
     };
     let scenario = read_back(&draft)?;
 
-    interrupt::catch();
+    // Planning may wait for NVML, which a caught signal would not end.
     let plan = suite.plan(&scenario)?;
+    interrupt::catch();
     if let Some(rig) = plan.rig().filter(|rig| rig.kind == RigKind::Sim) {
         complain(terminal::banner(
             slice::from_ref(rig),

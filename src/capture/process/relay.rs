@@ -54,19 +54,22 @@ pub struct Relay {
 
 impl Relay {
     pub fn start() -> io::Result<Self> {
-        take_received();
         let mut command = Command::new(env::current_exe()?);
         command.arg0("witness").arg(ROLE).env_remove("LD_PRELOAD");
-        let mut relay = Self {
+        Ok(Self {
             witness: command
                 .stdin(Stdio::piped())
                 .stdout(Stdio::piped())
                 .stderr(Stdio::null())
                 .spawn()?,
-        };
-        // Its first answer shows that it is ready.
-        relay.ask_witness();
-        Ok(relay)
+        })
+    }
+
+    /// Only signals from here on are for the program.
+    pub fn listen(&mut self) {
+        take_received();
+        // Its answer also shows that it is ready.
+        self.ask_witness();
     }
 
     fn ask_witness(&mut self) -> Option<u32> {

@@ -28,7 +28,7 @@ use super::{
 };
 use crate::{
     capture::{interrupt, worker},
-    model::{Gap, Incident, text},
+    model::{Gap, Incident, RigKind, text},
     scenario::{GRACE, Group},
 };
 
@@ -116,6 +116,9 @@ impl<'a> Supervisor<'a> {
     }
 
     fn run_own_processes(&mut self) -> Result<Course, Stopped> {
+        self.relay.iter_mut().for_each(Relay::listen);
+        // A signal to the group could not have reached a program that had yet to start.
+        interrupt::check()?;
         let start = Instant::now();
         let failure = launch::launch(
             self.job,
@@ -226,8 +229,10 @@ impl<'a> Supervisor<'a> {
             return Ok(Course::Stop);
         }
         // Steps change memory only in hooked calls and start no children, so they need no sampling.
-        let has_process_to_read = self.observer.has_process_to_read();
-        if self.job.scenario.has_programs() && self.pace.is_due(Instant::now(), has_process_to_read)
+        // A simulated process can come and go much faster than a real one.
+        let is_worth_every_tick =
+            self.observer.has_process_to_read() || self.job.rig.info.kind == RigKind::Sim;
+        if self.job.scenario.has_programs() && self.pace.is_due(Instant::now(), is_worth_every_tick)
         {
             let listing = self.observer.sample(&self.family);
             self.pace.note_sample(Instant::now(), &listing);
