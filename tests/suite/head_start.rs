@@ -231,7 +231,9 @@ fn no_signal_is_kept_for_a_command_that_has_not_started() {
     for signal in [Signal::TERM, Signal::INT, Signal::USR1, Signal::ALARM] {
         for visible in [None, Some(("CUDA_VISIBLE_DEVICES", "0"))] {
             let (project, _) = project(1);
-            let mut command = project.command(VRAMGATE, "watch --devices 1 -- touch started");
+            // A shell's background job starts with SIGINT ignored.
+            let words = format!("--default-signal {VRAMGATE} watch --devices 1 -- touch started");
+            let mut command = project.command("env", &words);
             let mut runner = command.envs(visible).process_group(0).spawn().unwrap();
             eventually("NVML", || project.path("loading").exists().then_some(()));
             kill_process_group(Pid::from_child(&runner), signal).unwrap();
