@@ -229,11 +229,7 @@ impl<'a> Supervisor<'a> {
             return Ok(Course::Stop);
         }
         // Steps change memory only in hooked calls and start no children, so they need no sampling.
-        // A simulated process can come and go much faster than a real one.
-        let is_worth_every_tick =
-            self.observer.has_process_to_read() || self.job.rig.info.kind == RigKind::Sim;
-        if self.job.scenario.has_programs() && self.pace.is_due(Instant::now(), is_worth_every_tick)
-        {
+        if self.job.scenario.has_programs() && self.is_sample_due() {
             let listing = self.observer.sample(&self.family);
             self.pace.note_sample(Instant::now(), &listing);
         } else {
@@ -250,6 +246,14 @@ impl<'a> Supervisor<'a> {
             self.family.reap(&self.running_pids());
         }
         Ok(Course::Continue)
+    }
+
+    fn is_sample_due(&self) -> bool {
+        // With no process to read, a sample only looks for unobserved ones. A real GPU lists those
+        // for longer than the slow pace takes, but a simulated one may not.
+        let is_worth_every_tick =
+            self.job.rig.info.kind == RigKind::Sim || self.observer.has_process_to_read();
+        self.pace.is_due(Instant::now(), is_worth_every_tick)
     }
 
     /// An attached program may answer the first signal as it likes, and is killed at the second.

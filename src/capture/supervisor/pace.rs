@@ -31,10 +31,9 @@ impl Pace {
         }
     }
 
-    /// With no process to read, a sample only looks for unobserved ones, which stay listed for longer.
-    pub fn is_due(&self, now: Instant, has_process_to_read: bool) -> bool {
+    pub fn is_due(&self, now: Instant, is_worth_every_tick: bool) -> bool {
         let is_slow =
-            !has_process_to_read || self.is_beside_others || now - self.last_news >= STEADY_AFTER;
+            !is_worth_every_tick || self.is_beside_others || now - self.last_news >= STEADY_AFTER;
         !is_slow || self.last_sample.is_none_or(|last| now - last >= SLOW)
     }
 

@@ -109,7 +109,7 @@ impl Interpreter {
     }
 
     pub fn note_backward_caller(&self) {
-        self.waiting_thread.store((self.this_thread)(), Relaxed);
+        self.waiting_thread.store(self.this_thread(), Relaxed);
     }
 
     /// Takes the main thread for the waiting one again. False if it already was.
@@ -119,7 +119,7 @@ impl Interpreter {
 
     pub fn own_frames(&self) -> Vec<Frame> {
         // SAFETY: this thread's frames cannot change while it is in here.
-        unsafe { self.frames((self.this_thread)(), |work| work()) }
+        unsafe { self.frames(self.this_thread(), |work| work()) }
     }
 
     pub fn waiting_frames(&self) -> Vec<Frame> {
