@@ -4,7 +4,7 @@ use std::process::Stdio;
 
 use rustix::process::{Pid, Signal, kill_process};
 
-use crate::support::{Project, VRAMGATE, eventually, files, is_running};
+use crate::support::{Project, Ran, VRAMGATE, eventually, files, is_running};
 
 const BUSY: &str = "gpu-user open=0 meet=2 loop=100000000 alloc=2 free";
 
@@ -111,5 +111,32 @@ fn a_runner_that_is_killed_takes_its_whole_tree_and_nothing_else() {
         eventually("the tree to die", || {
             (!met.iter().any(|pid| is_running(pid.parse().unwrap()))).then_some(())
         });
+    }
+}
+
+#[test]
+fn a_runner_that_is_short_of_descriptors_blames_no_command_and_skips_no_scenario() {
+    let program = "processes: {p: {run: [gpu-user, open=0]}}";
+    for (case, arguments) in [
+        (program.to_owned(), "watch -- gpu-user open=0"),
+        (program.to_owned(), "run"),
+        (format!("setup: [sleep, 0]\n{program}"), "run"),
+        (
+            format!("requires: {{command: [sleep, 0]}}\n{program}"),
+            "run",
+        ),
+        ("processes: {p: {steps: [init_runtime]}}".to_owned(), "run"),
+    ] {
+        let project = Project::with_case(&case);
+        project.vramgate("run --update").exits(0);
+        let run_with = |limit: u32| -> Ran {
+            let script = format!("ulimit -n {limit}; exec \"$0\" {arguments}");
+            let mut shell = project.command("sh", "-c");
+            shell.args([&script, VRAMGATE]).output().unwrap().into()
+        };
+        let runs = (6..20).map(|limit| run_with(limit).never_says("could not start"));
+        let short = runs.filter(|ran| ran.text.contains("ulimit -a"));
+        assert!(short.map(|ran| ran.exits(3)).count() > 0, "{case}");
+        run_with(64).exits(0);
     }
 }

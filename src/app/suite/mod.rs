@@ -241,7 +241,7 @@ impl Suite {
         Ok(Plan::Run(selection, rig))
     }
 
-    fn try_command(&self, command: &[String]) -> Result<Option<HelperFailure>, Interrupted> {
+    fn try_command(&self, command: &[String]) -> Result<Option<HelperFailure>, Stopped> {
         let mut known = self.commands.lock().unwrap_or_else(PoisonError::into_inner);
         if !known.contains_key(command) {
             known.insert(

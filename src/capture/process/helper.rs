@@ -12,8 +12,12 @@ use rustix::{
     process::{Pid, Signal, kill_process_group},
 };
 
-use super::{guardian::Guardian, launch::describe_exit, output::Output};
-use crate::capture::interrupt::{self, Interrupted};
+use super::{
+    guardian::Guardian,
+    launch::{describe_exit, is_lack_of_resources},
+    output::Output,
+};
+use crate::capture::{Stopped, interrupt};
 
 const TICK: Timespec = Timespec {
     tv_sec: 0,
@@ -31,7 +35,7 @@ pub fn run_helper(
     words: &[String],
     root: &Path,
     limit: Option<Duration>,
-) -> Result<Option<HelperFailure>, Interrupted> {
+) -> Result<Option<HelperFailure>, Stopped> {
     let mut command = Command::new(&words[0]);
     command.args(&words[1..]).current_dir(root).process_group(0);
     let guardian = Guardian::start(None).ok();
@@ -42,6 +46,7 @@ pub fn run_helper(
         .and_then(|output| Ok((command.spawn()?, output)));
     let (mut child, mut output) = match started {
         Ok(started) => started,
+        Err(error) if is_lack_of_resources(&error) => return Err(error.into()),
         Err(error) => {
             return Ok(Some(HelperFailure {
                 status: format!("could not start: {error}"),

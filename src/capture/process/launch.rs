@@ -12,8 +12,11 @@ use std::{
     process::{Child, Command, ExitStatus},
 };
 
-use rustix::process::{
-    Resource, Rlimit, Signal, getppid, getrlimit, set_parent_process_death_signal, setrlimit,
+use rustix::{
+    io::Errno,
+    process::{
+        Resource, Rlimit, Signal, getppid, getrlimit, set_parent_process_death_signal, setrlimit,
+    },
 };
 
 use super::{guardian::Guardian, output::Output};
@@ -105,6 +108,7 @@ pub fn launch(
                 output,
                 status: None,
             }),
+            Err(error) if is_lack_of_resources(&error) => return Err(error.into()),
             Err(error) => {
                 return Ok(Some(Incident::NotStarted {
                     group: member.group,
@@ -285,6 +289,14 @@ fn spawn(command: &mut Command) -> io::Result<Child> {
     };
     // SAFETY: the closure makes two system calls, which are safe between fork and exec.
     unsafe { command.pre_exec(die_with_runner) }.spawn()
+}
+
+/// No command could have started then, so the failure says nothing about this one.
+pub fn is_lack_of_resources(error: &io::Error) -> bool {
+    matches!(
+        Errno::from_io_error(error),
+        Some(Errno::MFILE | Errno::NFILE | Errno::AGAIN | Errno::NOMEM)
+    )
 }
 
 pub fn describe_exit(status: ExitStatus) -> String {
