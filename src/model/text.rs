@@ -1,5 +1,7 @@
 //! Small pieces of wording that messages share.
 
+use std::{error::Error, iter};
+
 pub const MIB: u64 = 1 << 20;
 
 /// Bytes as whole MiB, to the nearest.
@@ -114,6 +116,11 @@ pub fn clipped(text: &str, characters: usize) -> String {
         Some((end, _)) => format!("{}…", &text[..end]),
         None => text.to_owned(),
     }
+}
+
+/// For an error whose own text leaves out what the system said, as `walkdir`'s does.
+pub fn with_cause(error: &dyn Error) -> String {
+    join(iter::successors(Some(error), |&it| it.source()), ": ")
 }
 
 /// For a failure in a call that has no hook, such as loading a kernel.

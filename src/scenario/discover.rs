@@ -5,6 +5,7 @@ use std::{collections::HashMap, fs, path::Path};
 use walkdir::WalkDir;
 
 use super::{Invalid, Scenario, parse};
+use crate::model::text;
 
 pub const CASES: &str = "cases";
 const ENDINGS: [&str; 2] = ["yaml", "yml"];
@@ -40,7 +41,7 @@ pub fn load_all(root: &Path) -> Result<Vec<Scenario>, Vec<Invalid>> {
                 let file = shown(error.path().unwrap_or(&cases));
                 faults.push(Invalid::file(
                     &file,
-                    error.to_string(),
+                    text::with_cause(&error),
                     "make it readable, or remove it",
                 ));
             }

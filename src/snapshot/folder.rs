@@ -16,6 +16,7 @@ use super::{
 };
 use crate::{
     judge::baseline::Unreadable,
+    model::text,
     scenario::{self, Scenario},
 };
 
@@ -144,7 +145,8 @@ pub fn stored(folder: &Path) -> io::Result<Vec<Stored>> {
             {
                 continue;
             }
-            entry => entry?.into_path(),
+            Err(error) => return Err(io::Error::other(text::with_cause(&error))),
+            Ok(entry) => entry.into_path(),
         };
         let inside = path
             .strip_prefix(folder)

@@ -136,7 +136,8 @@ fn a_runner_that_is_short_of_descriptors_blames_no_command_and_skips_no_scenario
         };
         let runs = (6..20).map(|limit| run_with(limit).never_says("could not start"));
         let short = runs.filter(|ran| ran.text.contains("ulimit -a"));
-        assert!(short.map(|ran| ran.exits(3)).count() > 0, "{case}");
+        let inconclusive: Vec<_> = short.map(|ran| ran.exits(3)).collect();
+        assert!(!inconclusive.is_empty(), "{case}");
         run_with(64).exits(0);
     }
 }

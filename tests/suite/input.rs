@@ -1,5 +1,7 @@
 //! Bad scenarios and bad usage.
 
+use std::{fs, os::unix::fs::symlink};
+
 use crate::support::Project;
 
 #[test]
@@ -99,4 +101,16 @@ fn filters_and_skips_combine() {
         .vramgate("run")
         .exits(0)
         .says("4 passed");
+}
+
+#[test]
+fn a_folder_that_cannot_be_walked_is_refused_with_the_cause() {
+    let project = Project::with_case("processes: {p: {steps: [init_runtime]}}");
+    project.vramgate("run --update --record saved").exits(0);
+    for (folder, arguments) in [("cases", "check"), ("saved", "replay saved")] {
+        let link = project.path(folder).join("link");
+        symlink("nowhere", &link).unwrap();
+        project.vramgate(arguments).exits(2).says("No such file");
+        fs::remove_file(link).unwrap();
+    }
 }

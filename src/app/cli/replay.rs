@@ -91,7 +91,9 @@ fn files(named: &[PathBuf]) -> Result<Vec<PathBuf>, Problem> {
             .filter_entry(is_visible);
         for entry in entries {
             let file = entry
-                .map_err(|error| Problem::new(error.to_string(), "make the folder readable"))?
+                .map_err(|error| {
+                    Problem::new(text::with_cause(&error), "make the folder readable")
+                })?
                 .into_path();
             if file.is_file()
                 && file
