@@ -36,7 +36,7 @@ pub fn load_all(root: &Path) -> Result<Vec<Scenario>, Vec<Invalid>> {
                 }
             }
             Ok(_) => {}
-            Err(_) if !cases.exists() => {}
+            Err(_) if !cases.exists() && !cases.is_symlink() => {}
             Err(error) => {
                 let file = shown(error.path().unwrap_or(&cases));
                 faults.push(Invalid::file(

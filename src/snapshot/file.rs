@@ -79,7 +79,10 @@ pub fn with_source(text: &str, source: &str) -> String {
 
 /// The text of a snapshot of either kind, and the number of its header's last line.
 pub(super) fn read_text(path: &Path) -> Result<(String, usize), Unreadable> {
-    let bytes = fs::read(path).map_err(|error| damaged(1, error))?;
+    let bytes = fs::read(path).map_err(|error| Unreadable {
+        help: "make the file and its folders readable, and repair any broken link among them",
+        ..damaged(1, error)
+    })?;
     let text = decode(&bytes)
         .map_err(|readable| damaged(readable.lines().count().max(1), "this is not UTF-8"))?;
     // A mark may be named `=======`.

@@ -12,7 +12,7 @@ use walkdir::WalkDir;
 use super::{
     SNAPSHOTS,
     file::{self, Author},
-    remove_stale, tests_file, write_atomically,
+    is_absent, remove_stale, tests_file, write_atomically,
 };
 use crate::{
     judge::baseline::Unreadable,
@@ -128,33 +128,37 @@ impl Stored {
     }
 }
 
+/// A broken link that does not stand for a snapshot, for pytest's snapshots or for the whole folder.
+fn is_stray_link(path: &Path, folder: &Path) -> bool {
+    path.is_symlink()
+        && !path.exists()
+        && path != folder
+        && !path.starts_with(folder.join("pytest"))
+        && path.extension().is_none_or(|ending| ending != "snap")
+}
+
 /// Every snapshot in a folder, accepted or pending, except the insta files of other tests.
 pub fn stored(folder: &Path) -> io::Result<Vec<Stored>> {
     let mut stored = Vec::new();
-    if !folder.exists() {
+    if is_absent(folder) {
         return Ok(stored);
     }
     for entry in WalkDir::new(folder).follow_links(true).sort_by_file_name() {
-        let path = match entry {
-            // A link that leads nowhere, or back up, holds no snapshot.
-            Err(error)
-                if error.loop_ancestor().is_some()
-                    || error
-                        .path()
-                        .is_some_and(|path| !path.exists() && path.is_symlink()) =>
-            {
-                continue;
-            }
+        let entry = match entry {
+            // A link that leads back up holds no further snapshot.
+            Err(error) if error.loop_ancestor().is_some() => continue,
+            Err(error) if error.path().is_some_and(|path| is_stray_link(path, folder)) => continue,
             Err(error) => return Err(io::Error::other(text::with_cause(&error))),
-            Ok(entry) => entry.into_path(),
+            Ok(entry) => entry,
         };
+        let (is_file, path) = (entry.file_type().is_file(), entry.into_path());
         let inside = path
             .strip_prefix(folder)
             .unwrap_or(&path)
             .to_string_lossy()
             .into_owned();
         let name = inside.strip_suffix(".new").unwrap_or(&inside);
-        let author = (name.ends_with(".snap") && path.is_file()).then(|| file::author(&path));
+        let author = (name.ends_with(".snap") && is_file).then(|| file::author(&path));
         if let Some(author) = author.filter(|author| *author != Author::OtherTest) {
             stored.push(Stored {
                 name: name.to_owned(),

@@ -28,7 +28,16 @@ pub enum Policy {
 /// `None` if the snapshot does not exist.
 pub fn load(root: &Path, slot: &Slot) -> Option<Result<Baseline, Unreadable>> {
     let path = root.join(&slot.file);
-    path.exists().then(|| file::read(&path))
+    (!is_absent(&path)).then(|| file::read(&path))
+}
+
+/// `Path::exists` is false behind a forbidden folder or a broken link too, and a snapshot that is
+/// taken for missing gates nothing.
+fn is_absent(path: &Path) -> bool {
+    path.ancestors().all(|part| match part.metadata() {
+        Ok(_) => part != path,
+        Err(error) => error.kind() == io::ErrorKind::NotFound && !part.is_symlink(),
+    })
 }
 
 /// Writes a review's proposal, if the policy asks for that. `source` is the scenario's file.

@@ -141,3 +141,15 @@ fn a_runner_that_is_short_of_descriptors_blames_no_command_and_skips_no_scenario
         run_with(64).exits(0);
     }
 }
+
+#[test]
+fn a_thread_that_cannot_start_is_no_fault_of_its_step() {
+    // No machine has room for such a stack.
+    let env = "{RUST_MIN_STACK: 1000000000000000000}";
+    Project::with_case(&format!(
+        "processes: {{p: {{env: {env}, steps: [thread: [init_runtime]]}}}}"
+    ))
+    .vramgate("run")
+    .exits(3)
+    .says("no thread for a `thread` step");
+}

@@ -35,31 +35,101 @@ fn lock_file(project: &Project) -> std::path::PathBuf {
     project.path("tmp").join(&files(&project.path("tmp"))[0])
 }
 
+fn set_mode(project: &Project, folder: &str, mode: u32) {
+    fs::set_permissions(project.path(folder), Permissions::from_mode(mode)).unwrap();
+}
+
+fn open_to_others(project: Project) -> Project {
+    fs::copy(VRAMGATE, project.path("vramgate")).unwrap();
+    for (folder, mode) in [("", 0o755), ("tmp", 0o1777), ("machine/accounts", 0o1777)] {
+        set_mode(&project, folder, mode);
+    }
+    project.env("VRAMGATE_JSON", "")
+}
+
+/// Runs vramgate as a user whom permissions bind, which root is not.
+fn unprivileged(project: &Project, arguments: &str) -> Ran {
+    // Through a shell, which waits out a copy that another test's fork still has open.
+    let mut command = project.command("/bin/sh", "-c");
+    command.arg(format!(
+        "until ./vramgate --version; do sleep 0.01; done; ./vramgate {arguments}"
+    ));
+    if geteuid().is_root() {
+        command.uid(NOBODY).gid(NOBODY);
+    }
+    command.output().unwrap().into()
+}
+
 #[test]
 fn another_user_runs_in_a_checkout_that_is_read_only_to_them() {
-    let project = recorded().env("VRAMGATE_JSON", "");
-    fs::copy(VRAMGATE, project.path("vramgate")).unwrap();
-    for (folder, mode) in [
-        ("", 0o755),
-        ("tmp", 0o1777),
-        ("machine/accounts", 0o1777),
-        ("snapshots", 0o555),
-    ] {
-        fs::set_permissions(project.path(folder), Permissions::from_mode(mode)).unwrap();
-    }
-    // Through a shell, which waits out a copy that another test's fork still has open.
-    let run = || -> Ran {
-        let mut command = project.command("/bin/sh", "-c");
-        command.arg("until ./vramgate --version; do sleep 0.01; done; ./vramgate run --strict");
-        if geteuid().is_root() {
-            command.uid(NOBODY).gid(NOBODY);
-        }
-        command.output().unwrap().into()
-    };
+    let project = open_to_others(recorded());
+    set_mode(&project, "snapshots", 0o555);
+    let run = || unprivileged(&project, "run --strict");
     run().exits(0);
     project.edit("cases/a.yaml", "2 MiB", "20 MiB");
     run().exits(1).says("18 MiB more").says("INSTA_UPDATE=no");
-    fs::set_permissions(project.path("snapshots"), Permissions::from_mode(0o755)).unwrap();
+    set_mode(&project, "snapshots", 0o755);
+}
+
+/// `team/a` holds far more than its snapshots allow. A missing snapshot of a program would pass.
+fn regressed() -> Project {
+    let project = Project::new().on("gpus 1");
+    fs::copy(example("gpu-user"), project.path("gpu-user")).unwrap();
+    for case in ["cases/b.yaml", "cases/team/a.yaml"] {
+        project.write(
+            case,
+            "processes: {p: {run: [./gpu-user, open=0, alloc=100]}}",
+        );
+    }
+    project.vramgate("run --update").exits(0);
+    project.edit("cases/team/a.yaml", "100", "900");
+    project.vramgate("run --record saved").exits(1);
+    project.env("INSTA_UPDATE", "no")
+}
+
+#[test]
+fn what_is_behind_a_forbidden_folder_is_not_taken_for_missing() {
+    let project = open_to_others(regressed());
+    for (folder, arguments, code) in [
+        ("snapshots", "run", 1),
+        ("snapshots/team", "run", 1),
+        ("snapshots/team", "check", 2),
+        ("snapshots/team", "accept", 2),
+        ("saved/team", "replay saved", 2),
+    ] {
+        // With the second, a folder can be listed but not entered.
+        for mode in [0o000, 0o444] {
+            set_mode(&project, folder, mode);
+            let ran = unprivileged(&project, arguments);
+            set_mode(&project, folder, 0o755);
+            ran.exits(code).says("Permission denied");
+        }
+    }
+}
+
+#[test]
+fn what_is_behind_a_broken_link_is_not_taken_for_missing() {
+    let project = regressed();
+    let file = project
+        .snapshots()
+        .into_iter()
+        .find(|name| name.starts_with("team/a@"));
+    let file = format!("snapshots/{}", file.unwrap());
+    for (name, arguments, code) in [
+        (&file[..], "run", 1),
+        (&file[..], "check", 2),
+        ("snapshots/team", "run", 1),
+        ("snapshots", "run", 1),
+        ("snapshots", "check", 2),
+        ("cases", "run", 2),
+    ] {
+        let (link, aside) = (project.path(name), project.path("aside"));
+        fs::rename(&link, &aside).unwrap();
+        symlink("nowhere", &link).unwrap();
+        project.vramgate(arguments).exits(code).says("No such file");
+        fs::remove_file(&link).unwrap();
+        fs::rename(&aside, &link).unwrap();
+    }
 }
 
 #[test]
@@ -92,7 +162,7 @@ fn another_user_is_not_heard_on_the_sockets() {
         .unwrap()
         .to_owned();
     let project = project.env("TMPDIR", &shared);
-    fs::set_permissions(project.path(""), Permissions::from_mode(0o755)).unwrap();
+    set_mode(&project, "", 0o755);
     fs::copy(example("gpu-user"), project.path("sender")).unwrap();
     std::thread::scope(|scope| {
         let run = scope.spawn(|| project.vramgate("run").exits(0));

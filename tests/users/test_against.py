@@ -173,6 +173,8 @@ def test_bisecting_passes_over_a_broken_commit(project):
         project.edit("train.py", "\n1/0" if "1/0" in project.read("train.py") else "\n", "\n")
         project.run(f"echo '{edit}' >> train.py && git commit -qam '{edit}'")
     project.run("git checkout -q HEAD~1 && vramgate run train --against good --bisect", 125)
+    # Git would take the usual code for bad usage, 2, as proof of guilt.
+    assert "is no commit" in project.run("vramgate run train --against god --bisect", 125)
     [block] = [block for block in blocks("docs/against.md", "sh") if "bisect" in block]
     assert "is the first bad commit" in project.run(f"git checkout -q main\n{block}")
     assert "ema" in project.run("git log -1 --format=%s refs/bisect/bad")

@@ -276,6 +276,12 @@ def test_a_damaged_file_fails_its_tests_and_is_never_rewritten(suite):
     assert suite.read(SNAPSHOT) == damaged
 
 
+def test_a_broken_link_is_not_taken_for_a_module_that_was_never_recorded(suite):
+    for link in (SNAPSHOT, "snapshots/pytest", "snapshots"):
+        suite.run(f"rm -r {link} && ln -s nowhere {link}")
+        assert "No such file" in suite.run("pytest --vramgate -k cpu", 2)
+
+
 def test_check_rename_and_prune_know_these_files(suite):
     suite.run("vramgate check && mv test_model.py test_net.py")
     for command in ("vramgate check", "CI=true pytest --vramgate -k cpu"):

@@ -90,12 +90,11 @@ fn files(named: &[PathBuf]) -> Result<Vec<PathBuf>, Problem> {
             .into_iter()
             .filter_entry(is_visible);
         for entry in entries {
-            let file = entry
-                .map_err(|error| {
-                    Problem::new(text::with_cause(&error), "make the folder readable")
-                })?
-                .into_path();
-            if file.is_file()
+            let entry = entry.map_err(|error| {
+                Problem::new(text::with_cause(&error), "make the folder readable")
+            })?;
+            let (is_file, file) = (entry.file_type().is_file(), entry.into_path());
+            if is_file
                 && file
                     .extension()
                     .is_some_and(|ending| ending == recording::EXTENSION)

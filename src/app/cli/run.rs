@@ -40,8 +40,7 @@ pub(super) fn run(
         flags,
     }: Arguments,
 ) -> Result<Exit, Abort> {
-    let suite = Suite::new(flags.resolve()?, Purpose::Gate).check_out_base()?;
-    let result = gate(&suite, &filters, verbose);
+    let result = gate(flags, &filters, verbose);
     // A signal may have been caught before a fault cut the gate short.
     if result.is_err() {
         interrupt::check()?;
@@ -53,7 +52,8 @@ pub(super) fn run(
     }
 }
 
-fn gate(suite: &Suite, filters: &[String], verbose: bool) -> Result<(Exit, Vec<Outcome>), Abort> {
+fn gate(flags: RunFlags, filters: &[String], verbose: bool) -> Result<(Exit, Vec<Outcome>), Abort> {
+    let suite = Suite::new(flags.resolve()?, Purpose::Gate).check_out_base()?;
     suite.options.reports.clear()?;
     let root = &suite.options.root;
     if let [name] = filters {

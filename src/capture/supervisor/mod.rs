@@ -5,6 +5,7 @@ mod requests;
 
 use std::{
     collections::HashSet,
+    io,
     os::{fd::OwnedFd, unix::process::ExitStatusExt},
     process::ExitStatus,
     time::{Duration, Instant},
@@ -237,7 +238,7 @@ impl<'a> Supervisor<'a> {
         }
         for origin in self.running().collect::<Vec<_>>() {
             if let Some(status) = self.launched[origin].child.try_wait()?
-                && self.ended(origin, status) == Course::Stop
+                && self.ended(origin, status)? == Course::Stop
             {
                 return Ok(Course::Stop);
             }
@@ -286,7 +287,7 @@ impl<'a> Supervisor<'a> {
         Ok(Course::Continue)
     }
 
-    fn ended(&mut self, origin: usize, status: ExitStatus) -> Course {
+    fn ended(&mut self, origin: usize, status: ExitStatus) -> Result<Course, Stopped> {
         let has_steps = self.group(origin).has_steps();
         let launched = &mut self.launched[origin];
         launched.status = Some(status);
@@ -298,9 +299,12 @@ impl<'a> Supervisor<'a> {
             .plugin
             .inspect(|plugin| plugin.exited(status, launched.output.tail()));
         if status.success() || obeyed || self.job.plugin.is_some() && status.code().is_some() {
-            return Course::Continue;
+            return Ok(Course::Continue);
         }
         let output = launched.output.tail();
+        if has_steps && status.code() == Some(worker::NO_THREAD) {
+            return Err(io::Error::other(output).into());
+        }
         self.observer.read_journals();
         // The machine may be to blame: a lost GPU shows in a reading.
         self.observer.listing();
@@ -320,11 +324,10 @@ impl<'a> Supervisor<'a> {
                 output,
             });
         }
-        if self.job.attached {
-            Course::Continue
-        } else {
-            Course::Stop
-        }
+        Ok(match self.job.attached {
+            true => Course::Continue,
+            false => Course::Stop,
+        })
     }
 
     fn time_out(&mut self) {

@@ -23,6 +23,8 @@ const WORKER: &str = "--vramgate-step-worker";
 const PROBE: &str = "--vramgate-list-gpus";
 /// The exit code for "CUDA does not start", which is no fault of the scenario.
 pub const NO_DRIVER: i32 = 3;
+/// Nor is the lack of a thread for a `thread` step.
+pub const NO_THREAD: i32 = 4;
 
 #[derive(Serialize, Deserialize)]
 pub struct Plan {

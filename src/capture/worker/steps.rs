@@ -1,9 +1,9 @@
 //! Carries out a plan's steps.
 
-use std::{collections::HashMap, env, path::PathBuf, thread};
+use std::{collections::HashMap, env, path::PathBuf, process, thread};
 
 use super::{
-    Plan,
+    NO_THREAD, Plan,
     driver::{self, Block, Context},
 };
 use crate::{
@@ -89,10 +89,17 @@ impl Worker {
                 (0..*times).try_for_each(|_| self.run(steps, current))
             }
             // The thread is joined immediately, so that no figure depends on scheduling.
-            Action::Thread(steps) => {
-                thread::scope(|scope| scope.spawn(|| self.run(steps, &mut 0)).join())
+            Action::Thread(steps) => thread::scope(|scope| {
+                let started =
+                    thread::Builder::new().spawn_scoped(scope, || self.run(steps, &mut 0));
+                let thread = started.unwrap_or_else(|error| {
+                    eprint!("no thread for a `thread` step: {error}");
+                    process::exit(NO_THREAD)
+                });
+                thread
+                    .join()
                     .unwrap_or_else(|_| Err("the thread panicked".to_owned()))
-            }
+            }),
             Action::Mark(name) => self.tell(&Message::Mark(name.clone())),
         }
     }
