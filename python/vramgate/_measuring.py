@@ -17,7 +17,7 @@ import pytest
 from _pytest import runner as pytests_runner
 from _pytest.assertion import rewrite
 
-from . import _names
+from . import _base, _names
 from ._socket import exchange
 
 Wrapper = Generator[None, Any, None]
@@ -158,7 +158,9 @@ class Tests:
         # A bad limit stops the run before any test.
         for item in session.items:
             self.settings_of(item)
-        if any("::" in word for word in self.config.args) or self.config.getoption("lf", False):
+        is_partial = any("::" in it for it in self.config.args) or self.config.getoption("lf", 0)
+        # The base must say what it has in any case, so that a new test can be told from the others.
+        if is_partial and not _base.TREES:
             return
         for file in sorted(self.collected.keys() - self.partly_collected):
             names = self.collected[file]
@@ -281,14 +283,25 @@ class Tests:
         return plain[plugins.index(self) + 1 : plugins.index(pytests_runner)]
 
 
+def asks_for_all_tests(config: pytest.Config) -> bool:
+    narrowing = ["file_or_dir", "keyword", "markexpr", "deselect", "ignore", "ignore_glob", "lf"]
+    return not any(config.getoption(name, None) for name in narrowing)
+
+
 class Conclusion:
     """In the process that shows the results."""
 
     summary: list[str] = []
+    has_deselected = False
+
+    def pytest_deselected(self) -> None:
+        self.has_deselected = True
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_runtestloop(self, session: pytest.Session) -> Wrapper:
         yield
+        if not self.has_deselected and asks_for_all_tests(session.config):
+            ask("nothing_left_out")
         answer = ask("finish")
         self.summary = answer["summary"]
         session.testscollected += len(answer["failures"])
@@ -305,17 +318,7 @@ class Conclusion:
             terminalreporter.write_line(line)
 
 
-def run_all_that_the_base_has(config: pytest.Config) -> None:
-    """At the revision of `--vramgate-against`, new tests are missing and others may be broken."""
-    config.option.maxfail, config.option.continue_on_collection_errors = 0, True
-    if not config.option.pyargs:
-        files = dict.fromkeys(word.partition("::")[0] for word in config.args)
-        config.args[:] = [file for file in files if os.path.exists(file)]
-
-
 def register(config: pytest.Config) -> None:
-    if "VRAMGATE_BASE" in os.environ:
-        run_all_that_the_base_has(config)
     config.pluginmanager.register(Tests(config))
     if not hasattr(config, "workerinput"):
         config.pluginmanager.register(Conclusion())

@@ -14,10 +14,13 @@ LONGEST_NAME = 300
 
 def file_of(path: Path, config: pytest.Config) -> str:
     # Where a package is installed differs from machine to machine.
-    _, is_installed, inside = str(path).rpartition("-packages/")
-    if not is_installed and path.is_relative_to(config.rootpath):
-        return str(path.relative_to(config.rootpath))
-    return f"site-packages/{inside if is_installed else path.name}"
+    root = config.rootpath
+    is_in_root = path.is_relative_to(root)
+    parts = (path.relative_to(root) if is_in_root else path).parts
+    sites = [at for at, part in enumerate(parts) if part in ("site-packages", "dist-packages")]
+    if is_in_root and not sites:
+        return str(Path(*parts))
+    return str(Path("site-packages", *parts[sites[-1] + 1 if sites else -1 :]))
 
 
 def storable(name: str) -> str:

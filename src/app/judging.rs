@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use super::isolation::{ChangedPins, Revision};
 use crate::{
     judge::{self, Finding, Judgement, Outcome, baseline},
     ledger::Measurement,
@@ -19,12 +20,16 @@ pub enum Purpose {
     Probe,
 }
 
+/// A run that can stand for the revision of `--against`.
+pub struct BaseMeasurement {
+    pub revision: Revision,
+    pub measurement: Measurement,
+    pub pins: ChangedPins,
+}
+
 /// What came of running a scenario at the revision of `--against`.
 pub enum BaseRun {
-    Measured {
-        revision: String,
-        measurement: Box<Measurement>,
-    },
+    Measured(Box<BaseMeasurement>),
     /// There is nothing to compare with, as this note says.
     Lacking(String),
     Unusable(Finding),
@@ -65,10 +70,14 @@ impl Snapshots<'_> {
             baseline::explain(&reviews, scenario, measurement, self.strict, judgement);
         }
         match self.base {
-            Some(BaseRun::Measured {
-                revision,
-                measurement: then,
-            }) => baseline::hold_to(revision, rig, scenario, [then, measurement], judgement),
+            Some(BaseRun::Measured(then)) => {
+                let runs = [&then.measurement, measurement];
+                baseline::hold_to(&then.revision.name, rig, scenario, runs, judgement);
+                judgement.findings.extend(then.pins.objection(measurement));
+                judgement
+                    .notes
+                    .extend(then.revision.caveat().filter(|_| scenario.has_programs()));
+            }
             Some(BaseRun::Lacking(note)) => judgement.notes.push(note.clone()),
             Some(BaseRun::Unusable(finding)) => judgement.findings.push(finding.clone()),
             None => {}

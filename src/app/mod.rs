@@ -1,12 +1,12 @@
 //! The entry points, and the one pipeline behind them.
 
-mod against;
 #[cfg(feature = "cli")]
 pub mod cli;
 mod exit;
 #[cfg(fuzzing)]
 pub mod fuzz;
 pub mod harness;
+mod isolation;
 mod judging;
 mod leftovers;
 mod mark;

@@ -248,7 +248,12 @@ impl JudgeFlags {
     pub fn resolve(self, update: bool) -> Result<Options, Problem> {
         self.testbed.as_deref().map(check_testbed).transpose()?;
         // Some CI systems set `CI` to their own name.
-        let under_ci = || switch("CI").map_or(true, |ci| ci == Some(true));
+        let is_on = |name| switch(name).map_or(true, |ci| ci == Some(true));
+        // tox hides `CI` from the commands that it runs.
+        let under_ci = || {
+            is_on("CI")
+                || is_on("__TOX_ENVIRONMENT_VARIABLE_ORIGINAL_CI") && variable("CI").is_none()
+        };
         let strict = self.chosen_strictness()?.unwrap_or_else(under_ci);
         let (reports, root) = (self.reports.resolve()?, self.root.resolve()?);
         Ok(Options {

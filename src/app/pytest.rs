@@ -2,6 +2,7 @@
 
 use std::{
     cell::{OnceCell, RefCell},
+    collections::BTreeSet,
     path::PathBuf,
     process::ExitStatus,
 };
@@ -13,7 +14,7 @@ use crate::{
     capture::Plugin,
     judge::{
         self, Finding, Outcome,
-        pytest::{Gate, RecordedTests, Reference},
+        pytest::{BaseTests, Gate, RecordedTests, Reference},
     },
     ledger::{Ledger, Measurement},
     model::{
@@ -27,7 +28,7 @@ use crate::{
 };
 
 /// pytest's exit codes for a run in which all tests passed, and for one that had none.
-const NO_FAILURES: [i32; 2] = [0, 5];
+pub const NO_FAILURES: [i32; 2] = [0, 5];
 
 struct Storage {
     root: PathBuf,
@@ -141,48 +142,37 @@ impl Session {
         )
     }
 
-    pub fn against(
-        scenario: &Scenario,
-        rig: &RigInfo,
-        revision: &str,
-        lines: RecordedTests,
-    ) -> Self {
-        Self::new(
-            rig,
-            Gate::new(scenario, Reference::Revision(revision.to_owned()), lines),
-            None,
-        )
+    pub fn against(scenario: &Scenario, rig: &RigInfo, revision: &str, tests: BaseTests) -> Self {
+        Self::new(rig, Gate::against(scenario, revision, tests), None)
     }
 
     /// What a base's tests measured, or else why there is nothing, with pytest's output.
-    pub fn into_lines(self) -> Result<RecordedTests, (&'static str, String)> {
+    /// `files` are all that it has.
+    pub fn into_base(self, files: BTreeSet<String>) -> Result<BaseTests, (&'static str, String)> {
         let has_failures = !self
             .exit_code()
             .is_some_and(|code| NO_FAILURES.contains(&code));
-        let (state, output) = (
-            self.state.into_inner(),
-            self.exit
-                .into_inner()
-                .map(|(_, output)| output)
-                .unwrap_or_default(),
-        );
-        let lines = state.gate.into_lines();
-        let has_figures = lines
-            .values()
-            .flatten()
-            .flatten()
-            .any(|(_, line)| !line.is_empty());
+        let output = self.exit.into_inner().map(|(_, output)| output);
+        let (state, output) = (self.state.into_inner(), output.unwrap_or_default());
+        let tests = state.gate.into_base(files, output.clone());
         match state.gaps_shown {
             None => Err(("pytest ended before it had run the tests", output)),
-            Some(_) if !has_figures && has_failures => {
+            Some(_) if !tests.has_figures() && has_failures => {
                 Err(("no test that uses a GPU passed", output))
             }
-            Some(_) => Ok(lines),
+            Some(_) => Ok(tests),
         }
     }
 
     pub fn exit_code(&self) -> Option<i32> {
         self.exit.get()?.0.code()
+    }
+
+    /// pytest's exit code, had we not failed tests only because they could not be compared.
+    pub fn own_exit_code(&self) -> Option<i32> {
+        let is_ours_alone = self.state.borrow().gate.fails_only_for_want_of_a_base();
+        self.exit_code()
+            .map(|code| if code == 1 && is_ours_alone { 0 } else { code })
     }
 
     pub fn notice(&self, event: &Event, ledger: &mut Ledger) {
@@ -203,6 +193,7 @@ impl Session {
                 let findings = state.gate.ended(usage, ledger.sites());
                 state.answer = state.report(&usage.id, findings).into();
             }
+            PytestEvent::NothingLeftOut => state.gate.is_the_whole_suite = true,
             PytestEvent::Finished => self.finish(state, ledger),
         }
     }
@@ -249,6 +240,7 @@ impl Session {
             .findings
             .iter_mut()
             .for_each(Finding::forget_scenario_lines);
+        judgement.findings.extend(state.gate.nothing_measured());
         let unreported = judgement.findings.clone();
         judgement.findings.splice(0..0, state.findings);
         judgement.notes.extend(state.notes);

@@ -2,6 +2,7 @@
 //! no advice. One scenario runs at a time in a process, because adopting orphans is process-wide.
 
 mod channel;
+mod file_calls;
 mod head_start;
 pub mod interrupt;
 mod journal;
@@ -12,8 +13,13 @@ pub mod rig;
 mod supervisor;
 mod worker;
 
-use std::{io, path::Path, process::ExitStatus};
+use std::{
+    io,
+    path::Path,
+    process::{Command, ExitStatus},
+};
 
+pub use file_calls::{Effect, FileCalls, FileUse};
 pub use head_start::{Begun, HeadStart};
 use interrupt::Interrupted;
 pub use process::helper::{HelperFailure, run_helper};
@@ -46,6 +52,8 @@ pub struct Job<'a> {
     pub resident: &'a dyn Fn(usize, Option<ProcessId>) -> u64,
     /// Called with the pid of a process that waits for us: when it opens a context, and when it exits.
     pub inspect: &'a dyn Fn(u32),
+    /// Has the last word on each command, before it starts.
+    pub confine: &'a dyn Fn(&mut Command),
     /// Set if the program is pytest with our plugin.
     pub plugin: Option<&'a dyn Plugin>,
 }

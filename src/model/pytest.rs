@@ -86,6 +86,7 @@ pub enum PluginRequest {
         ending: TestEnding,
         limits: TestLimits,
     },
+    NothingLeftOut,
     Finish,
 }
 
@@ -103,6 +104,8 @@ pub enum PytestEvent {
         process: usize,
     },
     Ended(TestUsage),
+    /// No option or argument has narrowed the tests that were asked for.
+    NothingLeftOut,
     Finished,
 }
 

@@ -15,6 +15,7 @@ pub struct Draft<'a> {
     pub timeout: Option<Duration>,
     /// The value of `tolerance`, as YAML.
     pub tolerance: Option<String>,
+    pub share: &'a [String],
     pub stays_home: bool,
     pub most_contexts: Option<u64>,
 }
@@ -41,6 +42,8 @@ impl Draft<'_> {
                 .iter()
                 .map(|tolerance| format!("tolerance: {tolerance}")),
         );
+        let share = text::join(self.share.iter().map(|path| quoted(path)), ", ");
+        lines.extend((!share.is_empty()).then(|| format!("share: [{share}]")));
         lines.push(format!(
             "processes:\n  main:\n    run: [{}]",
             text::join(self.command.iter().map(|word| quoted(word)), ", ")

@@ -116,6 +116,7 @@ records! {
         optional("tolerance", Type::Record(&TOLERANCE), "The width of snapshot bounds. The wider applies."),
         optional("bounds", Type::Word(&BOUNDS), "With `upper`, a figure that falls below its snapshot is only a note. Default: `both`."),
         optional("setup", Type::Command, "Runs first, unobserved and outside the timeout."),
+        optional("share", Type::List(&Type::Text), "Untracked paths that a run of another revision may use in place, because they are too large to copy."),
         required("processes", Type::Named(&Type::Record(&GROUP)), "Groups of processes, by name."),
         optional("expect", Type::Checks, "Checks that must hold."),
         optional("expect_failure", Type::Checks, "Checks that must be measured and violated: known bugs."),

@@ -57,6 +57,8 @@ pub struct Scenario {
     pub timeout: Duration,
     pub tolerance: Tolerance,
     pub setup: Option<Setup>,
+    /// Untracked paths that a run of another revision uses in place.
+    pub share: Vec<String>,
     pub groups: Vec<Group>,
     /// Where each step was written, by [`Step::id`].
     pub step_sources: Vec<StepSource>,

@@ -65,6 +65,7 @@ fn scenario(name: String, tree: &Node, source: &Source, text: &Arc<str>) -> Pars
                 location: source.locate(node.offset),
             })
         })?,
+        share: fields.optional("share", paths)?.unwrap_or_default(),
         groups: Vec::new(),
         step_sources: Vec::new(),
         marks: Vec::new(),
@@ -83,6 +84,16 @@ fn scenario(name: String, tree: &Node, source: &Source, text: &Arc<str>) -> Pars
         scenario.expectations.extend(listed.unwrap_or_default());
     }
     Ok(scenario)
+}
+
+fn paths(list: &Node) -> Parsed<Vec<String>> {
+    let path = |node: &Node| {
+        let help = "name a file or a folder from the root, such as `data`, with no wildcard";
+        node.scalar("a path", help, |text| {
+            (!text.is_empty() && !text.contains('*')).then(|| text.to_owned())
+        })
+    };
+    list.list()?.iter().map(path).collect()
 }
 
 fn requires(node: &Node) -> Parsed<Requires> {

@@ -18,6 +18,7 @@ mod head_start;
 mod hidden_calls;
 mod init;
 mod input;
+mod isolation;
 mod jobs;
 mod julia;
 mod layout;

@@ -199,3 +199,48 @@ def test_pytest_compares_each_test_with_the_base(project):
     assert "took nothing there at HEAD" in project.run("pytest --vramgate-against HEAD -k cpu", 1)
     project.run("rm -r src && git commit -qam three && git checkout -q HEAD~1 src")
     assert "HEAD could not be measured" in project.run(command, 3)
+
+
+def test_the_base_runs_only_the_selected_tests_also_by_absolute_ids(project):
+    tests = "import pytest, torch\ndef test_other(): open('%s/other', 'w')\n" % project.folder
+    tests += "@pytest.mark.parametrize('name', ['a/b'])\ndef test_it(name): torch.Tensor(20)\n"
+    project.write("test_a.py", tests)
+    project.run("git add -A && git commit -qm two && sed -i s/20/50/ test_a.py")
+    whole = f"{project.folder}/test_a.py::test_it[a/b]"
+    arguments = ["--vramgate-against=HEAD", f"--rootdir={project.folder}", whole]
+    # VS Code's launcher reads the ids from a file.
+    project.write("data/ids", "\n".join(arguments))
+    project.write("data/launch", "import pytest\nexit(pytest.main(open('data/ids').read().split()))")
+    for command in (
+        "pytest --vramgate-against HEAD test_a.py::test_it",
+        f"pytest {' '.join(map(repr, arguments))}",
+        "python data/launch",
+    ):
+        assert "30 MiB more than at HEAD" in project.run(command, 1)
+
+
+@pytest.mark.parametrize(
+    "before, message",
+    [
+        ("def test_it(): pytest.skip()", "was skipped at HEAD"),
+        ("def test_it(): 1/0", "failed at HEAD"),
+        ("pytest.importorskip('absent')", "could not be collected at HEAD"),
+        ("@pytest.mark.slow\ndef test_it(): pass", "was not selected at HEAD"),
+    ],
+)
+def test_a_test_that_the_base_has_and_does_not_pass_is_inconclusive(project, before, message):
+    project.write("test_a.py", f"import pytest, torch\n{before}\n")
+    project.write("test_b.py", "import torch\ndef test_b(): torch.Tensor(9)\n")
+    project.run("git add -A && git commit -qm two")
+    project.write("test_a.py", "import torch\ndef test_it(): torch.Tensor(900)\n")
+    command = "pytest --vramgate-against HEAD -m 'not slow'"
+    assert message in project.run(command, 3)
+    project.edit("test_b.py", "9", "90")
+    project.run(command, 1)
+
+
+def test_pytest_prints_the_setting_that_shares_large_data(project):
+    project.write("test_a.py", "import torch\ndef test_a(): open('data/huge'), torch.Tensor(9)\n")
+    project.run("truncate -s 5G data/huge && git add -A && git commit -qm two")
+    assert "`vramgate_share = data`" in project.run("pytest --vramgate-against HEAD", 3)
+    project.run("echo 'vramgate_share = data' >> pytest.ini && pytest --vramgate-against HEAD")

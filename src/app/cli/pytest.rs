@@ -7,13 +7,14 @@ use clap::Args;
 use super::{Abort, Exit, complain};
 use crate::{
     app::{
-        judging::Purpose,
+        isolation::Sandbox,
+        judging::{BaseMeasurement, Purpose},
         options::RunFlags,
-        pytest::Session,
+        pytest::{NO_FAILURES, Session},
         suite::{Plan, Run, Suite},
     },
     capture::interrupt,
-    judge::{Outcome, Verdict},
+    judge::{Finding, Outcome, Verdict},
     model::{Problem, RigInfo},
     report::terminal,
     scenario::{self, Draft, MAX_DEVICES, Scenario, Tolerance},
@@ -31,6 +32,8 @@ pub struct Arguments {
     /// A size or a share
     #[arg(long)]
     tolerance: Option<String>,
+    #[arg(long, value_name = "PATH")]
+    share: Vec<String>,
     #[command(flatten)]
     flags: RunFlags,
     #[arg(value_name = "COMMAND", required = true, trailing_var_arg = true)]
@@ -75,6 +78,7 @@ pub(super) fn pytest(arguments: Arguments) -> Result<ExitCode, Abort> {
             None => suite.natural_devices(),
         },
         timeout: Some(TIMEOUT),
+        share: &arguments.share,
         tolerance: Some(
             tolerance(arguments.tolerance.as_deref())
                 .map_err(|problem| problem.within("vramgate_tolerance"))?,
@@ -83,7 +87,7 @@ pub(super) fn pytest(arguments: Arguments) -> Result<ExitCode, Abort> {
     };
     let scenario = draft
         .scenario()
-        .map_err(|invalid| Problem::new(invalid.message, "start pytest with `--vramgate`"))?;
+        .map_err(|invalid| Problem::new(invalid.message, invalid.help))?;
     let folder = env::current_dir()
         .map_err(|error| Problem::new(error.to_string(), "start pytest in a folder that exists"))?;
     interrupt::catch();
@@ -96,7 +100,7 @@ pub(super) fn pytest(arguments: Arguments) -> Result<ExitCode, Abort> {
     complain(suite.options.annotations(outcomes));
     suite.options.reports.write(outcomes)?;
     match code {
-        Some(0) if outcome.verdict() != Verdict::Passed => {
+        Some(code) if NO_FAILURES.contains(&code) && outcome.verdict() != Verdict::Passed => {
             Ok(ExitCode::from(Exit::of(outcomes) as u8))
         }
         Some(code) => Ok(ExitCode::from(code as u8)),
@@ -122,34 +126,19 @@ fn run_tests(
         folder,
         ..Run::of(scenario, &suite.options.root, &|_| {})
     };
-    let session = match suite.checkout() {
-        None => Session::with_snapshots(scenario, rig, &suite.options.snapshots())?,
-        Some(checkout) => {
-            complain(format!(
-                "vramgate: measuring the tests at {}\n",
-                checkout.name
-            ));
-            let then = Session::for_a_base(scenario, rig);
-            let measured = suite.measure_base(
-                checkout,
-                &Run {
-                    session: Some(&then),
-                    ..run
-                },
-                plan,
-            )?;
-            match (measured, then.into_lines()) {
-                (Ok(_), Ok(lines)) => Session::against(scenario, rig, &checkout.name, lines),
-                (Err(finding), _) => {
-                    return Ok(not_run(Outcome::unmeasured(scenario, rig, finding)));
-                }
-                (_, Err((reason, output))) => {
-                    return Ok(not_run(Outcome::unmeasured(
-                        scenario,
-                        rig,
-                        checkout.cannot_measure(reason).with_output(&output),
-                    )));
-                }
+    let (session, base) = match suite.base_sandbox(scenario) {
+        None => (
+            Session::with_snapshots(scenario, rig, &suite.options.snapshots())?,
+            None,
+        ),
+        Some(sandbox) => {
+            let measured = match sandbox {
+                Ok(sandbox) => run_base(suite, &sandbox, &run, (plan, rig))?,
+                Err(finding) => Err(finding),
+            };
+            match measured {
+                Ok((session, base)) => (session, Some(base)),
+                Err(finding) => return Ok(not_run(Outcome::unmeasured(scenario, rig, finding))),
             }
         }
     };
@@ -162,8 +151,15 @@ fn run_tests(
             plan,
         )? {
             Ok((_, measurement)) => {
-                let code = session.exit_code();
-                let (outcome, unreported) = session.conclude(scenario, measurement);
+                let code = session.own_exit_code();
+                let objection = base.as_ref().and_then(|it| it.pins.objection(&measurement));
+                let (mut outcome, mut unreported) = session.conclude(scenario, measurement);
+                outcome.findings.extend(objection.clone());
+                unreported.extend(objection);
+                if let Some(caveat) = base.and_then(|it| it.revision.caveat()) {
+                    complain(format!("vramgate: {caveat}\n"));
+                    outcome.notes.push(caveat);
+                }
                 unreported
                     .iter()
                     .for_each(|finding| complain(format!("\n{}", terminal::finding(finding))));
@@ -172,4 +168,32 @@ fn run_tests(
             Err(why) => not_run(Outcome::not_run(scenario, Some(rig.clone()), &why)),
         },
     )
+}
+
+/// Returns the session that holds the present tests to the base's.
+fn run_base(
+    suite: &Suite,
+    sandbox: &Sandbox,
+    run: &Run,
+    (plan, rig): (&Plan, &RigInfo),
+) -> Result<Result<(Session, BaseMeasurement), Finding>, Abort> {
+    let (revision, scenario) = (&sandbox.revision, run.scenario);
+    complain(format!(
+        "vramgate: measuring the tests at {}\n",
+        revision.name
+    ));
+    let then = Session::for_a_base(scenario, rig);
+    let run = Run {
+        session: Some(&then),
+        ..*run
+    };
+    Ok(suite.measure_in(sandbox, &run, plan)?.and_then(|base| {
+        let files = sandbox
+            .tracked()
+            .map(|file| file.to_string_lossy().into_owned());
+        let tests = then
+            .into_base(files.collect())
+            .map_err(|(reason, output)| revision.cannot_measure(reason).with_output(&output))?;
+        Ok((Session::against(scenario, rig, &revision.name, tests), base))
+    }))
 }

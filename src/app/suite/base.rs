@@ -1,18 +1,85 @@
 //! Measures the revision of `--against`.
 
+use std::sync::{Mutex, PoisonError};
+
 use super::{Activity, Plan, Run, Suite, Take};
 use crate::{
-    app::{against::Checkout, judging::BaseRun},
+    app::{
+        isolation::{Checkout, Revision, Sandbox, ShareKey},
+        judging::{BaseMeasurement, BaseRun},
+    },
     capture::interrupt::Interrupted,
     judge::{self, Finding, Outcome},
     ledger::Measurement,
-    model::CheckKind,
+    model::{CheckKind, Problem},
     scenario::{self, Check, Scenario},
 };
 
+pub(super) struct Base {
+    revision: Revision,
+    /// One in which no program has run.
+    spare: Mutex<Option<Checkout>>,
+}
+
+impl Base {
+    pub fn of(revision: Revision) -> Result<Self, Problem> {
+        let spare = Mutex::new(Some(revision.check_out()?));
+        Ok(Self { revision, spare })
+    }
+
+    fn take_checkout(&self) -> Result<Checkout, Finding> {
+        let spare = self.spare.lock().ok().and_then(|mut spare| spare.take());
+        spare
+            .map_or_else(|| self.revision.check_out(), Ok)
+            .map_err(|problem| {
+                let (message, help) = problem.into_parts();
+                Finding::unmeasured(CheckKind::Snapshot, message, help)
+            })
+    }
+
+    fn put_back(&self, checkout: Checkout) {
+        *self.spare.lock().unwrap_or_else(PoisonError::into_inner) = Some(checkout);
+    }
+
+    fn sandbox(&self, checkout: Checkout, scenario: &Scenario) -> Result<Sandbox, Finding> {
+        let sandbox = checkout.sandbox(scenario);
+        sandbox.map_err(|error| self.revision.cannot_measure(&error.to_string()))
+    }
+
+    /// The scenario as the revision has it.
+    fn its_own(&self, checkout: &Checkout, scenario: &Scenario) -> Result<Scenario, Box<BaseRun>> {
+        let (revision, name) = (&self.revision.name, &scenario.name);
+        Err(Box::new(
+            match scenario::load_one(&checkout.root, scenario) {
+                Ok(Some(mut then)) if then.devices == scenario.devices => {
+                    then.expectations.retain(|it| it.check == Check::Released);
+                    // Only the present says what the old code may touch.
+                    then.share = scenario.share.clone();
+                    return Ok(then);
+                }
+                Ok(Some(_)) => BaseRun::Lacking(format!(
+                    "this case has other `devices` at {revision}, so only its checks apply"
+                )),
+                Ok(None) => BaseRun::Lacking(format!(
+                    "{revision} has no case `{name}`, so only its checks apply"
+                )),
+                Err(invalid) => BaseRun::Unusable(
+                    self.revision
+                        .cannot_measure(&format!("its case is invalid: {}", invalid.message)),
+                ),
+            },
+        ))
+    }
+}
+
 impl Suite {
-    pub fn checkout(&self) -> Option<&Checkout> {
-        self.checkout.as_ref()
+    /// Under `--against`, a fresh copy for a command that is the same at both revisions.
+    pub fn base_sandbox(&self, scenario: &Scenario) -> Option<Result<Sandbox, Finding>> {
+        let base = self.base.as_ref()?;
+        Some(
+            base.take_checkout()
+                .and_then(|it| base.sandbox(it, scenario)),
+        )
     }
 
     /// Runs the scenario as that revision has it. `None` without `--against`.
@@ -22,96 +89,99 @@ impl Suite {
         plan: &Plan,
         progress: &dyn Fn(Activity),
     ) -> Result<Option<BaseRun>, Interrupted> {
-        let Some(checkout) = &self.checkout else {
+        let Some(base) = &self.base else {
             return Ok(None);
         };
-        let revision = checkout.name.clone();
-        let mut then = match scenario::load_one(&checkout.root, scenario) {
-            Ok(Some(then)) if then.devices == scenario.devices => then,
-            Ok(Some(_)) => {
-                return Ok(Some(BaseRun::Lacking(format!(
-                    "this case has other `devices` at {revision}, so only its checks apply"
-                ))));
-            }
-            Ok(None) => {
-                return Ok(Some(BaseRun::Lacking(format!(
-                    "{revision} has no case `{}`, so only its checks apply",
-                    scenario.name
-                ))));
-            }
-            Err(invalid) => {
-                return Ok(Some(BaseRun::Unusable(checkout.cannot_measure(&format!(
-                    "its case is invalid: {}",
-                    invalid.message
-                )))));
+        let checkout = match base.take_checkout() {
+            Ok(checkout) => checkout,
+            Err(finding) => return Ok(Some(BaseRun::Unusable(finding))),
+        };
+        let then = match base.its_own(&checkout, scenario) {
+            Ok(then) => then,
+            Err(nothing) => {
+                base.put_back(checkout);
+                return Ok(Some(*nothing));
             }
         };
-        then.expectations
-            .retain(|expectation| expectation.check == Check::Released);
-        Ok(Some(
-            match self.measure_base(
-                checkout,
-                &Run::of(&then, &self.options.root, progress),
-                plan,
-            )? {
-                Ok(measurement) => BaseRun::Measured {
-                    revision,
-                    measurement: Box::new(measurement),
-                },
-                Err(finding) => BaseRun::Unusable(finding),
-            },
-        ))
+        let run = Run {
+            take: Take::Base,
+            ..Run::of(&then, &self.options.root, progress)
+        };
+        let measured = if then.has_programs() || then.setup.is_some() {
+            match base.sandbox(checkout, &then) {
+                Ok(sandbox) => self.measure_in(&sandbox, &run, plan)?,
+                Err(finding) => Err(finding),
+            }
+        } else {
+            // Steps use no files.
+            base.put_back(checkout);
+            let measured = self.measure_whole(&base.revision, &run, plan)?;
+            measured.map(|measurement| BaseMeasurement {
+                revision: base.revision.clone(),
+                measurement,
+                pins: Default::default(),
+            })
+        };
+        Ok(Some(measured.map_or_else(BaseRun::Unusable, |it| {
+            BaseRun::Measured(it.into())
+        })))
     }
 
-    /// Does in the checkout what `run` would do in the working tree.
-    pub fn measure_base(
+    /// Does in the sandbox what `run` would do in the working tree.
+    pub fn measure_in(
         &self,
-        checkout: &Checkout,
+        sandbox: &Sandbox,
+        run: &Run,
+        plan: &Plan,
+    ) -> Result<Result<BaseMeasurement, Finding>, Interrupted> {
+        let key = match run.session {
+            Some(_) => ShareKey::InPytestsSettings,
+            None => ShareKey::InTheCase,
+        };
+        if let Some(objection) = sandbox.objection(key) {
+            return Ok(Err(objection));
+        }
+        let run = Run {
+            scenario: &sandbox.scenario,
+            take: Take::Base,
+            root: &sandbox.root,
+            folder: &sandbox.counterpart(run.folder),
+            sandbox: Some(sandbox),
+            ..*run
+        };
+        let measured = self.measure_whole(&sandbox.revision, &run, plan)?;
+        Ok(sandbox
+            .objection(key)
+            .map_or(measured, Err)
+            .map(|measurement| BaseMeasurement {
+                revision: sandbox.revision.clone(),
+                pins: sandbox.changed_pins(&measurement),
+                measurement,
+            }))
+    }
+
+    /// A run that did not reach its end is no baseline.
+    fn measure_whole(
+        &self,
+        revision: &Revision,
         run: &Run,
         plan: &Plan,
     ) -> Result<Result<Measurement, Finding>, Interrupted> {
-        let visit = match checkout.visit(run.scenario) {
-            Ok(visit) => visit,
-            Err(error) => return Ok(Err(checkout.cannot_measure(&error.to_string()))),
-        };
-        let (scenario, folder) = (
-            checkout.adapt(run.scenario),
-            checkout.counterpart(run.folder),
-        );
-        let inspect = |pid| visit.inspect(pid);
-        let run = Run {
-            scenario: &scenario,
-            take: Take::Base,
-            root: &checkout.root,
-            folder: &folder,
-            inspect: &inspect,
-            ..*run
-        };
-        let (flaw, measurement) = match self.measure(&run, plan)? {
+        let flaw = match self.measure(run, plan)? {
             Ok((_, measurement)) => {
-                let judgement = judge::judge(&scenario, &measurement);
-                (
-                    judgement
-                        .findings
-                        .into_iter()
-                        .next()
-                        .filter(|_| !judgement.complete),
-                    Some(measurement),
-                )
+                let judgement = judge::judge(run.scenario, &measurement);
+                match judgement.findings.into_iter().next() {
+                    Some(flaw) if !judgement.complete => Some(flaw),
+                    _ => return Ok(Ok(measurement)),
+                }
             }
-            Err(why) => (Outcome::not_run(&scenario, None, &why).findings.pop(), None),
+            Err(why) => Outcome::not_run(run.scenario, None, &why).findings.pop(),
         };
-        Ok(match (visit.present_code(), flaw, measurement) {
-            (Some(finding), _, _) => Err(finding),
-            (None, None, Some(measurement)) => Ok(measurement),
-            (None, flaw, _) => {
-                let flaw = flaw.unwrap_or_else(|| {
-                    Finding::unmeasured(CheckKind::Measurement, "it was skipped", "")
-                });
-                Err(checkout
-                    .cannot_measure(&flaw.message)
-                    .with_output(&flaw.output))
-            }
-        })
+        Ok(Err(match flaw {
+            Some(flaw) => revision
+                .cannot_measure(&flaw.message)
+                .with_output(&flaw.output),
+            None => revision.cannot_measure("it was skipped"),
+        }))
     }
 }

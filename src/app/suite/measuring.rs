@@ -3,13 +3,14 @@
 use std::{
     cell::RefCell,
     path::{Path, PathBuf},
+    process::Command,
     thread,
     time::{Duration, Instant},
 };
 
 use super::{Activity, Halt, Plan, Suite};
 use crate::{
-    app::{judging::Purpose, pytest::Session},
+    app::{isolation::Sandbox, judging::Purpose, pytest::Session},
     capture::{
         self, HelperFailure, Job, Plugin,
         interrupt::{self, Interrupted},
@@ -43,8 +44,8 @@ pub struct Run<'a> {
     /// See [`Job::free_alone`].
     pub free_alone: Option<&'a [u64]>,
     pub progress: &'a dyn Fn(Activity),
-    /// See [`Job::inspect`].
-    pub inspect: &'a dyn Fn(u32),
+    /// Set for a run of another revision.
+    pub sandbox: Option<&'a Sandbox>,
 }
 
 impl<'a> Run<'a> {
@@ -57,7 +58,7 @@ impl<'a> Run<'a> {
             session: None,
             free_alone: None,
             progress,
-            inspect: &|_| {},
+            sandbox: None,
         }
     }
 }
@@ -125,6 +126,7 @@ impl Suite {
             progress,
             ..
         } = *run;
+        let confine = |command: &mut Command| run.sandbox.iter().for_each(|it| it.confine(command));
         let head_start = self.head_start().take();
         let (stage, begun) = head_start
             .and_then(|it| it.redeem(selection, scenario.devices))
@@ -134,7 +136,7 @@ impl Suite {
         if let Some(setup) = &scenario.setup {
             progress(Activity::SettingUp);
             if let Some(HelperFailure { status, output }) =
-                capture::run_helper(&setup.command, root, None)?
+                capture::run_helper(&setup.command, root, None, &confine)?
             {
                 return Err(Halt::NotRun(NotRun::SetupFailed { status, output }));
             }
@@ -173,7 +175,8 @@ impl Suite {
             attached: self.purpose == Purpose::Watch && run.take != Take::Base,
             free_alone: run.free_alone,
             resident: &|device, process| ledger.borrow().resident(device, process),
-            inspect: run.inspect,
+            inspect: &|pid| run.sandbox.iter().for_each(|it| it.inspect(pid)),
+            confine: &confine,
             plugin: run.session.map(|session| session as &dyn Plugin),
             progress: &|contexts| progress(Activity::Running { contexts }),
         };

@@ -12,10 +12,11 @@ use std::{
     time::Duration,
 };
 
+use base::Base;
 pub use measuring::{Run, Take};
 
 use super::{
-    against::Checkout,
+    isolation::Revision,
     judging::{self, BaseRun, Purpose, Snapshots},
     options::Options,
 };
@@ -38,7 +39,7 @@ pub struct Suite {
     pub options: Options,
     purpose: Purpose,
     /// Under `--against`.
-    checkout: Option<Checkout>,
+    base: Option<Base>,
     host: OnceLock<Host>,
     /// What each `requires: {command}` has said.
     commands: Mutex<HashMap<Vec<String>, Option<HelperFailure>>>,
@@ -95,7 +96,7 @@ impl Suite {
         Self {
             options,
             purpose,
-            checkout: None,
+            base: None,
             host: OnceLock::new(),
             commands: Mutex::default(),
             measured_ahead: Mutex::default(),
@@ -105,11 +106,11 @@ impl Suite {
 
     /// Under `--against`, makes a copy of that revision.
     pub fn check_out_base(mut self) -> Result<Self, Problem> {
-        self.checkout = self
+        self.base = self
             .options
             .against
             .as_deref()
-            .map(|revision| Checkout::new(&self.options.root, revision))
+            .map(|revision| Revision::find(&self.options.root, revision).and_then(Base::of))
             .transpose()?;
         Ok(self)
     }
@@ -158,7 +159,7 @@ impl Suite {
         let Options {
             root, rig, jobs, ..
         } = &self.options;
-        if self.checkout.is_none() && *jobs == 1 {
+        if self.base.is_none() && *jobs == 1 {
             *self.head_start() = scenario::load_named(root, name)
                 .and_then(|scenario| HeadStart::give(scenario, *rig, root));
         }
@@ -246,7 +247,12 @@ impl Suite {
         if !known.contains_key(command) {
             known.insert(
                 command.to_vec(),
-                capture::run_helper(command, &self.options.root, Some(REQUIREMENT_TIMEOUT))?,
+                capture::run_helper(
+                    command,
+                    &self.options.root,
+                    Some(REQUIREMENT_TIMEOUT),
+                    &|_| {},
+                )?,
             );
         }
         Ok(known[command].clone())

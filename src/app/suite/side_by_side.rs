@@ -146,7 +146,7 @@ impl Suite {
         planned: impl Iterator<Item = (&'a Scenario, &'a Plan)>,
         progress: &dyn Fn(usize, usize),
     ) -> Result<(), Interrupted> {
-        if self.options.jobs == 1 || self.options.repeat > 1 || self.checkout.is_some() {
+        if self.options.jobs == 1 || self.options.repeat > 1 || self.base.is_some() {
             return Ok(());
         }
         let mut waiting =

@@ -33,6 +33,9 @@ impl Observer<'_> {
                 .sink
                 .event(Event::Pytest(PytestEvent::Collected { file, names })),
             (PluginRequest::Finish, _) => self.sink.event(Event::Pytest(PytestEvent::Finished)),
+            (PluginRequest::NothingLeftOut, _) => {
+                self.sink.event(Event::Pytest(PytestEvent::NothingLeftOut))
+            }
             (_, None) => self.gap(Gap::NoHandshake { group: 0 }),
             (PluginRequest::Begin(id), Some(process)) => self.sink.begin_test(process, id),
             (PluginRequest::Left, Some(process)) => {

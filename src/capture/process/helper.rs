@@ -35,9 +35,11 @@ pub fn run_helper(
     words: &[String],
     root: &Path,
     limit: Option<Duration>,
+    confine: &dyn Fn(&mut Command),
 ) -> Result<Option<HelperFailure>, Stopped> {
     let mut command = Command::new(&words[0]);
     command.args(&words[1..]).current_dir(root).process_group(0);
+    confine(&mut command);
     let guardian = Guardian::start(None).ok();
     let started = guardian
         .iter()

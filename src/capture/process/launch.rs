@@ -100,6 +100,9 @@ pub fn launch(
         if let Some(guardian) = guardian {
             guardian.expect(&mut command)?;
         }
+        if !group.has_steps() {
+            (job.confine)(&mut command);
+        }
         match spawn(&mut command) {
             Ok(child) => launched.push(Launched {
                 group: member.group,

@@ -1,5 +1,6 @@
 //! Follows a pytest run, and has each test judged as it ends.
 
+mod base;
 mod compare;
 mod first_use;
 mod line;
@@ -10,6 +11,8 @@ mod summary;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use base::BaseSuite;
+pub use base::BaseTests;
 use first_use::{FirstUse, FirstUses};
 pub use line::{TestLine, TestLines};
 pub use proposals::Proposal;
@@ -74,6 +77,14 @@ pub struct Gate {
     tally: summary::Tally,
     /// The processes that have been refused memory since their last test ended.
     refused: BTreeSet<ProcessId>,
+    /// Under `--vramgate-against`.
+    base: Option<BaseSuite>,
+    /// How each test ended that was not judged.
+    unjudged: BTreeMap<TestId, TestEnding>,
+    /// Those whose import failed or skipped.
+    skipped_modules: BTreeSet<String>,
+    /// True if pytest was asked for all its tests.
+    pub is_the_whole_suite: bool,
     pub results: Vec<TestResult>,
 }
 
@@ -106,6 +117,10 @@ impl Gate {
             late,
             tally,
             refused: BTreeSet::new(),
+            base: None,
+            unjudged: BTreeMap::new(),
+            skipped_modules: BTreeSet::new(),
+            is_the_whole_suite: false,
             results,
         }
     }
@@ -134,6 +149,11 @@ impl Gate {
                 && self.line(id).is_some(),
         );
         let is_shared = pytest::is_shared(&id.name);
+        if !is_judged && id.name == pytest::IMPORT {
+            self.skipped_modules.insert(id.file.clone());
+        } else if !is_judged && !is_shared {
+            self.unjudged.insert(id.clone(), usage.ending);
+        }
         if !is_shared || is_judged && !usage.devices.is_empty() {
             let verdict = if is_judged {
                 Verdict::of(&findings)
@@ -180,29 +200,31 @@ impl Gate {
         finding
     }
 
-    /// Where the two revisions name their modules differently, every test would pass as a new one.
-    fn nothing_in_common(&self) -> Option<Finding> {
-        let Reference::Revision(revision) = &self.reference else {
-            return None;
-        };
-        let uses_a_gpu = |name: &str, line: &TestLine| !pytest::is_shared(name) && !line.is_empty();
-        let (theirs, _) = self.recorded.iter().find(|(_, lines)| {
-            lines
+    /// A strict run must not pass because every recorded test was skipped, as with a CPU build of PyTorch.
+    pub fn nothing_measured(&self) -> Option<Finding> {
+        let has_lines =
+            |lines: &Result<TestLines, _>| lines.as_ref().is_ok_and(|it| !it.is_empty());
+        let was_meant_to = self.tally.unmeasured > 0
+            || self
+                .skipped_modules
                 .iter()
-                .flatten()
-                .any(|(name, line)| uses_a_gpu(name, line))
-        })?;
-        let mut ours = self
+                .any(|file| self.recorded.get(file).is_some_and(has_lines))
+            || self.is_the_whole_suite && self.recorded.values().any(has_lines);
+        let is_a_recorded_test = |id| self.line(id).is_some() && !pytest::is_shared(&id.name);
+        let has_only_shared_lines = || {
+            let mut names = self.recorded.values().flatten().flatten();
+            names.all(|(name, _)| pytest::is_shared(name))
+        };
+        let has_measured = self
             .measured
-            .iter()
-            .filter(|(id, line)| uses_a_gpu(&id.name, line))
-            .map(|(id, _)| &id.file);
-        let example = ours.clone().next()?;
-        ours.all(|file| !self.recorded.contains_key(file)).then(|| {
+            .keys()
+            .any(|id| is_a_recorded_test(id) || self.line(id).is_some() && has_only_shared_lines());
+        let is_strict = self.reference == Reference::Snapshots { strict: true };
+        (is_strict && was_meant_to && !has_measured).then(|| {
             Finding::unmeasured(
-                CheckKind::Snapshot,
-                format!("no test could be compared with {revision}, whose tests are in other modules: {theirs} there, and {example} here"),
-                "give both revisions the same rootdir, and name the tests by their paths",
+                CheckKind::Measurement,
+                "none of the tests in the snapshots was measured",
+                "see why they were skipped with `-rs`. A build of PyTorch without CUDA is the usual cause",
             )
         })
     }

@@ -137,6 +137,9 @@ impl Gate {
     }
 
     fn new_test(&mut self, id: &TestId) -> Option<Finding> {
+        if let Some(finding) = self.not_measured_at_the_base(id) {
+            return Some(finding);
+        }
         self.tally.new.insert(id.clone());
         let finding = Finding::violation(
             CheckKind::Snapshot,

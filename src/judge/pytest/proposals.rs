@@ -1,8 +1,8 @@
-//! The lines that a run leaves: for the snapshots, or for another revision to be held to.
+//! The lines that a run leaves for the snapshots.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Gate, RecordedTests, Reference, TestLines};
+use super::{Gate, Reference, TestLines};
 use crate::model::pytest::{self, TestId};
 
 /// For the snapshot of one module.
@@ -56,18 +56,6 @@ impl Gate {
             .filter(|excuse| excuse.keepers.iter().any(loses_its_line));
         let heirs = Vec::from_iter(heirs.map(|excuse| excuse.test.clone()));
         self.changed.extend(heirs);
-    }
-
-    /// Unlike a snapshot, this has the tests that use no GPU too.
-    pub fn into_lines(self) -> RecordedTests {
-        let mut files = BTreeMap::<_, TestLines>::new();
-        for (id, line) in self.measured {
-            files.entry(id.file).or_default().insert(id.name, line);
-        }
-        files
-            .into_iter()
-            .map(|(file, lines)| (file, Ok(lines)))
-            .collect()
     }
 
     /// For each module that took part, unless its snapshot is damaged.

@@ -19,7 +19,7 @@ from types import ModuleType
 from urllib.parse import unquote
 
 TREES = json.loads(Path(os.environ["VRAMGATE_BASE"]).read_text())
-PRESENT, BASE = Path(TREES["present"]), Path(TREES["base"])
+PRESENT, BASE, MIRROR = (Path(TREES[name]) for name in ("present", "base", "mirror"))
 
 
 def is_installed(path: Path) -> bool:
@@ -75,7 +75,7 @@ def in_base(location: str) -> str:
         if path.is_relative_to(copy):
             return str(counterpart / path.relative_to(copy))
     # An environment inside the working tree is no part of the project.
-    is_elsewhere = is_installed(path) or path.is_relative_to(BASE)
+    is_elsewhere = is_installed(path) or path.is_relative_to(MIRROR)
     is_pythons = PRESENT in Path(sys.base_prefix).parents and path.is_relative_to(sys.base_prefix)
     if is_elsewhere or is_pythons or not path.is_relative_to(PRESENT):
         return location
