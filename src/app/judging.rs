@@ -7,7 +7,7 @@ use crate::{
     ledger::Measurement,
     model::RigInfo,
     scenario::Scenario,
-    snapshot::{self, Policy},
+    snapshot::{self, Loaded, Policy},
 };
 
 #[derive(Clone, Copy, PartialEq)]
@@ -38,9 +38,37 @@ pub struct Snapshots<'a> {
     pub policy: Policy,
     /// It takes the place of the testbed's snapshot.
     pub base: Option<&'a BaseRun>,
+    /// The snapshots as they were when the run began. Without this, they are read when it is judged.
+    pub at_start: Option<&'a Loaded>,
 }
 
 impl Snapshots<'_> {
+    pub fn load(&self, scenario: &Scenario, rig: &RigInfo) -> Loaded {
+        snapshot::load_all(self.root, &baseline::slots(scenario, rig, self.testbed))
+    }
+
+    /// Writes nothing.
+    pub fn compare(
+        &self,
+        scenario: &Scenario,
+        rig: &RigInfo,
+        measurement: &Measurement,
+    ) -> Vec<baseline::Review> {
+        let mut loaded = self
+            .at_start
+            .cloned()
+            .unwrap_or_else(|| self.load(scenario, rig));
+        let review = |slot: baseline::Slot| {
+            let stored = loaded.remove(&slot.file);
+            baseline::review(slot, stored, scenario, measurement)
+        };
+        let slots = baseline::slots(scenario, rig, self.testbed).into_iter();
+        slots
+            .filter(|slot| self.base.is_none() || !slot.is_a_testbeds())
+            .map(review)
+            .collect()
+    }
+
     /// The run must be complete.
     pub fn review(
         &self,
@@ -49,17 +77,14 @@ impl Snapshots<'_> {
         measurement: &Measurement,
         judgement: &mut Judgement,
     ) {
-        let review = |slot| {
-            let stored = snapshot::load(self.root, &slot);
-            let review = baseline::review(slot, stored, scenario, measurement);
+        let store = |review| {
             let written = snapshot::store(self.root, &scenario.file, &review, self.policy);
             (review, written)
         };
-        let slots = baseline::slots(scenario, rig, self.testbed).into_iter();
         let reviews = Vec::from_iter(
-            slots
-                .filter(|slot| self.base.is_none() || !slot.is_a_testbeds())
-                .map(review),
+            self.compare(scenario, rig, measurement)
+                .into_iter()
+                .map(store),
         );
         if self.base.is_none() || !reviews.is_empty() {
             baseline::explain(&reviews, scenario, measurement, self.strict, judgement);

@@ -342,6 +342,7 @@ impl Options {
             testbed: self.testbed.as_deref(),
             strict: self.strict,
             policy: self.policy,
+            at_start: None,
             base: None,
         }
     }

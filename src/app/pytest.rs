@@ -280,11 +280,7 @@ impl Storage {
             let file = tests_folder::file(&module, &self.testbed);
             match tests_folder::store(&self.root, &module, &self.testbed, &proposal, self.policy) {
                 Ok(is_written) => written.extend(is_written.then_some(file)),
-                Err(error) => findings.push(Finding::violation(
-                    CheckKind::Snapshot,
-                    format!("could not write {file}: {error}"),
-                    "make `snapshots` writable, or set INSTA_UPDATE=no",
-                )),
+                Err(finding) => findings.push(*finding),
             }
         }
         let more = written

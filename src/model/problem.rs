@@ -2,7 +2,7 @@
 
 use super::text;
 
-#[derive(Debug, thiserror::Error)]
+#[derive(Debug, Clone, PartialEq, thiserror::Error)]
 #[error("{}", self.labelled("error"))]
 pub struct Problem {
     message: String,

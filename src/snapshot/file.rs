@@ -12,6 +12,7 @@ use std::{
 
 use rustix::fs::{MemfdFlags, memfd_create};
 
+use super::edit::Lines;
 use crate::{
     judge::baseline::{
         Baseline, FORMAT_1_FIGURES, Fact, Gradients, Key, LISTED, SiteRecord, Subject, Unreadable,
@@ -25,6 +26,8 @@ use crate::{
 
 const FORMAT: u32 = 2;
 const EXPRESSION: &str = "vramgate bounds format ";
+/// The name of the header's last line, which gives the format.
+pub(super) const FORMAT_LINE: &str = "expression";
 pub(super) const TESTS_EXPRESSION: &str = "vramgate tests format ";
 
 pub(super) fn damaged(line: usize, message: impl ToString) -> Unreadable {
@@ -62,6 +65,12 @@ pub fn author(path: &Path) -> Author {
     } else {
         Author::Unknown
     }
+}
+
+/// The scenario's file, as the header gives it.
+pub fn source(path: &Path) -> Option<String> {
+    let snapshot = read_with_insta(&read_text(path).ok()?.0).ok()?;
+    snapshot.metadata().source().map(String::from)
 }
 
 /// The same snapshot under the name of another case.
@@ -224,7 +233,7 @@ fn render_site(SiteRecord { figure, key, mib }: &SiteRecord) -> String {
         figure.name(),
         join(mib, " ")
     );
-    format!("{}\n", line.trim_end())
+    line.trim_end().to_owned()
 }
 
 fn parse_line(line: &str) -> Option<(Fact, RangeInclusive<u64>)> {
@@ -274,32 +283,67 @@ pub(super) fn scalar(text: &str) -> String {
     }
 }
 
-pub fn render(source: &str, baseline: &Baseline) -> String {
-    let mut text = format!("---\nsource: {}\n", scalar(source));
-    text.extend(
-        baseline
-            .hardware
-            .as_deref()
-            .map(|hardware| format!("description: {}\n", scalar(hardware))),
-    );
-    let format = if baseline.has_parts() { FORMAT } else { 1 };
-    text += &format!("expression: {EXPRESSION}{format}\n---\n");
-    for (Fact { key, value }, bounds) in baseline.facts.iter().zip(&baseline.printed_bounds) {
-        text += &match key.figure {
-            Figure::ContextCount => format!("{key}  {value}\n"),
-            _ => format!(
-                "{key}  {value} MiB ({}..{})\n",
-                bounds.start(),
-                bounds.end()
-            ),
-        };
-    }
-    for ((mark, device), mib) in &baseline.gradients {
-        text += &format!(
-            "{mark:<4}  {:<8}  gradients  {mib} MiB\n",
-            Subject::Device(*device)
+/// Every line but `source`, which is the same for any run.
+pub(super) fn lines(baseline: &Baseline) -> Lines {
+    let mut lines = Lines::default();
+    let mut add = |name: String, text: String| {
+        let mut name = join(name.split_whitespace(), " ");
+        // Two sites can have the same key, once it is cleaned up for the file.
+        while lines.by_name.contains_key(&name) {
+            name += " again";
+        }
+        lines.order.push(name.clone());
+        lines.by_name.insert(name, text);
+    };
+    if let Some(hardware) = &baseline.hardware {
+        add(
+            "description".into(),
+            format!("description: {}", scalar(hardware)),
         );
     }
-    text.extend(baseline.sites.iter().map(render_site));
+    let format = if baseline.has_parts() { FORMAT } else { 1 };
+    add(
+        FORMAT_LINE.into(),
+        format!("{FORMAT_LINE}: {EXPRESSION}{format}"),
+    );
+    for (Fact { key, value }, bounds) in baseline.facts.iter().zip(&baseline.printed_bounds) {
+        let text = match key.figure {
+            Figure::ContextCount => format!("{key}  {value}"),
+            _ => format!("{key}  {value} MiB ({}..{})", bounds.start(), bounds.end()),
+        };
+        add(key.to_string(), text);
+    }
+    for ((mark, device), mib) in &baseline.gradients {
+        let name = format!("{mark:<4}  {:<8}  gradients", Subject::Device(*device));
+        add(name.clone(), format!("{name}  {mib} MiB"));
+    }
+    for site in &baseline.sites {
+        let text = render_site(site);
+        let (_, key) = text.split_once('|').unwrap_or_default();
+        add(format!("site {} | {key}", site.figure.name()), text);
+    }
+    lines
+}
+
+/// Stands for a file that cannot be read, so that only a run which found it so may replace it.
+pub(super) fn lines_of_damaged(error: &Unreadable) -> Lines {
+    let damage = format!("line {}: {}", error.line, error.message);
+    Lines {
+        by_name: [("damage".to_owned(), damage)].into(),
+        order: Vec::new(),
+    }
+}
+
+pub(super) fn render_lines(source: &str, lines: &Lines) -> String {
+    let mut text = format!("---\nsource: {}\n", scalar(source));
+    for name in &lines.order {
+        let end = if name == FORMAT_LINE { "\n---\n" } else { "\n" };
+        text.extend(lines.get(name).map(|line| format!("{line}{end}")));
+    }
     text
+}
+
+#[cfg(fuzzing)]
+pub fn render(source: &str, baseline: &Baseline) -> String {
+    render_lines(source, &lines(baseline))
 }

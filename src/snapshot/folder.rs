@@ -10,9 +10,9 @@ use std::{
 use walkdir::WalkDir;
 
 use super::{
-    SNAPSHOTS,
+    Format, SNAPSHOTS, WriteError, Writer,
     file::{self, Author},
-    is_absent, remove_stale, tests_file, write_atomically,
+    is_absent, pending, write_atomically,
 };
 use crate::{
     judge::baseline::Unreadable,
@@ -100,12 +100,25 @@ impl Stored {
             .join(format!("{folder}{owner}{}{pending}", &name[old.len()..]))
     }
 
-    /// `source` is the new owner's file.
+    /// `source` is the new owner's file. The caller holds the lock.
     pub fn give_to(&self, target: &Path, source: &str, root: &Path) -> io::Result<()> {
-        let text = file::with_source(&fs::read_to_string(&self.path)?, source);
-        // A pending snapshot that already exists under the new name is from a later run, so keep it.
+        // A pending snapshot that already exists under the new name is from a later run, so it comes first.
         if !(self.is_pending && target.exists()) {
+            let text = file::with_source(&fs::read_to_string(&self.path)?, source);
             write_atomically(target, text.as_bytes())?;
+        } else if self.format() == Format::Tests {
+            let snapshot = target.with_extension("");
+            let file = &snapshot
+                .strip_prefix(root)
+                .unwrap_or(&snapshot)
+                .to_string_lossy();
+            let writer = Writer {
+                root,
+                file,
+                format: Format::Tests,
+                source,
+            };
+            writer.add_older_pending(&self.path)?;
         }
         self.remove(root)
     }
@@ -120,11 +133,15 @@ impl Stored {
         Ok(())
     }
 
+    fn format(&self) -> Format {
+        self.module().map_or(Format::Scenario, |_| Format::Tests)
+    }
+
     pub fn validate(&self) -> Result<(), Unreadable> {
-        match self.module() {
-            Some(_) => tests_file::read(&self.path).map(drop),
-            None => file::read(&self.path).map(drop),
+        if self.is_pending {
+            pending::replaced(&self.path)?;
         }
+        self.format().read(&self.path).map(drop)
     }
 }
 
@@ -171,10 +188,11 @@ pub fn stored(folder: &Path) -> io::Result<Vec<Stored>> {
     }
     let mut by_file = HashMap::<_, Vec<_>>::new();
     for snapshot in &mut stored {
-        by_file
-            .entry(snapshot.path.canonicalize()?)
-            .or_default()
-            .push(snapshot);
+        match snapshot.path.canonicalize() {
+            // Another run has just removed its pending file.
+            Err(error) if error.kind() == io::ErrorKind::NotFound && snapshot.is_pending => {}
+            file => by_file.entry(file?).or_default().push(snapshot),
+        }
     }
     for names in by_file.into_values().filter(|names| names.len() > 1) {
         let scenarios = Vec::from_iter(names.iter().map(|snapshot| snapshot.scenario().to_owned()));
@@ -185,12 +203,19 @@ pub fn stored(folder: &Path) -> io::Result<Vec<Stored>> {
     Ok(stored)
 }
 
-/// Makes a pending snapshot the accepted one under `root`. A pending file from another folder is
-/// copied, and not deleted.
-pub fn accept(pending: &Stored, root: &Path) -> io::Result<()> {
-    let folder = root.join(SNAPSHOTS);
-    write_atomically(&folder.join(&pending.name), &fs::read(&pending.path)?)?;
-    remove_stale(&folder.join(format!("{}.new", pending.name)))
+/// Puts the lines that a pending file changes into the snapshot under `root`.
+pub fn accept(pending: &Stored, root: &Path) -> Result<(), WriteError> {
+    let source = pending
+        .module()
+        .map(String::from)
+        .or_else(|| file::source(&pending.path));
+    let writer = Writer {
+        root,
+        file: &format!("{SNAPSHOTS}/{}", pending.name),
+        format: pending.format(),
+        source: source.as_deref().unwrap_or(pending.scenario()),
+    };
+    writer.accept(&pending.path)
 }
 
 /// Lists our snapshots as referenced, so that `cargo insta test --unreferenced delete` keeps them.

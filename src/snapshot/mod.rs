@@ -1,15 +1,23 @@
 //! Snapshot files: reading and writing them. What they mean is the judge's matter.
 
+mod edit;
 mod file;
 mod folder;
+mod lock;
+mod pending;
 mod tests_file;
 pub mod tests_folder;
+mod writer;
 
-use std::{fs, io, path::Path};
+use std::{collections::HashMap, fs, io, path::Path};
 
+use edit::{Edit, Lines};
 #[cfg(fuzzing)]
 pub use file::{read, render};
 pub use folder::{Stored, accept, stored, tell_insta};
+pub use lock::Lock;
+pub use writer::WriteError;
+use writer::{Format, Writer};
 
 pub use crate::judge::baseline::SNAPSHOTS;
 use crate::judge::baseline::{Baseline, Review, Slot, Status, Unreadable, Written};
@@ -31,6 +39,14 @@ pub fn load(root: &Path, slot: &Slot) -> Option<Result<Baseline, Unreadable>> {
     (!is_absent(&path)).then(|| file::read(&path))
 }
 
+/// Those of a scenario's snapshots that exist, by file.
+pub type Loaded = HashMap<String, Result<Baseline, Unreadable>>;
+
+pub fn load_all(root: &Path, slots: &[Slot]) -> Loaded {
+    let entry = |slot: &Slot| Some((slot.file.clone(), load(root, slot)?));
+    slots.iter().filter_map(entry).collect()
+}
+
 /// `Path::exists` is false behind a forbidden folder or a broken link too, and a snapshot that is
 /// taken for missing gates nothing.
 fn is_absent(path: &Path) -> bool {
@@ -42,35 +58,32 @@ fn is_absent(path: &Path) -> bool {
 
 /// Writes a review's proposal, if the policy asks for that. `source` is the scenario's file.
 pub fn store(root: &Path, source: &str, review: &Review, policy: Policy) -> Written {
-    let name = &review.slot.file;
-    let (path, pending) = (root.join(name), root.join(format!("{name}.new")));
-    let write = |path| write_atomically(path, file::render(source, &review.proposal).as_bytes());
-    let written = match (&review.status, policy) {
-        (_, Policy::Never)
-        | (Status::Unreadable(Unreadable { is_newer: true, .. }) | Status::LacksFigures, _) => {
-            Ok(Written::Nothing)
+    let before = match (&review.status, &review.recorded) {
+        (Status::Unreadable(Unreadable { is_newer: true, .. }) | Status::LacksFigures, _) => {
+            return Written::Nothing;
         }
-        (Status::Matches, _) | (Status::OlderFormat, Policy::Pending | Policy::Report) => {
-            remove_stale(&pending).map(|()| Written::Nothing)
-        }
-        (_, Policy::Report) if file::read(&pending).is_ok_and(|known| known == review.proposal) => {
-            Ok(Written::Nothing)
-        }
-        (_, Policy::Report) => remove_stale(&pending).map(|()| Written::Nothing),
-        (_, Policy::Pending) => write(&pending).map(|()| Written::Pending),
-        (_, Policy::InPlace) => write(&path)
-            .and_then(|()| remove_stale(&pending))
-            .map(|()| Written::InPlace),
+        (Status::Unreadable(error), _) => file::lines_of_damaged(error),
+        (_, Some(recorded)) => file::lines(recorded),
+        (_, None) => Lines::default(),
     };
-    written.unwrap_or_else(|error| Written::Failed(format!("{name}: {error}")))
-}
-
-/// A pending file from an earlier run must not be accepted by mistake.
-fn remove_stale(pending: &Path) -> io::Result<()> {
-    if pending.exists() {
-        fs::remove_file(pending)
-    } else {
-        Ok(())
+    let edit = match (&review.status, policy) {
+        (Status::Matches, _) | (Status::OlderFormat, Policy::Pending | Policy::Report) => {
+            Edit::default()
+        }
+        _ => Edit::between(&before, file::lines(&review.proposal)),
+    };
+    let (file, format) = (&review.slot.file, Format::Scenario);
+    let writer = Writer {
+        root,
+        file,
+        format,
+        source,
+    };
+    match writer.store(&edit, |_| true, policy) {
+        Ok(false) => Written::Nothing,
+        Ok(true) if policy == Policy::InPlace => Written::InPlace,
+        Ok(true) => Written::Pending,
+        Err(error) => Written::Failed(error.in_a_run(file)),
     }
 }
 

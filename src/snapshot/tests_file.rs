@@ -4,7 +4,10 @@
 
 use std::path::Path;
 
-use super::file::{TESTS_EXPRESSION, damaged, read_text, scalar, too_new};
+use super::{
+    edit::Lines,
+    file::{TESTS_EXPRESSION, damaged, read_text, scalar, too_new},
+};
 use crate::{
     judge::{
         baseline::{SiteRecord, Unreadable},
@@ -162,11 +165,16 @@ fn render_line(name: &str, line: &TestLine) -> String {
         .to_owned()
 }
 
-pub fn render(module: &str, lines: &TestLines) -> String {
-    let body = join(
-        lines.iter().map(|(name, line)| render_line(name, line)),
-        "\n\n",
-    );
+pub fn lines(tests: &TestLines) -> Lines {
+    let entry = |(name, line): (&String, _)| (name.clone(), render_line(name, line));
+    Lines {
+        by_name: tests.iter().map(entry).collect(),
+        order: Vec::new(),
+    }
+}
+
+pub fn render(module: &str, lines: &Lines) -> String {
+    let body = join(lines.by_name.values(), "\n\n");
     format!(
         "---\nsource: {}\nexpression: {TESTS_EXPRESSION}{FORMAT}\n---\n{body}\n",
         scalar(module)

@@ -1,19 +1,16 @@
 //! `snapshots/pytest/`, which has a file for each module and testbed.
 
-use std::{fs, io, path::Path};
+use std::{io, path::Path};
 
-use super::{Policy, SNAPSHOTS, remove_stale, stored, tests_file, write_atomically};
+use super::{Edit, Format, Policy, SNAPSHOTS, Writer, stored, tests_file};
 use crate::{
     judge::{
         Finding,
         baseline::Unreadable,
-        pytest::{Proposal, RecordedTests, TestLines},
+        pytest::{Proposal, RecordedTests},
     },
     model::CheckKind,
 };
-
-/// Where two branches add tests at the same place in a file, git then keeps both lines.
-const MERGE_RULE: &str = "*.py@*.snap merge=union\n";
 
 pub fn file(module: &str, testbed: &str) -> String {
     format!("{SNAPSHOTS}/pytest/{module}@{testbed}.snap")
@@ -49,67 +46,20 @@ pub fn store(
     testbed: &str,
     proposal: &Proposal,
     policy: Policy,
-) -> io::Result<bool> {
-    let Proposal {
-        recorded,
-        lines,
-        settled,
-    } = proposal;
-    let name = file(module, testbed);
-    let (path, pending) = (root.join(&name), root.join(name + ".new"));
-    let accepted = match policy {
-        Policy::Never => return Ok(false),
-        Policy::Report => return remove_stale(&pending).map(|()| false),
-        Policy::Pending => recorded,
-        Policy::InPlace => lines,
+) -> Result<bool, Box<Finding>> {
+    let [recorded, proposed] = [&proposal.recorded, &proposal.lines].map(tests_file::lines);
+    let file = &file(module, testbed);
+    let writer = Writer {
+        root,
+        file,
+        format: Format::Tests,
+        source: module,
     };
-    // What earlier runs proposed for other tests stays pending.
-    let earlier = tests_file::read(&pending)
-        .ok()
-        .filter(|_| !is_older(&pending, &path));
-    let mut all_pending = lines.clone();
-    all_pending.extend(
-        earlier
-            .into_iter()
-            .flatten()
-            .filter(|(name, _)| !settled.contains(name)),
-    );
-    let write = |target: &Path, lines: &TestLines| {
-        write_atomically(target, tests_file::render(module, lines).as_bytes())?;
-        add_merge_rule(root)
-    };
-    if accepted != recorded {
-        write(&path, accepted)?;
-    }
-    if all_pending == *accepted {
-        remove_stale(&pending)?;
-    } else {
-        write(&pending, &all_pending)?;
-    }
-    Ok(lines != recorded)
-}
-
-fn is_older(pending: &Path, accepted: &Path) -> bool {
-    let time = |path: &Path| path.metadata().and_then(|file| file.modified()).ok();
-    time(pending) < time(accepted)
-}
-
-/// A test that the snapshot has gained since its pending file was written, as by a merge.
-pub fn test_that_accepting_would_lose(pending: &Path) -> Option<String> {
-    let accepted =
-        Some(pending.with_extension("")).filter(|accepted| is_older(pending, accepted))?;
-    let proposed = tests_file::read(pending).ok()?;
-    tests_file::read(&accepted)
-        .ok()?
-        .into_keys()
-        .find(|name| !proposed.contains_key(name))
-}
-
-pub fn add_merge_rule(root: &Path) -> io::Result<()> {
-    let path = root.join(SNAPSHOTS).join("pytest/.gitattributes");
-    if path.exists() {
-        Ok(())
-    } else {
-        fs::write(path, MERGE_RULE)
-    }
+    let has_measured = |name: &String| proposal.settled.contains(name);
+    writer
+        .store(&Edit::between(&recorded, proposed), has_measured, policy)
+        .map_err(|error| {
+            let (message, help) = error.in_a_run(file).into_parts();
+            Finding::violation(CheckKind::Snapshot, message, help).into()
+        })
 }

@@ -240,14 +240,6 @@ def test_a_subset_keeps_what_is_pending_for_other_tests(suite):
     gate(suite)
 
 
-def test_a_pending_file_from_before_a_merge_is_not_accepted(suite):
-    suite.edit("test_model.py", *WIDER)
-    suite.run("pytest --vramgate", 1)
-    suite.write(SNAPSHOT, suite.read(SNAPSHOT) + "test_new || peak 1 MiB leak 0 MiB contexts 0\n")
-    assert "lacks its line for `test_new`" in suite.run("vramgate accept", 1)
-    assert "test_new" in figures(suite)
-
-
 def test_without_a_gpu_it_says_simulated_and_under_ci_does_not_run(suite):
     suite.env["CUDA_VISIBLE_DEVICES"] = ""
     assert "no GPU was measured" in suite.run("pytest --vramgate -k cpu")

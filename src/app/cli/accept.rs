@@ -2,12 +2,12 @@
 
 use std::path::PathBuf;
 
-use super::{Abort, Exit, complain, say, stored, unwritable};
+use super::{Abort, Exit, complain, orphans::lock, say, stored, unwritable};
 use crate::{
     app::options::{self, RootFlag},
     model::{Problem, text},
     scenario,
-    snapshot::{self, SNAPSHOTS, Stored, tests_folder},
+    snapshot::{self, SNAPSHOTS, Stored, WriteError},
 };
 
 pub(super) fn accept(
@@ -29,6 +29,8 @@ pub(super) fn accept(
             .into());
         }
     };
+    // No run may withdraw a file between our finding it and checking it.
+    let listing = lock(&root)?;
     let mut pending = stored(&folder)?;
     // An invalid scenario, perhaps one that is being edited, must not prevent accepting.
     let scenarios = scenario::load_all(&root);
@@ -62,6 +64,7 @@ pub(super) fn accept(
             )
         })?;
     }
+    drop(listing);
     let mut exit = Exit::Passed;
     for snapshot in &pending {
         let file = format!("{SNAPSHOTS}/{}", snapshot.name);
@@ -81,25 +84,16 @@ pub(super) fn accept(
             exit = Exit::Failed;
             continue;
         }
-        if let Some(test) = snapshot
-            .module()
-            .and_then(|_| tests_folder::test_that_accepting_would_lose(&snapshot.path))
-        {
-            let message = format!(
-                "{file}.new was not accepted: it is older than the snapshot, and lacks its line for `{test}`"
-            );
-            complain(format!(
-                "{}\n",
-                Problem::new(message, "run the module's tests again")
-            ));
-            exit = Exit::Failed;
-            continue;
+        match snapshot::accept(snapshot, &root) {
+            Ok(()) => say(format!("accepted {}\n", text::inert(&file))),
+            Err(WriteError::Io(error)) => return Err(unwritable(&file, &error).into()),
+            Err(WriteError::Refused(problem)) => {
+                let path = snapshot.path.strip_prefix(&root).unwrap_or(&snapshot.path);
+                let place = format!("{} is in conflict", path.display());
+                complain(format!("{}\n", problem.within(&place)));
+                exit = Exit::Failed;
+            }
         }
-        snapshot::accept(snapshot, &root).map_err(|error| unwritable(&file, &error))?;
-        if snapshot.module().is_some() {
-            tests_folder::add_merge_rule(&root).map_err(|error| unwritable(&file, &error))?;
-        }
-        say(format!("accepted {}\n", text::inert(&file)));
     }
     if pending.is_empty() {
         say("no pending snapshots\n");

@@ -11,8 +11,17 @@ use crate::{
         text::{self, inert},
     },
     scenario::{self, Scenario},
-    snapshot::{SNAPSHOTS, Stored},
+    snapshot::{Lock, SNAPSHOTS, Stored},
 };
+
+pub(super) fn lock(root: &Path) -> Result<Lock, Problem> {
+    Lock::take(root).map_err(|error| {
+        Problem::new(
+            format!("cannot lock {}: {error}", root.join(SNAPSHOTS).display()),
+            "make it readable",
+        )
+    })
+}
 
 fn orphans(root: &Path, scenarios: &[Scenario]) -> Result<Vec<Stored>, Problem> {
     let mut stored = stored(&root.join(SNAPSHOTS))?;
@@ -26,6 +35,7 @@ fn shown(path: &Path, root: &Path) -> String {
 
 pub(super) fn prune(delete: bool, root: RootFlag) -> Result<Exit, Abort> {
     let root = root.resolve()?;
+    let _lock = lock(&root)?;
     let orphans = orphans(&root, &load_owners(&root)?)?;
     for orphan in &orphans {
         let file = shown(&orphan.path, &root);
@@ -96,6 +106,7 @@ fn new_owner(
 
 pub(super) fn rename(old: &str, new: &str, root: RootFlag) -> Result<Exit, Abort> {
     let root = root.resolve()?;
+    let _lock = lock(&root)?;
     let scenarios = load_owners(&root)?;
     let orphans = orphans(&root, &scenarios)?;
     let mut moves = Vec::new();

@@ -76,10 +76,10 @@ pub fn explain(
                 .push(Finding::violation(CheckKind::Snapshot, message, help))
         };
         match written {
-            Written::Failed(error) => fail(
-                format!("could not write {error}"),
-                "make `snapshots` writable, or set INSTA_UPDATE=no".into(),
-            ),
+            Written::Failed(problem) => {
+                let (message, help) = problem.clone().into_parts();
+                fail(message, help);
+            }
             Written::InPlace => {
                 judgement.notes.push(format!("recorded {file}"));
                 continue;
@@ -263,7 +263,7 @@ fn headline(change: &Change, other: &str) -> String {
 }
 
 /// `sites` is `None` where the snapshot lists none.
-fn describe(
+pub(super) fn describe(
     changes: Vec<&Change>,
     sites: Option<&[SiteChange]>,
     other: &str,

@@ -20,7 +20,7 @@ pub use sites::{LISTED, NOISE, SiteChange, SiteRecord, storable};
 
 use crate::{
     ledger::Measurement,
-    model::{Figure, RigInfo, RigKind, Window},
+    model::{Figure, Problem, RigInfo, RigKind, Window},
     scenario::{Scenario, Tolerance},
 };
 
@@ -135,7 +135,7 @@ impl Baseline {
     }
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct Unreadable {
     pub line: usize,
     pub message: String,
@@ -172,7 +172,7 @@ pub enum Written {
     Nothing,
     Pending,
     InPlace,
-    Failed(String),
+    Failed(Problem),
 }
 
 /// A run's comparison with one snapshot.
@@ -182,7 +182,7 @@ pub struct Review {
     pub status: Status,
     /// What the snapshot would hold if this run were accepted.
     pub proposal: Baseline,
-    recorded: Option<Baseline>,
+    pub recorded: Option<Baseline>,
     /// Figures that are outside their bounds only because of gradients.
     excused: Vec<Change>,
 }
