@@ -34,7 +34,7 @@ pub enum Policy {
 }
 
 /// `None` if the snapshot does not exist.
-pub fn load(root: &Path, slot: &Slot) -> Option<Result<Baseline, Unreadable>> {
+fn load(root: &Path, slot: &Slot) -> Option<Result<Baseline, Unreadable>> {
     let path = root.join(&slot.file);
     (!is_absent(&path)).then(|| file::read(&path))
 }

@@ -134,25 +134,101 @@ fn a_program_finds_as_much_free_as_it_does_alone() {
     }
 }
 
+/// Does `first` while its cache is cold, and `later` once that is filled.
+fn with_a_cache(first: &str, later: &str) -> String {
+    format!("if mkdir cache-$1; then gpu-user open=0 {first}; else gpu-user open=0 {later}; fi")
+}
+
 #[test]
-fn an_update_mentions_a_discarded_run_only_if_it_broke_a_check() {
-    for (mib, breaks_it) in [(9000, true), (1100, false)] {
-        let script = format!(
-            "if mkdir tried-$1; then gpu-user open=0 alloc={mib}; else gpu-user open=0 alloc=1000; fi"
-        );
-        let project = recorded("gpus 1", &script, "expect: [max: {used: 2 GiB}]");
-        let update = project.vramgate("run --jobs 3 --update");
-        match breaks_it {
-            true => update.exits(0).says("again alone").says("2,048 MiB"),
-            false => update.exits(0).never_says("again alone"),
-        };
+fn a_rise_stands_without_a_second_run() {
+    for rise in ["alloc=5000", "alloc=1000 create=0"] {
+        let project = recorded("gpus 1", &with_a_cache(rise, "hang"), "timeout: 20s");
+        project
+            .vramgate("run --jobs 3")
+            .exits(1)
+            .says("3 failed")
+            .says("than recorded")
+            .says("vramgate accept")
+            .never_says("timed out");
+    }
+}
+
+#[test]
+fn a_broken_limit_stands_where_no_snapshot_shows_a_rise() {
+    let script = with_a_cache("alloc=5000", "alloc=1000");
+    for flags in ["--rig sim", "--update"] {
+        recorded("gpus 1", &script, "expect: [max: {used: 2 GiB}]")
+            .vramgate(&format!("run --jobs 3 {flags}"))
+            .exits(1)
+            .says("3 failed")
+            .says("above the limit");
+    }
+}
+
+#[test]
+fn an_update_records_a_rise_but_not_a_fall_that_the_run_alone_lacks() {
+    for (mib, used) in [(3000, 3518), (10, 1518)] {
+        let script = with_a_cache(&format!("alloc={mib}"), "alloc=1000");
+        let project = recorded("gpus 1", &script, "");
+        project
+            .vramgate("run --jobs 3 --update")
+            .exits(0)
+            .never_says("again alone");
+        let snapshot = project.read("snapshots/a@vramgate-simulator.snap");
+        assert!(snapshot.contains(&format!("used       {used} MiB")));
+    }
+}
+
+#[test]
+fn a_second_run_does_not_clear_the_rise_of_a_first_that_was_disturbed() {
+    for (first, code) in [
+        ("alloc=5000; exit 1", 1),
+        ("alloc=5000 try-alloc=900000", 3),
+    ] {
+        recorded("gpus 1", &with_a_cache(first, "alloc=1000"), "")
+            .vramgate("run --jobs 3")
+            .exits(code)
+            .says("holds 4,000 MiB more at peak")
+            .says("a second run, alone, did not show it");
+    }
+}
+
+#[test]
+fn a_rise_of_the_cache_alone_may_come_from_a_slow_gpu() {
+    let script = with_a_cache(
+        "keep-pool pooled=1000 free-async sync alloc=1000",
+        "alloc=1000",
+    );
+    for rest in ["", "expect: [max: {used: 2 GiB}]"] {
+        recorded("gpus 1", &script, rest)
+            .vramgate("run --jobs 3")
+            .exits(0)
+            .says("again alone");
+    }
+}
+
+#[test]
+fn what_shows_alone_too_is_not_said_to_have_differed() {
+    for (words, note) in [
+        ("alloc=10", "to keep the gain"),
+        ("try-alloc=900000 alloc=1000", "3 passed"),
+    ] {
+        recorded(
+            "gpus 1",
+            &format!("gpu-user open=0 {words}"),
+            "bounds: upper",
+        )
+        .vramgate("run --jobs 3")
+        .exits(0)
+        .says(note)
+        .never_says("differed");
     }
 }
 
 #[test]
 fn a_run_that_the_others_disturbed_is_done_again_alone() {
-    // Only the first three runs meet, and then take more or less than they do alone.
-    for (mib, rest) in [(3000, ""), (10, "bounds: upper"), (100_000, "")] {
+    // Only the first three runs meet, and then take less than they do alone, or are refused.
+    for (mib, rest) in [(10, ""), (10, "bounds: upper"), (900_000, "")] {
         let script = format!(
             "if mkdir tried-$1; then gpu-user open=0 meet=3 alloc={mib} meet-again=3; else gpu-user open=0 alloc=1000; fi"
         );
@@ -167,6 +243,16 @@ fn a_run_that_the_others_disturbed_is_done_again_alone() {
             (vec![1518], before)
         );
     }
+}
+
+#[test]
+fn one_that_fills_the_gpu_fails_and_those_that_it_crowds_out_pass() {
+    let script = with_a_cache("meet=3 alloc=100000 meet-again=3", "alloc=1000");
+    recorded("gpus 1", &script, "timeout: 5s")
+        .vramgate("run --jobs 3")
+        .exits(1)
+        .says("differed: device 0 ran out of memory while other programs held")
+        .says("2 passed, 1 failed");
 }
 
 #[test]

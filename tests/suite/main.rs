@@ -28,6 +28,7 @@ mod limits;
 mod live;
 mod machines;
 mod memory;
+mod merging;
 mod noise;
 mod orphans;
 mod permissions;

@@ -4,6 +4,7 @@ mod base;
 pub mod job;
 mod measuring;
 mod side_by_side;
+mod vetting;
 
 use std::{
     collections::HashMap,
@@ -334,34 +335,34 @@ impl Suite {
             take: Take::Present(number),
             ..Run::of(scenario, &self.options.root, progress)
         };
-        let ahead = self.measured_ahead().remove(&scenario.name);
-        let discarded = ahead.as_ref().and_then(|it| it.as_ref().err().cloned());
-        let measured = match plan.rig().cloned().zip(ahead.and_then(Result::ok)) {
-            Some(measured) => Ok(measured),
-            None => self.measure(&run, plan)?,
+        let (at_start, ahead) = match self.measured_ahead().remove(&scenario.name) {
+            Some(side_by_side::Ahead { at_start, run }) => (Some(at_start), Some(run)),
+            None => (None, None),
+        };
+        // A snapshot that changes during the run, as by a merge, is not of the code that ran.
+        let at_start = at_start.or_else(|| {
+            let rig = plan.rig().filter(|_| self.purpose == Purpose::Gate)?;
+            Some(self.options.snapshots().load(scenario, rig))
+        });
+        let snapshots = Snapshots {
+            policy,
+            base,
+            at_start: at_start.as_ref(),
+            ..self.options.snapshots()
+        };
+        let (measured, discarded) = match plan.rig().zip(ahead) {
+            Some((rig, Ok(measurement))) => (Ok((rig.clone(), measurement)), None),
+            Some((_, Err(discarded))) => (self.measure(&run, plan)?, Some(discarded)),
+            None => (self.measure(&run, plan)?, None),
         };
         let mut outcome = match measured {
             Ok((rig, measurement)) => {
-                let snapshots = Snapshots {
-                    policy,
-                    base,
-                    ..self.options.snapshots()
-                };
                 judging::conclude(scenario, &rig, measurement, self.purpose, &snapshots)
             }
             Err(why) => Outcome::not_run(scenario, plan.rig().cloned(), &why),
         };
-        // Under `--update`, changed figures pass, and need no explanation.
-        if let Some(side_by_side::Discarded {
-            why,
-            only_left_bounds,
-        }) = discarded
-            && outcome.verdict() == Verdict::Passed
-            && !(only_left_bounds && policy == Policy::InPlace)
-        {
-            outcome.notes.push(format!(
-                "it was run again alone, since its first run, beside other scenarios, differed: {why}"
-            ));
+        if let Some(discarded) = discarded {
+            discarded.amend(&mut outcome, &snapshots);
         }
         Ok(outcome)
     }

@@ -1,7 +1,6 @@
 //! `--jobs`: measures scenarios side by side, ahead of their turn to be judged.
 //!
-//! Such a run counts only if it passes, no figure has moved and the driver refused it nothing. Any
-//! other is done again alone, so that a crowded GPU fails no scenario and hides no lasting fault.
+//! `vetting.rs` decides whether such a run counts.
 
 use std::{
     cmp::Reverse,
@@ -11,21 +10,22 @@ use std::{
     time::Duration,
 };
 
-use super::{Plan, Suite, job::Job};
+use super::{
+    Plan, Suite,
+    job::Job,
+    vetting::{Discarded, vet},
+};
 use crate::{
-    app::judging::{self, Purpose, Snapshots},
+    app::judging::Snapshots,
     capture::{
         interrupt::{self, Interrupted},
         rig::Rig,
     },
-    judge::{
-        Finding, Kind, Verdict,
-        baseline::{self, Baseline},
-    },
+    judge::baseline::{self, Baseline},
     ledger::Measurement,
-    model::{CheckKind, Figure, RigInfo, RigKind, text::MIB},
+    model::{Figure, RigInfo, RigKind, text::MIB},
     scenario::Scenario,
-    snapshot::{self, Policy},
+    snapshot::{self, Loaded},
 };
 
 const POLL: Duration = Duration::from_millis(5);
@@ -36,28 +36,16 @@ const MARGIN: f64 = 1.3;
 const MANY_CONTEXTS: u64 = 8;
 
 /// A run beside others.
-pub(super) type Ahead = Result<Measurement, Discarded>;
-
-/// Why such a run does not count.
-#[derive(Clone)]
-pub(super) struct Discarded {
-    pub why: String,
-    /// Nothing was wrong but that its figures had changed.
-    pub only_left_bounds: bool,
-}
-
-impl Discarded {
-    fn because(why: &str) -> Self {
-        Self {
-            why: why.to_owned(),
-            only_left_bounds: false,
-        }
-    }
+pub(super) struct Ahead {
+    /// The snapshots as they were before it began.
+    pub at_start: Loaded,
+    pub run: Result<Measurement, Discarded>,
 }
 
 struct Candidate<'a> {
     scenario: &'a Scenario,
     rig: &'a RigInfo,
+    at_start: Loaded,
     /// By GPU, before any job began. `None` on the simulator, where each run has a machine of its own.
     free: Option<Vec<u64>>,
     /// The part of its fullest GPU's free memory that it needs.
@@ -108,11 +96,12 @@ impl Suite {
             return None;
         };
         // Nothing would show that the others had disturbed a first recording.
-        let baselines: Vec<Baseline> =
-            baseline::slots(scenario, rig, self.options.testbed.as_deref())
-                .iter()
-                .map(|slot| snapshot::load(&self.options.root, slot)?.ok())
-                .collect::<Option<_>>()?;
+        let slots = baseline::slots(scenario, rig, self.options.testbed.as_deref());
+        let at_start = snapshot::load_all(&self.options.root, &slots);
+        let baselines: Vec<Baseline> = slots
+            .iter()
+            .map(|slot| at_start.get(&slot.file)?.clone().ok())
+            .collect::<Option<_>>()?;
         let recorded = |figure| {
             baselines
                 .iter()
@@ -121,6 +110,7 @@ impl Suite {
         let mut candidate = Candidate {
             scenario,
             rig,
+            at_start,
             free: None,
             share: 0.0,
             has_many_contexts: false,
@@ -171,50 +161,23 @@ impl Suite {
             }
             thread::sleep(POLL);
             for (it, job) in running.extract_if(.., |(_, job)| job.has_ended()) {
-                let measurement = job
-                    .measurement(it.scenario)
-                    .ok_or_else(|| Discarded::because("it could not be measured"))
-                    .and_then(|measurement| self.vet(&it, measurement));
+                let snapshots = Snapshots {
+                    at_start: Some(&it.at_start),
+                    ..self.options.snapshots()
+                };
+                let run = vet(
+                    it.scenario,
+                    it.rig,
+                    job.measurement(it.scenario),
+                    &snapshots,
+                );
+                let at_start = it.at_start;
                 self.measured_ahead()
-                    .insert(it.scenario.name.clone(), measurement);
+                    .insert(it.scenario.name.clone(), Ahead { at_start, run });
             }
             progress(total - waiting.len() - running.len(), total);
         }
         Ok(())
-    }
-
-    fn vet(&self, Candidate { scenario, rig, .. }: &Candidate, measurement: Measurement) -> Ahead {
-        let mut scenario = Scenario::clone(scenario);
-        scenario.tolerance.allows_falls = false;
-        let snapshots = Snapshots {
-            policy: Policy::Never,
-            ..self.options.snapshots()
-        };
-        let outcome = judging::conclude(
-            &scenario,
-            rig,
-            measurement.clone(),
-            Purpose::Gate,
-            &snapshots,
-        );
-        if outcome.verdict() != Verdict::Passed {
-            let is_of_bounds =
-                |it: &Finding| (it.check, it.kind) == (CheckKind::Snapshot, Kind::Violation);
-            let findings = outcome.findings.iter();
-            let gravest = findings
-                .filter(|it| matches!(it.kind, Kind::Violation | Kind::Unmeasured))
-                .min_by_key(|it| is_of_bounds(it));
-            return Err(Discarded {
-                why: gravest.map(|it| it.message.clone()).unwrap_or_default(),
-                only_left_bounds: gravest.is_some_and(is_of_bounds),
-            });
-        }
-        // A program may have fallen back on less than it takes alone.
-        let counts = &measurement.shortages.counts;
-        if scenario.capacity.is_none() && counts.iter().any(|count| count.refused > 0) {
-            return Err(Discarded::because("it ran out of memory and recovered"));
-        }
-        Ok(measurement)
     }
 
     /// By name.

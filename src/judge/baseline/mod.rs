@@ -1,6 +1,7 @@
 //! Baselines: the figures that a scenario's snapshots hold, and how a run compares with them.
 
 mod bounds;
+mod crowding;
 mod explain;
 mod gradients;
 pub(super) mod matching;
@@ -13,6 +14,7 @@ use std::{fmt::Display, ops::RangeInclusive};
 pub use bounds::bounds;
 pub use bounds::{Bound, Fact, Key, Subject, compare, facts};
 use bounds::{Change, Comparison};
+pub use crowding::rise_beyond_crowding;
 pub use explain::{explain, explain_difference};
 pub use gradients::Gradients;
 pub use revision::hold_to;
