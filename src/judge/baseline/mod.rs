@@ -1,6 +1,7 @@
 //! Baselines: the figures that a scenario's snapshots hold, and how a run compares with them.
 
 mod bounds;
+mod crowding;
 mod explain;
 mod gradients;
 pub(super) mod matching;
@@ -13,6 +14,7 @@ use std::{fmt::Display, ops::RangeInclusive};
 pub use bounds::bounds;
 pub use bounds::{Bound, Fact, Key, Subject, compare, facts};
 use bounds::{Change, Comparison};
+pub use crowding::rise_beyond_crowding;
 pub use explain::{explain, explain_difference};
 pub use gradients::Gradients;
 pub use revision::hold_to;
@@ -20,7 +22,7 @@ pub use sites::{LISTED, NOISE, SiteChange, SiteRecord, storable};
 
 use crate::{
     ledger::Measurement,
-    model::{Figure, RigInfo, RigKind, Window},
+    model::{Figure, Problem, RigInfo, RigKind, Window},
     scenario::{Scenario, Tolerance},
 };
 
@@ -135,7 +137,7 @@ impl Baseline {
     }
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct Unreadable {
     pub line: usize,
     pub message: String,
@@ -172,7 +174,7 @@ pub enum Written {
     Nothing,
     Pending,
     InPlace,
-    Failed(String),
+    Failed(Problem),
 }
 
 /// A run's comparison with one snapshot.
@@ -182,7 +184,7 @@ pub struct Review {
     pub status: Status,
     /// What the snapshot would hold if this run were accepted.
     pub proposal: Baseline,
-    recorded: Option<Baseline>,
+    pub recorded: Option<Baseline>,
     /// Figures that are outside their bounds only because of gradients.
     excused: Vec<Change>,
 }
