@@ -7,6 +7,7 @@ mod phase;
 mod problem;
 pub mod pytest;
 mod rig;
+pub mod secrets;
 mod site;
 pub mod span;
 mod stack;
