@@ -9,6 +9,7 @@ mod observer;
 mod peer;
 mod process;
 pub mod rig;
+pub mod secrets;
 mod supervisor;
 mod worker;
 

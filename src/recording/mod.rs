@@ -42,7 +42,7 @@ pub struct Header {
 /// How the run was started, so that a replay can judge it in the same way.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Origin {
-    /// The scenario's file, and its text at the time.
+    /// The scenario's file, and its text at the time, with secrets masked.
     pub file: String,
     pub text: String,
     /// True for a run of `watch`, whose scenario is in no file.

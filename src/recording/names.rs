@@ -3,23 +3,27 @@
 use std::{collections::HashMap, fs, path::Path};
 
 use super::symbols::Symbols;
-use crate::model::{Frame, Stack, text::clipped};
+use crate::model::{Frame, Stack, secrets::Secrets, text::clipped};
 
 /// A longer file is generated or is no source code.
 const LARGEST_SOURCE: u64 = 8 << 20;
 const LONGEST_LINE: usize = 160;
+/// More of a line is kept than is shown, to recognise a secret that the cut goes through.
+const KEPT_OF_A_LINE: usize = 4096;
 
 pub struct Namer<'a> {
     root: &'a Path,
+    secrets: Secrets,
     symbols: Symbols,
     /// The lines of each source file, as it was when first seen. The user may edit it during a run.
     sources: HashMap<String, Vec<String>>,
 }
 
 impl<'a> Namer<'a> {
-    pub fn new(root: &'a Path) -> Self {
+    pub fn new(root: &'a Path, secrets: Secrets) -> Self {
         Self {
             root,
+            secrets,
             symbols: Symbols::default(),
             sources: HashMap::new(),
         }
@@ -76,7 +80,7 @@ impl<'a> Namer<'a> {
             .sources
             .entry(file.to_owned())
             .or_insert_with(|| lines_of(&path).unwrap_or_default());
-        lines.get(index).cloned()
+        Some(clipped(&self.secrets.mask(lines.get(index)?), LONGEST_LINE))
     }
 }
 
@@ -91,7 +95,7 @@ fn lines_of(path: &Path) -> Option<Vec<String>> {
     let lines = text.trim_start_matches('\u{feff}').lines();
     Some(
         lines
-            .map(|line| clipped(line.trim(), LONGEST_LINE))
+            .map(|line| clipped(line.trim(), KEPT_OF_A_LINE))
             .collect(),
     )
 }

@@ -4,6 +4,7 @@
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
     path::Path,
+    slice,
     time::Instant,
 };
 
@@ -13,6 +14,7 @@ use crate::{
     model::{
         Event, Incident, Lines, ProcessId, Site, SiteId, SiteKey,
         pytest::{PytestEvent, TestEnding, TestId, TestLimits},
+        secrets::Secrets,
     },
     native::wire::{Allocator, Call, journal::Entry},
 };
@@ -29,6 +31,8 @@ const CHART_COLUMNS: u64 = 256;
 pub struct Recorder<'a> {
     output: &'a mut dyn FnMut(Event),
     namer: Namer<'a>,
+    /// Fixed for the run, so that a span ends under the name with which it began.
+    secrets: Secrets,
     /// By the site as it was captured, before it was named.
     whole_sites: HashMap<Site, SiteId>,
     /// By line and call path.
@@ -58,10 +62,12 @@ fn is_plain(call: &Call) -> bool {
 }
 
 impl<'a> Recorder<'a> {
-    pub fn new(root: &'a Path, output: &'a mut dyn FnMut(Event)) -> Self {
+    pub fn new(root: &'a Path, secrets: Secrets, output: &'a mut dyn FnMut(Event)) -> Self {
+        let secrets = secrets.only_distinctive();
         Self {
             output,
-            namer: Namer::new(root),
+            namer: Namer::new(root, secrets.clone()),
+            secrets,
             whole_sites: HashMap::new(),
             similar_sites: HashMap::new(),
             sites: 0,
@@ -132,6 +138,19 @@ impl<'a> Recorder<'a> {
         }
     }
 
+    /// Commands and output are masked already: capture does that before it cuts them short.
+    fn mask_names(&self, event: &mut Event) {
+        let names = match event {
+            Event::Marked { name, .. } | Event::Span { name, .. } => slice::from_mut(name),
+            Event::Pytest(PytestEvent::RanOut { id, .. }) => slice::from_mut(&mut id.name),
+            Event::Pytest(PytestEvent::Collected { names, .. }) => names,
+            _ => return,
+        };
+        names
+            .iter_mut()
+            .for_each(|name| self.secrets.mask_name(name));
+    }
+
     pub fn finish(mut self) {
         self.sum_up_all(Detail::TotalsAndSites);
         let end = Event::Time(self.now());
@@ -140,7 +159,8 @@ impl<'a> Recorder<'a> {
 }
 
 impl Sink for Recorder<'_> {
-    fn event(&mut self, event: Event) {
+    fn event(&mut self, mut event: Event) {
+        self.mask_names(&mut event);
         match &event {
             Event::Began { parent, .. } => self.owners.add_process(*parent),
             Event::Called {
@@ -219,7 +239,8 @@ impl Sink for Recorder<'_> {
         }
     }
 
-    fn begin_test(&mut self, process: ProcessId, id: TestId) {
+    fn begin_test(&mut self, process: ProcessId, mut id: TestId) {
+        self.secrets.mask_name(&mut id.name);
         self.owners.begin(process, id);
     }
 

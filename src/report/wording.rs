@@ -2,7 +2,7 @@
 
 use crate::{
     judge::{self, Finding, Kind, Outcome, Verdict},
-    model::{Figure, Figures, RigInfo, RigKind, text},
+    model::{Figure, Figures, RigInfo, RigKind, secrets::Secrets, text},
 };
 
 pub const SIMULATED: &str = "these results are simulated; no GPU was measured";
@@ -28,7 +28,9 @@ pub fn prose(outcome: &Outcome) -> impl Iterator<Item = String> {
         .iter()
         .chain(&scenario.source)
         .filter(move |_| ran);
-    texts.map(|prose| text::clipped(&text::join(prose.split_whitespace(), " "), 200))
+    texts
+        .map(|prose| Secrets::default().mask(prose))
+        .map(|prose| text::clipped(&text::join(prose.split_whitespace(), " "), 200))
 }
 
 /// Such as `balance (expected)`.

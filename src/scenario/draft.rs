@@ -67,13 +67,17 @@ fn exact_size(bytes: u64) -> String {
     format!("{} {name}", bytes / unit)
 }
 
-fn quoted(word: &str) -> String {
+pub(super) fn quoted(word: &str) -> String {
     if word.contains(|c: char| c.is_ascii_alphanumeric())
         && word
             .chars()
             .all(|c| c.is_ascii_alphanumeric() || "_./=+-".contains(c))
     {
         return word.to_owned();
+    }
+    // Single quotes need no escapes, which keeps a shell script readable.
+    if word.contains('"') && word.chars().all(|c| matches!(c, ' '..='~')) {
+        return format!("'{}'", word.replace('\'', "''"));
     }
     let escaped = word.chars().map(|character| match character {
         '"' | '\\' => format!("\\{character}"),

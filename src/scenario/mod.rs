@@ -6,6 +6,7 @@ mod discover;
 mod draft;
 mod error;
 mod grammar;
+mod masked;
 mod matrix;
 mod node;
 mod parse;

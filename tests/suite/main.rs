@@ -39,6 +39,7 @@ mod released;
 mod replay;
 mod reports;
 mod rigs;
+mod secrets;
 mod snapshots;
 mod spans;
 mod spellings;

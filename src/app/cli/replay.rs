@@ -242,6 +242,7 @@ fn judge(run: SavedRun, purpose: Purpose, options: &Options, strictness: Option<
     let was_watched = origin.is_some_and(|origin| origin.watched);
     let earlier = header
         .recorded_scenario()
+        .map(|recorded| recorded.unmasked_by(&scenario))
         .filter(|recorded| !was_watched && !recorded.runs_like(&scenario));
     let is_doubtful = earlier.is_some() || header.is_of_format_1();
     if let Some(earlier) = earlier {

@@ -11,9 +11,9 @@ use crate::{
         options::MeasureFlags,
         suite::Suite,
     },
-    capture::interrupt,
+    capture::{interrupt, secrets},
     judge::{self, Judgement, Outcome, Verdict},
-    model::{Figure, Problem, RigKind},
+    model::{Figure, Problem, RigKind, secrets::ShellCommand},
     report::terminal,
     scenario::{self, DEFAULT_TIMEOUT, Draft, MAX_DEVICES, Scenario},
     snapshot::Policy,
@@ -135,13 +135,24 @@ fn unused_name<'a>(case: &'a str, root: &Path) -> Result<&'a str, Problem> {
     }
 }
 
+fn variables_to_set(shell: &ShellCommand) -> impl Iterator<Item = String> {
+    let inherited = shell.inherited.iter().map(|name| {
+        format!("the case reads a secret from {name}: set that wherever it runs, as it is set here")
+    });
+    inherited.chain(shell.new.iter().map(|name| {
+        format!("a secret in the command was not saved: set {name} to it before you run the case")
+    }))
+}
+
 /// The scenario expects what held in this run, and its snapshot has this run's figures.
 fn save_as_gate(draft: Draft, suite: &Suite, outcome: &mut Outcome) -> Result<(), Abort> {
     let (Some(rig), Some(measurement)) = (&outcome.rig, &outcome.measurement) else {
         return Ok(());
     };
     let strays = judge::stay_home(&outcome.scenario, 0, measurement).is_some();
+    let shell = ShellCommand::replacing_secrets(draft.command, &secrets::environment());
     let draft = Draft {
+        command: shell.as_ref().map_or(draft.command, |shell| &shell.words),
         needs_gpu: rig.kind != RigKind::Sim,
         timeout: Some(outcome.elapsed() * TIMEOUT_MARGIN)
             .filter(|&timeout| timeout > DEFAULT_TIMEOUT),
@@ -169,6 +180,9 @@ fn save_as_gate(draft: Draft, suite: &Suite, outcome: &mut Outcome) -> Result<()
         notes: vec![format!("saved {}{with}", draft.file())],
         ..Judgement::default()
     };
+    judgement
+        .notes
+        .extend(shell.iter().flat_map(variables_to_set));
     let snapshots = Snapshots {
         policy: Policy::InPlace,
         ..suite.options.snapshots()

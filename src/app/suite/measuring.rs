@@ -89,9 +89,8 @@ impl Suite {
 
     /// Under `--record`, the file for a run and its first line.
     fn saving(&self, run: &Run, rig: Option<&RigInfo>) -> Option<(PathBuf, Header)> {
-        let Scenario {
-            name, file, text, ..
-        } = run.scenario;
+        let folder = self.options.record.as_ref()?;
+        let Scenario { name, file, .. } = run.scenario;
         let name_of_file = match run.take {
             Take::Present(1) => format!("{name}.{}", recording::EXTENSION),
             Take::Present(number) => format!("{name}@{number}.{}", recording::EXTENSION),
@@ -100,16 +99,15 @@ impl Suite {
         };
         let origin = Origin {
             file: file.clone(),
-            text: text.to_string(),
+            text: run
+                .scenario
+                .masked_text(&capture::secrets::of_scenario(run.scenario)),
             watched: self.purpose == Purpose::Watch,
             pytest: run.session.is_some(),
             strict: self.options.strict,
             testbed: self.options.testbed.clone(),
         };
-        Some((
-            self.options.record.as_ref()?.join(name_of_file),
-            Header::new(name, rig, origin),
-        ))
+        Some((folder.join(name_of_file), Header::new(name, rig, origin)))
     }
 
     /// The run's events go to the ledger and, under `--record`, to a file.
@@ -165,7 +163,8 @@ impl Suite {
                 .inspect(|session| session.notice(&event, ledger));
             ledger.apply(event);
         };
-        let mut recorder = Recorder::new(root, &mut output);
+        let mut recorder =
+            Recorder::new(root, capture::secrets::of_scenario(scenario), &mut output);
         let job = Job {
             scenario,
             rig: &rig,

@@ -232,6 +232,7 @@ impl Suite {
         if let Some(command) = &requires.command
             && let Some(failure) = self.try_command(command)?
         {
+            let command = capture::secrets::of_scenario(scenario).mask_command(command);
             let command = text::clipped(&command.join(" "), 80);
             return Err(self.skip(format!(
                 "needs `{command}` to succeed, but it {}",

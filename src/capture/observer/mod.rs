@@ -29,10 +29,13 @@ use super::{
         guardian::Guardian,
         launch::Launched,
     },
+    secrets,
 };
 use crate::{
     capture::rig::{Listing, Meter},
-    model::{Event, Gap, Incident, ProcessId, Reading, Site, SiteId, Stack, span::Edge},
+    model::{
+        Event, Gap, Incident, ProcessId, Reading, Site, SiteId, Stack, secrets::Secrets, span::Edge,
+    },
     native::wire::{Call, Frame, Message, Ranks},
     scenario::END,
 };
@@ -71,6 +74,8 @@ pub struct Observer<'a> {
     /// Step workers start nothing, and die with the runner unaided.
     pub guardian: Option<Guardian>,
     sink: &'a mut dyn Sink,
+    /// Grows as processes are seen.
+    pub secrets: Secrets,
     /// How many `Began` events there have been.
     processes: usize,
     pub ran_out_of_memory: bool,
@@ -119,6 +124,7 @@ impl<'a> Observer<'a> {
                 .then(|| guardian.map_or_else(start_guardian, Ok))
                 .transpose()?,
             sink,
+            secrets: secrets::of_scenario(job.scenario),
             processes: 0,
             ran_out_of_memory: false,
             origins,
@@ -156,7 +162,7 @@ impl<'a> Observer<'a> {
             group,
             parent,
             rank,
-            command: command_line(pid),
+            command: command_line(pid, &mut self.secrets),
         });
         if let Some((identity, _)) = Identity::of(pid) {
             self.guardian
@@ -195,7 +201,7 @@ impl<'a> Observer<'a> {
             self.sink.event(Event::Loaded {
                 process,
                 rank,
-                command: command_line(pid),
+                command: command_line(pid, &mut self.secrets),
             });
             if let Some(origin) = self.origins.get_mut(process) {
                 origin.greeted = true;
@@ -356,8 +362,8 @@ impl<'a> Observer<'a> {
                 .for_each(|inbox| inbox.sites.clear()),
             Message::Variable { name, value } => self.sink.event(Event::Variable {
                 process,
+                value: self.secrets.mask_variable(&name, &value),
                 name,
-                value,
             }),
             Message::Notice(notice) => self.notice(notice, origin),
             Message::Succeeded => self.sink.event(Event::Recovered { process }),

@@ -79,10 +79,8 @@ impl Observer<'_> {
             self.guardian
                 .iter()
                 .for_each(|guardian| guardian.watch(pid));
-            self.gap(Gap::Unobserved {
-                pid,
-                command: command_line(pid),
-            });
+            let command = command_line(pid, &mut self.secrets);
+            self.gap(Gap::Unobserved { pid, command });
         }
     }
 
@@ -103,7 +101,7 @@ impl Observer<'_> {
         for &pid in &pids {
             let bytes = Some(listing.reading(pid).iter().sum()).filter(|&bytes| bytes > 0);
             let command = if family.contains(pid) {
-                command_line(pid)
+                command_line(pid, &mut self.secrets)
             } else {
                 "gone, but a forked child kept its memory".to_owned()
             };

@@ -17,6 +17,8 @@ use rustix::process::{
     waitid, waitpid,
 };
 
+use crate::{capture::secrets::masked_arguments, model::secrets::Secrets};
+
 /// A process stuck inside the driver may never die, and must not hang us too.
 const KILL_TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -73,9 +75,8 @@ pub fn process_of(id: u32) -> u32 {
         .map_or(id, |status| status.tgid as u32)
 }
 
-pub fn command_line(pid: u32) -> String {
-    let words = fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
-    let text = String::from_utf8_lossy(&words).replace('\0', " ");
+pub fn command_line(pid: u32, secrets: &mut Secrets) -> String {
+    let text = masked_arguments(pid, secrets).join(" ");
     let (program, arguments) = text.split_once(' ').unwrap_or((&text, ""));
     match format!(
         "{} {arguments}",

@@ -17,7 +17,7 @@ use super::{
     launch::{describe_exit, is_lack_of_resources},
     output::Output,
 };
-use crate::capture::{Stopped, interrupt};
+use crate::capture::{Stopped, interrupt, secrets};
 
 const TICK: Timespec = Timespec {
     tv_sec: 0,
@@ -78,8 +78,10 @@ pub fn run_helper(
             break "timed out".to_owned();
         }
     };
+    let mut secrets = secrets::inherited();
+    secrets.learn_command(words);
     Ok(Some(HelperFailure {
         status,
-        output: output.tail(),
+        output: output.tail(&secrets),
     }))
 }

@@ -24,6 +24,7 @@ use crate::{
     capture::{
         Job, MARK_VAR, Stopped, interrupt,
         rig::Environment,
+        secrets,
         worker::{self, Plan},
     },
     model::Incident,
@@ -112,7 +113,8 @@ pub fn launch(
             Err(error) => {
                 return Ok(Some(Incident::NotStarted {
                     group: member.group,
-                    program: command.get_program().to_string_lossy().into_owned(),
+                    program: secrets::of_scenario(job.scenario)
+                        .mask(&command.get_program().to_string_lossy()),
                     error: error.to_string(),
                 }));
             }

@@ -6,9 +6,11 @@ use std::{
     process::{Command, Stdio},
 };
 
-use crate::model::text::clipped;
+use crate::model::{secrets::Secrets, text::clipped};
 
-const KEPT_BYTES: usize = 16 << 10;
+const SHOWN_BYTES: usize = 16 << 10;
+/// More is kept than is shown, to recognise a secret that the cut goes through.
+const KEPT_BYTES: usize = 2 * SHOWN_BYTES;
 const SHOWN_LINES: usize = 15;
 const SHOWN_COLUMNS: usize = 200;
 
@@ -51,9 +53,11 @@ impl Output {
             .drain(..self.tail.len().saturating_sub(KEPT_BYTES));
     }
 
-    pub fn tail(&mut self) -> String {
+    pub fn tail(&mut self, secrets: &Secrets) -> String {
         self.drain();
         let text = String::from_utf8_lossy(&self.tail);
+        let start = text.ceil_char_boundary(text.len().saturating_sub(SHOWN_BYTES));
+        let text = secrets.mask_from(&text, start);
         let lines: Vec<&str> = text.trim_end().lines().collect();
         let shown = lines[lines.len().saturating_sub(SHOWN_LINES)..]
             .iter()

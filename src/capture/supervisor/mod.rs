@@ -184,9 +184,9 @@ impl<'a> Supervisor<'a> {
             }
             if Instant::now() > deadline {
                 if !self.observer.report_lingering(&self.family) {
-                    self.observer.incident(Incident::Abandoned {
-                        commands: remaining.into_iter().map(command_line).collect(),
-                    });
+                    let command = |pid| command_line(pid, &mut self.observer.secrets);
+                    let commands = remaining.into_iter().map(command).collect();
+                    self.observer.incident(Incident::Abandoned { commands });
                 }
                 return Ok(Course::Continue);
             }
@@ -297,11 +297,11 @@ impl<'a> Supervisor<'a> {
             && (status.signal() == Some(terminate) || status.code() == Some(128 + terminate));
         self.job
             .plugin
-            .inspect(|plugin| plugin.exited(status, launched.output.tail()));
+            .inspect(|plugin| plugin.exited(status, launched.output.tail(&self.observer.secrets)));
         if status.success() || obeyed || self.job.plugin.is_some() && status.code().is_some() {
             return Ok(Course::Continue);
         }
-        let output = launched.output.tail();
+        let output = launched.output.tail(&self.observer.secrets);
         if has_steps && status.code() == Some(worker::NO_THREAD) {
             return Err(io::Error::other(output).into());
         }
@@ -338,7 +338,9 @@ impl<'a> Supervisor<'a> {
         });
         let (site, output) = (
             self.observer.current_step(running[0]),
-            self.launched[running[0]].output.tail(),
+            self.launched[running[0]]
+                .output
+                .tail(&self.observer.secrets),
         );
         self.observer.incident(Incident::TimedOut {
             running,

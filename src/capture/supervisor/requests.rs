@@ -127,7 +127,7 @@ impl Supervisor<'_> {
     fn refuse_mark(&mut self, name: &str, problem: &str) {
         if !std::mem::replace(&mut self.refused_a_mark, true) {
             self.observer.incident(Incident::BadMark {
-                name: text::clipped(name, 70),
+                name: text::clipped(&self.observer.secrets.mask(name), 70),
                 problem: problem.to_owned(),
             });
         }
