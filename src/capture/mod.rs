@@ -10,6 +10,7 @@ mod observer;
 mod peer;
 mod process;
 pub mod rig;
+pub mod secrets;
 mod supervisor;
 mod worker;
 
