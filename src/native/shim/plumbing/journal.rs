@@ -4,7 +4,6 @@ use super::{
     handshake,
     per_process::PerProcess,
     quick_lock::{Guard, QuickLock},
-    rarely::rarely,
     runner, stack,
 };
 use crate::wire::{
@@ -53,13 +52,19 @@ type Locked = Guard<'static, Stacks>;
 /// Its lock also makes threads write to the journal one at a time.
 static STACKS: PerProcess<QuickLock<Stacks>> = PerProcess::new();
 
+/// The lock stays held, because no entry may be written before the runner has acted on the message.
+#[cold]
+fn tell(lock: &Locked, message: &Message) {
+    lock.while_others_sleep(|| _ = runner::tell(message));
+}
+
 #[inline(always)]
-fn write(_lock: Locked, entry: Entry) {
+fn write(lock: Locked, entry: Entry) {
     let Some(journal) = handshake::own_journal() else {
         return handshake::note_loss();
     };
     if journal.is_full() {
-        rarely(|| runner::tell(&Message::JournalFull));
+        tell(&lock, &Message::JournalFull);
     }
     if !journal.write(entry) {
         handshake::note_loss();
@@ -99,12 +104,15 @@ fn announce_new(fingerprint: u64, is_tensor: fn() -> bool) -> (Locked, Known) {
     let mut stacks = STACKS.get().lock();
     if stacks.by_fingerprint.len() >= MOST_STACKS {
         *stacks = Stacks::default();
-        runner::tell(&Message::ForgetStacks);
+        tell(&stacks, &Message::ForgetStacks);
     }
-    runner::tell(&Message::Stack {
-        fingerprint,
-        stack: frames,
-    });
+    tell(
+        &stacks,
+        &Message::Stack {
+            fingerprint,
+            stack: frames,
+        },
+    );
     stacks.by_fingerprint.insert(fingerprint, known);
     (stacks, known)
 }

@@ -21,3 +21,4 @@ pub mod settings;
 pub mod stack;
 pub mod symbol_table;
 pub mod turn;
+mod waiting;

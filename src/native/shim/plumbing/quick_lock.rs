@@ -4,23 +4,28 @@
 use std::{
     cell::UnsafeCell,
     ops::{Deref, DerefMut},
-    sync::atomic::{
-        AtomicBool,
-        Ordering::{Acquire, Relaxed, Release},
+    sync::{
+        Mutex,
+        atomic::{
+            AtomicBool,
+            Ordering::{Acquire, Relaxed, Release},
+        },
     },
     thread,
     time::Duration,
 };
 
-use super::cancellation;
+use super::{cancellation, per_process};
 
-/// It is usually held for nanoseconds, but may be held while the runner answers.
+/// It is held for nanoseconds, except in [`Guard::while_others_sleep`].
 const SPINS: usize = 200;
 const NAP: Duration = Duration::from_micros(20);
 
 #[derive(Default)]
 pub struct QuickLock<T> {
     is_taken: AtomicBool,
+    /// Held during slow work, so that waiters have something to sleep on.
+    slow_work: Mutex<()>,
     value: UnsafeCell<T>,
 }
 
@@ -38,17 +43,32 @@ impl<T> QuickLock<T> {
         Guard(self)
     }
 
-    /// Nobody wakes a waiter, which is what makes unlocking cheap.
+    /// Unlocking wakes nobody, which is what makes it cheap. Only the end of slow work does.
     #[cold]
     fn wait(&self) {
         let is_taken = |_| {
             std::hint::spin_loop();
             self.is_taken.load(Relaxed)
         };
-        if (0..SPINS).all(is_taken) {
+        if !(0..SPINS).all(is_taken) {
+            return;
+        }
+        drop(per_process::lock(&self.slow_work));
+        // The holder may have lost its core.
+        if self.is_taken.load(Relaxed) {
             let _postponed = cancellation::postpone();
             thread::sleep(NAP);
         }
+    }
+}
+
+impl<T> Guard<'_, T> {
+    /// For work that may block, such as a message to the runner.
+    #[cold]
+    #[inline(never)]
+    pub fn while_others_sleep(&self, work: impl FnOnce()) {
+        let _slow_work = per_process::lock(&self.0.slow_work);
+        work();
     }
 }
 
@@ -90,5 +110,21 @@ mod tests {
         };
         thread::scope(|scope| (0..4).for_each(|_| _ = scope.spawn(|| (0..200).for_each(add_one))));
         assert_eq!(*count.lock(), 800);
+    }
+
+    #[test]
+    fn a_waiter_does_not_try_again_until_slow_work_is_over() {
+        let (lock, is_over) = (QuickLock::<()>::default(), AtomicBool::new(false));
+        let guard = lock.lock();
+        thread::scope(|scope| {
+            guard.while_others_sleep(|| {
+                scope.spawn(|| {
+                    lock.wait();
+                    assert!(is_over.load(Acquire));
+                });
+                thread::sleep(NAP * 1000);
+                is_over.store(true, Release);
+            });
+        });
     }
 }

@@ -9,14 +9,14 @@ use std::{
             Ordering::{Release, SeqCst},
         },
     },
-    thread,
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use crate::plumbing::{
     cancellation, handshake,
     per_process::{PerProcess, lock},
     rarely::rarely,
+    waiting,
 };
 
 #[derive(Default)]
@@ -83,14 +83,7 @@ impl Turn {
 
     /// Waits for the threads in [`between_turns`] to leave.
     fn is_clear_within(&self, patience: Duration) -> bool {
-        let start = Instant::now();
-        while self.is_being_passed() {
-            if start.elapsed() >= patience {
-                return false;
-            }
-            thread::yield_now();
-        }
-        true
+        waiting::until(patience, || !self.is_being_passed())
     }
 
     fn give_back(&self) {
@@ -146,6 +139,8 @@ pub fn between_turns<T>(work: impl FnOnce() -> T) -> T {
 
 #[cfg(test)]
 mod tests {
+    use std::thread;
+
     use super::*;
 
     #[test]
