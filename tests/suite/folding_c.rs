@@ -56,6 +56,24 @@ fn a_static_runtime_folds_as_on_separate_gpus_in_a_program_and_in_a_loaded_libra
 }
 
 #[test]
+fn a_static_runtime_folds_in_a_child_that_was_forked_during_another_threads_lookup() {
+    let builds = [
+        "-shared -fPIC -o libwork.so main.c STAND_INS/static_runtime.c",
+        "-rdynamic -o main STAND_INS/loader_race.c",
+    ];
+    for stall_in in ["mprotect", "dl_iterate_phdr"] {
+        let project = project(1, TWO_DEVICES, &builds, "timeout: 1m");
+        project.edit(
+            "cases/a.yaml",
+            "./main",
+            &format!("./main, {stall_in}, fork"),
+        );
+        project.vramgate("run").exits(0);
+        assert_eq!(project.figure("peak", "used"), [0, 528, 538]);
+    }
+}
+
+#[test]
 fn a_stray_context_of_a_static_runtime_is_blamed_on_its_line() {
     let source = format!("{TWO_DEVICES}int main() {{ return work(1); }}");
     project(

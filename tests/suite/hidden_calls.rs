@@ -1,6 +1,6 @@
 //! Ways to reach the driver, or to take memory, that the usual hooks do not cover.
 
-use crate::support::Project;
+use crate::support::{Project, REPOSITORY};
 
 const HEADER: &str = "#define _GNU_SOURCE
 #include <assert.h>
@@ -48,6 +48,27 @@ fn a_library_loaded_with_deepbind_is_observed() {
             .vramgate("run")
             .exits(1)
             .says("has 4,614 MiB used at peak");
+    }
+}
+
+#[test]
+fn a_library_that_one_thread_is_rebinding_is_observed_in_another_thread_and_in_a_fork() {
+    for way in ["thread", "fork"] {
+        let project = Project::with_case(&format!(
+            "processes: {{p: {{run: [./main, mprotect, {way}, deepbind]}}}}"
+        ));
+        let work = "int work() { OPEN(0); CALL(cuMemAlloc_v2, &block, 64 * MIB); return 0; }";
+        compile(
+            &project,
+            "libwork.so",
+            work,
+            "-shared -fPIC -Wl,-z,relro,-z,now -lcuda",
+        );
+        project.compile(&format!(
+            "-rdynamic -o main {REPOSITORY}/tests/programs/loader_race.c"
+        ));
+        project.vramgate("run").exits(0);
+        assert_eq!(project.figure("peak", "live"), [64]);
     }
 }
 

@@ -1,10 +1,15 @@
 //! Notices what cannot be folded, so that it never passes as a run on one device.
 
-use std::{env, fs, sync::OnceLock};
+use std::fs;
 
 use crate::{
     observe::{devices::VISIBLE, hooks::primary},
-    plumbing::{modules::file_name, runner, settings::Settings},
+    plumbing::{
+        forks::Inherited,
+        modules::file_name,
+        runner,
+        settings::{Settings, variable},
+    },
     wire::{Message, Obstacle},
 };
 
@@ -22,10 +27,11 @@ pub fn give_up(obstacle: Obstacle) {
 /// Refuses a runtime that is too old, or whose major version differs from the first one loaded. The
 /// hooks forward to that first one, so all must use the same types.
 pub fn check_runtime(path: &str) {
-    static FIRST: OnceLock<u32> = OnceLock::new();
+    static FIRST: Inherited<Option<u32>> = Inherited::new(None);
+    let first_version = |major| *FIRST.lock().get_or_insert(major);
     match major_version(path) {
         Some(major) if major < OLDEST_RUNTIME => give_up(Obstacle::OldRuntime { major }),
-        Some(major) if *FIRST.get_or_init(|| major) != major => {
+        Some(major) if first_version(major) != major => {
             give_up(Obstacle::MixedRuntimes);
         }
         _ => {}
@@ -58,7 +64,7 @@ pub fn unknown_uuid(settings: &Settings) -> String {
 }
 
 pub fn check_selection(settings: &Settings) {
-    if env::var(VISIBLE).is_ok_and(|variable| variable.contains(&unknown_uuid(settings))) {
+    if variable(VISIBLE).is_some_and(|text| text.contains(&unknown_uuid(settings))) {
         give_up(Obstacle::NvmlUuids);
     }
 }

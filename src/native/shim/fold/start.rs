@@ -13,7 +13,7 @@ use crate::{
         devices::start_driver_on,
         hooks::{kernels::AROUND_EACH, start},
     },
-    plumbing::{driver::Status, lookup, modules::file_name},
+    plumbing::{driver::Status, forks, lookup, modules::file_name},
     wire::Obstacle,
 };
 
@@ -47,6 +47,13 @@ fn before_each_call(charged: Charged) {
     }
 }
 
+fn wrap_calls() {
+    // A `OnceLock` is locked while it is being set.
+    let _postponed = forks::postpone();
+    call::BEFORE_EACH.get_or_init(|| before_each_call);
+    AROUND_EACH.get_or_init(|| kernels::in_focus);
+}
+
 #[unsafe(no_mangle)]
 extern "C" fn cuInit(flags: u32) -> Status {
     let Some(gpu) = devices::gpu() else {
@@ -59,8 +66,7 @@ extern "C" fn cuInit(flags: u32) -> Status {
         pointers::resolve();
         tuning::resolve();
         nccl::name_host();
-        call::BEFORE_EACH.get_or_init(|| before_each_call);
-        AROUND_EACH.get_or_init(|| kernels::in_focus);
+        wrap_calls();
         obstacles::check_selection(settings);
         start_driver_on(&[gpu][..selected.len().min(1)]);
         selected.iter().copied().map(Some).collect()

@@ -9,7 +9,7 @@ use std::{
     ffi::{CStr, CString},
     ops::Range,
     sync::{
-        Mutex, OnceLock,
+        OnceLock,
         atomic::{AtomicU64, Ordering::Relaxed},
     },
 };
@@ -17,9 +17,9 @@ use std::{
 use crate::plumbing::{
     detour::{self, Detour, Prepared},
     driver::{Status, is_driver_name},
+    forks::Inherited,
     imports::Library,
     loader, modules,
-    per_process::lock,
     symbol_table::{Function, SymbolTable},
 };
 
@@ -54,7 +54,7 @@ struct Runtime {
 type Key = (u64, CString);
 
 /// A fork inherits the detours, and so these too.
-static MODULES: Mutex<Vec<(Key, Option<Runtime>)>> = Mutex::new(Vec::new());
+static MODULES: Inherited<Vec<(Key, Option<Runtime>)>> = Inherited::new(Vec::new());
 static LOADS_SEEN: AtomicU64 = AtomicU64::new(0);
 
 thread_local! {
@@ -93,7 +93,7 @@ extern "C" fn handle(
 
 /// The stretch of `segment` around an address that is all a detoured runtime's code or all not, and which.
 pub fn stretch_around(address: u64, mut segment: Range<u64>) -> (Range<u64>, bool) {
-    let modules = lock(&MODULES);
+    let modules = MODULES.lock();
     let runtimes = modules.iter().filter_map(|(_, runtime)| runtime.as_ref());
     for code in runtimes.flat_map(|runtime| &runtime.code) {
         if code.contains(&address) {
@@ -126,7 +126,7 @@ pub fn scan(lookup: Option<(&CStr, u64)>, is_the_programs: fn(&str) -> bool) -> 
         ));
     });
     let mut has_changed = false;
-    lock(&MODULES).retain(|(key, runtime)| {
+    MODULES.lock().retain(|(key, runtime)| {
         // SAFETY: its module is loaded. It may have been unloaded and loaded again at the same place.
         let is_intact = |runtime: &Runtime| unsafe { detour::is_in_place(runtime.first_detour) };
         let is_there =
@@ -136,7 +136,7 @@ pub fn scan(lookup: Option<(&CStr, u64)>, is_the_programs: fn(&str) -> bool) -> 
     });
     let mut is_complete = true;
     for (key, path, is_calling) in loaded {
-        if lock(&MODULES).iter().any(|(known, _)| *known == key) {
+        if MODULES.lock().iter().any(|(known, _)| *known == key) {
             continue;
         }
         // The calling module may be in its runtime. Once that looks for the driver, it is too late.
@@ -148,7 +148,7 @@ pub fn scan(lookup: Option<(&CStr, u64)>, is_the_programs: fn(&str) -> bool) -> 
         let found = (!is_calling && is_the_programs(&path))
             .then(|| find(&key, &path))
             .flatten();
-        let mut modules = lock(&MODULES);
+        let mut modules = MODULES.lock();
         if modules.iter().all(|(known, _)| *known != key) {
             // SAFETY: a runtime's first call looks the driver up, which would have listed its module.
             let installed = found.filter(|(_, prepared)| unsafe { prepared.install() });

@@ -8,7 +8,7 @@
 use std::{
     collections::{BTreeMap, HashMap, HashSet},
     sync::{
-        LazyLock, Mutex,
+        Mutex,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
 };
@@ -22,7 +22,7 @@ use crate::{
     observe::{contexts, devices::in_scenario},
     plumbing::{
         driver::{Handle, Ordinal, Out, SUCCESS, Status, checked, query},
-        per_process::lock,
+        per_process::PerProcess,
     },
 };
 
@@ -57,7 +57,7 @@ struct Kernel {
     up_to_date: HashSet<(u64, Handle)>,
 }
 
-static KERNELS: LazyLock<Mutex<HashMap<Handle, Kernel>>> = LazyLock::new(Mutex::default);
+static KERNELS: PerProcess<Mutex<HashMap<Handle, Kernel>>> = PerProcess::new();
 /// True once settings are applied per context, which starts with the first one that is made while
 /// the process uses several devices.
 static PER_CONTEXT: AtomicBool = AtomicBool::new(false);
@@ -89,7 +89,8 @@ fn apply_stored_settings(handle: Handle) {
         return;
     };
     let key = (contexts::epoch(), context);
-    let pending = lock(&KERNELS)
+    let pending = KERNELS
+        .lock()
         .get(&handle)
         .filter(|kernel| !kernel.up_to_date.contains(&key))
         .map(|kernel| kernel.settings.clone());
@@ -100,7 +101,8 @@ fn apply_stored_settings(handle: Handle) {
                 let _ = apply(handle, setting, value);
             }
         }
-        if let Some(kernel) = lock(&KERNELS)
+        if let Some(kernel) = KERNELS
+            .lock()
             .get_mut(&handle)
             .filter(|now| now.settings == settings)
         {
@@ -132,7 +134,7 @@ fn set(
         return status;
     }
     let device = matches!(caller.role(), Role::Program | Role::Runtime).then_some(meant);
-    let mut kernels = lock(&KERNELS);
+    let mut kernels = KERNELS.lock();
     let kernel = kernels.entry(handle).or_default();
     if kernel.settings.insert((device, setting), value) != Some(value) {
         kernel.up_to_date.clear();
@@ -183,7 +185,7 @@ extern "C" fn cuKernelGetAttribute(
     kernel: Handle,
     device: Ordinal,
 ) -> Status {
-    let has_settings = PER_CONTEXT.load(Relaxed) && lock(&KERNELS).contains_key(&kernel);
+    let has_settings = PER_CONTEXT.load(Relaxed) && KERNELS.lock().contains_key(&kernel);
     focus::hold(|| match has_settings.then(|| function_of(tuned(kernel))) {
         Some(Ok(function)) => real::cuFuncGetAttribute(value, attribute, function),
         _ => real::cuKernelGetAttribute(value, attribute, kernel, physical(device)),

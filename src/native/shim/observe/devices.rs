@@ -4,7 +4,6 @@
 //! scenario's devices, so the two numberings can differ.
 
 use std::{
-    env,
     ffi::{CStr, CString, c_char},
     sync::OnceLock,
 };
@@ -14,7 +13,7 @@ use crate::plumbing::{
     imports::Library,
     ioctls,
     per_process::PerProcess,
-    settings::{Settings, getenv, settings},
+    settings::{Settings, getenv, settings, variable},
 };
 
 pub const VISIBLE: &str = "CUDA_VISIBLE_DEVICES";
@@ -27,12 +26,8 @@ pub static NUMBERING: PerProcess<OnceLock<Numbering>> = PerProcess::new();
 
 /// The scenario's devices that this process's `CUDA_VISIBLE_DEVICES` selects.
 pub fn selected(settings: &Settings) -> Vec<usize> {
-    let variable = env::var_os(VISIBLE);
     select(
-        variable
-            .as_ref()
-            .map(|text| text.to_string_lossy())
-            .as_deref(),
+        variable(VISIBLE).as_deref(),
         &settings.device_uuids,
         &settings.device_numbers,
     )

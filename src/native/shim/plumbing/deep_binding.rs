@@ -7,23 +7,20 @@
 use std::{
     cell::Cell,
     ffi::{CStr, CString, c_char, c_int},
-    sync::{
-        Mutex,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
 };
 
 use super::{
+    forks::Inherited,
     handshake,
     imports::Library,
     loader::{self, Cached, RTLD_DEFAULT, RTLD_NEXT},
-    per_process::PerProcess,
 };
 
 const DEEPBIND: c_int = 8;
 
-/// Each library's name, and the thread that is loading it.
-static PENDING: PerProcess<Mutex<Vec<(CString, usize)>>> = PerProcess::new();
+/// Each library's name, and the thread that is loading it. The child of a fork has the library too.
+static PENDING: Inherited<Vec<(CString, usize)>> = Inherited::new(Vec::new());
 static HAS_BEEN_USED: AtomicBool = AtomicBool::new(false);
 
 thread_local! {

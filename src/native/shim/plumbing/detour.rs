@@ -6,7 +6,7 @@
 
 use std::ffi::c_int;
 
-use super::imports::{getpagesize, mprotect};
+use super::pages::{self, READ, RUN, WRITE, mprotect};
 
 const JUMP: u8 = 0xe9;
 const JUMP_BYTES: usize = 5;
@@ -16,9 +16,6 @@ pub const START_BYTES: usize = 16;
 const ENTRY_BYTES: usize = 32;
 const SLOT_BYTES: usize = 64;
 
-const READ_AND_WRITE: c_int = 3;
-const READ_AND_RUN: c_int = 5;
-const ALL_ACCESS: c_int = 7;
 const PRIVATE_AND_ANONYMOUS: c_int = 0x22;
 
 unsafe extern "C" {
@@ -76,7 +73,7 @@ fn map_near(address: usize, bytes: usize) -> Option<usize> {
             let page = usize::try_from(mmap(
                 hint * STEP,
                 bytes,
-                READ_AND_WRITE,
+                READ | WRITE,
                 PRIVATE_AND_ANONYMOUS,
                 -1,
                 0,
@@ -132,7 +129,7 @@ pub unsafe fn prepare(detours: &[Detour], handler: Handler) -> Option<Prepared> 
     // SAFETY: the page is ours, and as large as the code.
     unsafe {
         (page as *mut u8).copy_from(code.as_ptr(), bytes);
-        (mprotect(page, bytes, READ_AND_RUN) == 0).then_some(Prepared { jumps, originals })
+        (mprotect(page, bytes, READ | RUN) == 0).then_some(Prepared { jumps, originals })
     }
 }
 
@@ -140,14 +137,10 @@ impl Prepared {
     /// No thread may be in the start of any of the functions. False if the system forbids it.
     pub unsafe fn install(&self) -> bool {
         self.jumps.iter().all(|(function, jump)| {
-            let page = function - function % getpagesize() as usize;
-            let bytes = function + JUMP_BYTES - page;
-            // SAFETY: the page can be run throughout, and gets its access back.
+            // SAFETY: these are the first bytes of a function, and no thread is in them.
             unsafe {
-                mprotect(page, bytes, ALL_ACCESS) == 0 && {
-                    (*function as *mut u8).copy_from(jump.as_ptr(), JUMP_BYTES);
-                    mprotect(page, bytes, READ_AND_RUN) == 0
-                }
+                let write = || (*function as *mut u8).copy_from(jump.as_ptr(), JUMP_BYTES);
+                pages::while_unsealed(*function..function + JUMP_BYTES, READ | RUN, write)
             }
         })
     }

@@ -1,12 +1,12 @@
 //! Changes which function a loaded library calls by a name that it imports.
 
 use std::{
-    ffi::{CStr, c_char, c_int},
+    ffi::{CStr, c_char},
     slice,
     sync::atomic::{AtomicUsize, Ordering::Relaxed},
 };
 
-use super::modules;
+use super::{modules, pages};
 
 // The tags of a dynamic section.
 const NEEDED: usize = 1;
@@ -20,14 +20,6 @@ const TABLES: [(usize, usize); 2] = [(23, 2), (7, 8)];
 const ADDRESS_KINDS: [u32; 3] = [1, 6, 7];
 #[cfg(target_arch = "aarch64")]
 const ADDRESS_KINDS: [u32; 3] = [257, 1025, 1026];
-
-const READ: c_int = 1;
-const READ_AND_WRITE: c_int = 3;
-
-unsafe extern "C" {
-    pub fn mprotect(page: usize, bytes: usize, access: c_int) -> c_int;
-    pub safe fn getpagesize() -> c_int;
-}
 
 /// The start of `link_map`, to which glibc's handles point.
 #[repr(C)]
@@ -139,24 +131,24 @@ impl Library {
 }
 
 fn store(slot: usize, address: usize) -> bool {
-    let bytes = getpagesize() as usize;
-    let page_of = |address: usize| address - address % bytes;
-    let (page, mut is_sealed) = (page_of(slot), false);
+    let mut is_sealed = false;
     modules::each(|module| {
         is_sealed |= module.sealed().is_some_and(|range| {
-            (page_of(range.start as usize)..page_of(range.end as usize)).contains(&page)
+            // The loader leaves a page writable if the range ends inside it.
+            (pages::start_of(range.start as usize)..pages::start_of(range.end as usize))
+                .contains(&slot)
         });
     });
-    // SAFETY: the loader has written this aligned slot before, and the page gets its access back.
-    unsafe {
-        let slot = AtomicUsize::from_ptr(slot as *mut usize);
-        if slot.load(Relaxed) == address {
-            return true;
-        }
-        if is_sealed && mprotect(page, bytes, READ_AND_WRITE) != 0 {
-            return false;
-        }
-        slot.store(address, Relaxed);
-        !is_sealed || mprotect(page, bytes, READ) == 0
+    // SAFETY: the loader has written this aligned slot before.
+    let value = unsafe { AtomicUsize::from_ptr(slot as *mut usize) };
+    let write = || value.store(address, Relaxed);
+    if value.load(Relaxed) == address {
+        true
+    } else if is_sealed {
+        // SAFETY: a sealed page can only be read.
+        unsafe { pages::while_unsealed(slot..slot + size_of::<usize>(), pages::READ, write) }
+    } else {
+        write();
+        true
     }
 }

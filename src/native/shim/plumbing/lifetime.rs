@@ -6,6 +6,7 @@ use std::{
 };
 
 use super::{
+    forks,
     loader::{self, Cached},
     per_process, runner,
     settings::{greet, settings},
@@ -47,12 +48,17 @@ static ON_EXIT: extern "C" fn() = on_exit;
 
 extern "C" fn on_load() {
     system_exit();
-    if settings().is_some() {
-        pthread_atfork(None, None, Some(on_fork));
-    }
+    settings();
+    // Even without settings, since the hooks take their locks all the same.
+    pthread_atfork(
+        Some(forks::before_fork),
+        Some(forks::after_fork_in_parent),
+        Some(on_fork),
+    );
 }
 
 extern "C" fn on_fork() {
+    forks::after_fork_in_child();
     per_process::forget_all();
     if let Some(settings) = settings() {
         greet(settings);

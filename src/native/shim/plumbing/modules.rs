@@ -6,7 +6,7 @@ use std::{
     slice,
 };
 
-use crate::plumbing::loader;
+use crate::plumbing::{forks, loader};
 
 const LOADED_SEGMENT: u32 = 1;
 const READ_ONLY_AFTER_LOADING: u32 = 0x6474_e552;
@@ -51,6 +51,8 @@ pub fn each(mut visitor: impl FnMut(&Module)) {
         visitor(module);
         0
     }
+    // glibc locks its list meanwhile, and does not unlock it in the child of a fork.
+    let _postponed = forks::postpone();
     dl_iterate_phdr(visit, &mut (&mut visitor as Visitor));
 }
 

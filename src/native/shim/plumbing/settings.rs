@@ -7,7 +7,7 @@ use std::{
     sync::OnceLock,
 };
 
-use super::handshake;
+use super::{forks, handshake};
 use crate::wire::{self, Message, RANK_VARS, Ranks};
 
 unsafe extern "C" {
@@ -68,7 +68,13 @@ pub fn greet(settings: &Settings) {
     handshake::greet(&settings.socket, &hello);
 }
 
-/// Reads a variable without std, whose lock another thread may have held at a fork.
+pub fn variable(name: &str) -> Option<String> {
+    // std takes a lock for this.
+    let _postponed = forks::postpone();
+    Some(env::var_os(name)?.to_string_lossy().into_owned())
+}
+
+/// Reads a variable without allocating, as the handshake in the child of a fork must.
 pub fn with_variable<T>(name: &CStr, read: impl FnOnce(&str) -> Option<T>) -> Option<T> {
     // SAFETY: `getenv` takes a C string and returns one or null.
     let text = unsafe {

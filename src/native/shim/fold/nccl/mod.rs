@@ -15,7 +15,7 @@ use crate::{
     observe::devices::in_scenario,
     plumbing::{
         driver::{Handle, Ordinal, Out, SUCCESS, Status},
-        loader,
+        forks, loader,
     },
     wire::{self, Obstacle},
 };
@@ -56,6 +56,8 @@ macro_rules! function {
 /// driver starts, because the process may have forked in between.
 pub fn name_host() {
     if folded() {
+        // std and glibc each take a lock for this.
+        let _postponed = forks::postpone();
         // SAFETY: the runner has already set the variable, so glibc swaps one pointer and frees
         // nothing.
         unsafe {

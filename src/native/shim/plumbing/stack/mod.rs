@@ -32,7 +32,7 @@ unsafe extern "C" {
 }
 
 static PYTHON: PerProcess<OnceLock<Option<Interpreter>>> = PerProcess::new();
-static JULIA: OnceLock<Option<Julia>> = OnceLock::new();
+static JULIA: PerProcess<OnceLock<Option<Julia>>> = PerProcess::new();
 
 thread_local! {
     /// Whether this thread works on behalf of a Python thread. `None` until that is first asked.
@@ -42,13 +42,13 @@ thread_local! {
 /// Does all that needs the loader's lock, so that taking a stack never waits for it.
 pub fn prepare() {
     PYTHON.get().get_or_init(Interpreter::find);
-    JULIA.get_or_init(Julia::find);
+    JULIA.get().get_or_init(Julia::find);
     native::frames();
 }
 
 #[inline]
 fn julia() -> Option<&'static Julia> {
-    JULIA.get()?.as_ref()
+    JULIA.get().get()?.as_ref()
 }
 
 #[inline]

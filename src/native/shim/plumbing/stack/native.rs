@@ -3,7 +3,7 @@
 use std::{cell::RefCell, ffi::c_int, hash::Hasher, rc::Rc};
 
 use crate::{
-    plumbing::modules,
+    plumbing::{forks, modules},
     wire::{
         Frame,
         hash::{QuickHasher, QuickMap},
@@ -36,6 +36,8 @@ fn unwind() -> Unwound {
         if frames.len() < DEPTH { 0 } else { STOP }
     }
     let mut frames = Vec::new();
+    // Before glibc 2.35, the unwinder takes the same lock as `modules::each`.
+    let _postponed = forks::postpone();
     _Unwind_Backtrace(visit, &mut frames);
     frames.retain(|&(address, _)| address != 0);
     frames
