@@ -1,14 +1,19 @@
 //! The two promises: what a release wrote still opens, and what it offered still works.
 //!
-//! The files in `tests/released` are as commit 034ced2 wrote them on an H100. They never change.
+//! Each folder of `tests/released` is as that commit wrote it, and never changes. 034ced2 ran on an
+//! H100, and f5f3cc1 on the stand-in machine. `tests/users/test_released.py` runs their Python code.
+
+use std::{collections::BTreeSet, path::Path};
 
 use serde_json::Value;
 
-use crate::support::{Project, files};
+use crate::support::{Project, REPOSITORY, files};
 
-fn released() -> Project {
+const RELEASES: [&str; 2] = ["034ced2", "f5f3cc1"];
+
+fn released(release: &str) -> Project {
     let project = Project::new();
-    project.copy("tests/released", "");
+    project.copy(&format!("tests/released/{release}"), "");
     project
 }
 
@@ -43,39 +48,53 @@ fn assert_contains(now: &Value, then: &Value, path: &str) {
 }
 
 #[test]
+fn no_release_is_left_out() {
+    let folder = Path::new(REPOSITORY).join("tests/released");
+    let names = files(&folder);
+    let releases = BTreeSet::from_iter(names.iter().map(|name| name.split('/').next().unwrap()));
+    assert_eq!(releases, RELEASES.into());
+}
+
+#[test]
 fn its_recordings_give_its_json_report_against_its_snapshots() {
-    let project = released();
-    let then: Value = serde_json::from_str(&project.read("expected.json")).unwrap();
-    project.vramgate("replay recordings --strict").exits(0);
-    let now: Value = serde_json::from_str(&project.read("report.json")).unwrap();
-    assert_contains(&now, &then, "report");
-    let first_place =
-        |report: &Value| report["scenarios"][0]["findings"][0]["causes"][0]["places"][0].clone();
-    assert!(first_place(&then).is_string() && first_place(&now) == first_place(&then));
+    for release in RELEASES {
+        let project = released(release);
+        let then: Value = serde_json::from_str(&project.read("expected.json")).unwrap();
+        project.vramgate("replay recordings --strict").exits(0);
+        let now: Value = serde_json::from_str(&project.read("report.json")).unwrap();
+        assert_contains(&now, &then, release);
+        let first_place = |report: &Value| {
+            report["scenarios"][0]["findings"][0]["causes"][0]["places"][0].clone()
+        };
+        assert!(first_place(&then).is_string() && first_place(&now) == first_place(&then));
+    }
 }
 
 #[test]
 fn its_snapshots_still_gate_and_are_left_untouched() {
-    let project = released();
-    let contents = || {
-        Vec::from_iter(
-            files(&project.path("snapshots"))
-                .iter()
-                .map(|name| project.read(&format!("snapshots/{name}"))),
-        )
-    };
-    let before = contents();
-    project.vramgate("check").exits(0);
-    project.vramgate("run --rig sim").exits(0);
-    project.vramgate("replay recordings").exits(0);
-    assert_eq!(contents(), before);
-    for name in files(&project.path("snapshots")) {
-        let project = released();
-        project.edit(&format!("snapshots/{name}"), " MiB (", "00 MiB (");
-        project
-            .vramgate("replay recordings")
-            .exits(1)
-            .says("than recorded");
+    for release in RELEASES {
+        let project = released(release);
+        let contents = || {
+            Vec::from_iter(
+                files(&project.path("snapshots"))
+                    .iter()
+                    .map(|name| project.read(&format!("snapshots/{name}"))),
+            )
+        };
+        let before = contents();
+        project.vramgate("check").exits(0);
+        project.vramgate("run --rig sim").exits(0);
+        project.vramgate("replay recordings").exits(0);
+        assert_eq!(contents(), before);
+        let names = project.snapshots();
+        for name in names.iter().filter(|name| !name.starts_with("pytest/")) {
+            let project = released(release);
+            project.edit(&format!("snapshots/{name}"), " MiB (", "00 MiB (");
+            project
+                .vramgate("replay recordings")
+                .exits(1)
+                .says("than recorded");
+        }
     }
 }
 
@@ -94,31 +113,39 @@ fn every_scenario_key_that_it_had_is_still_in_the_schema() {
             _ => {}
         }
     }
-    let project = released();
-    let [then, now] = [
-        project.read("vramgate.schema.json"),
-        project.vramgate("schema").text,
-    ]
-    .map(|text| {
-        let mut found = Vec::new();
-        keys(&serde_json::from_str(&text).unwrap(), "", &mut found);
-        found
-    });
-    assert!(then.len() > 60);
-    then.iter()
-        .for_each(|key| assert!(now.contains(key), "{key}"));
+    for release in RELEASES {
+        let project = released(release);
+        let [then, now] = [
+            project.read("vramgate.schema.json"),
+            project.vramgate("schema").text,
+        ]
+        .map(|text| {
+            let mut found = Vec::new();
+            keys(&serde_json::from_str(&text).unwrap(), "", &mut found);
+            found
+        });
+        assert!(then.len() > 60);
+        then.iter()
+            .for_each(|key| assert!(now.contains(key), "{release}: {key}"));
+    }
 }
 
 #[test]
 fn every_command_flag_and_variable_that_it_had_is_still_offered() {
-    let project = released();
-    for name in files(&project.path("help")) {
-        let command = name.trim_end_matches(".txt");
-        let now = project.vramgate(&format!("{command} --help")).exits(0).text;
-        let then = project.read(&format!("help/{name}"));
-        let words = then.split(|c: char| !(c.is_alphanumeric() || "-_".contains(c)));
-        for word in words.filter(|word| word.starts_with("--") || word.starts_with("VRAMGATE_")) {
-            assert!(now.contains(word), "`{command}` has lost {word}");
+    for release in RELEASES {
+        let project = released(release);
+        for name in files(&project.path("help")) {
+            let command = name.trim_end_matches(".txt");
+            let now = project.vramgate(&format!("{command} --help")).exits(0).text;
+            let then = project.read(&format!("help/{name}"));
+            let words = then.split(|c: char| !(c.is_alphanumeric() || "-_".contains(c)));
+            for word in words.filter(|word| word.starts_with("--") || word.starts_with("VRAMGATE_"))
+            {
+                assert!(
+                    now.contains(word),
+                    "`{command}` has lost {word} of {release}"
+                );
+            }
         }
     }
 }

@@ -229,7 +229,7 @@ fn the_committed_recordings_pass_against_the_committed_snapshots() {
 #[test]
 fn a_format_1_recording_of_pools_mappings_and_managed_memory_is_read() {
     let project = Project::new();
-    project.copy("tests/released/every-kind", "");
+    project.copy("tests/released/034ced2/every-kind", "");
     replay(&project, "every-kind.devices=2.jsonl")
         .exits(0)
         .says("16 MiB of managed memory");
@@ -238,7 +238,7 @@ fn a_format_1_recording_of_pools_mappings_and_managed_memory_is_read() {
 #[test]
 fn a_format_1_recording_that_is_cut_before_its_process_has_ended_is_refused() {
     let project = Project::new();
-    project.copy("tests/released", "");
+    project.copy("tests/released/034ced2", "");
     let whole = project.read("recordings/batch/gather-on-first.jsonl");
     let lines = Vec::from_iter(whole.split_inclusive('\n'));
     for kept in 0..=lines.iter().position(|line| line.contains("gone")).unwrap() {
@@ -250,7 +250,7 @@ fn a_format_1_recording_that_is_cut_before_its_process_has_ended_is_refused() {
 #[test]
 fn a_format_1_recording_of_a_program_must_end_as_its_run_did() {
     let project = Project::new();
-    project.copy("tests/released", "");
+    project.copy("tests/released/034ced2", "");
     let whole = project.read("recordings/catalogue/leak/faulty.jsonl");
     let (cut, _) = whole.trim_end().rsplit_once('\n').unwrap();
     for (text, cause) in [
