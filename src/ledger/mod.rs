@@ -194,13 +194,16 @@ impl Ledger {
                 }
                 process.command = command;
             }
-            Event::Read { process, reading } => self.read(process, &reading, Account::read),
+            Event::Read {
+                process, reading, ..
+            } => self.read(process, &reading, Account::read),
             Event::Sampled { process, reading } => self.read(process, &reading, Account::sample),
             Event::Called {
                 process,
                 call,
                 site,
                 reading,
+                ..
             } => {
                 if call == Call::Nothing && self.processes[process].account.is_none() {
                     return self.read(process, &reading, Account::read);

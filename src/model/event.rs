@@ -39,18 +39,25 @@ pub enum Event {
     Read {
         process: ProcessId,
         reading: Reading,
+        /// True before a call that did not wait, where the last reading is repeated.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        computed: bool,
     },
     /// A reading taken while the process went on running.
     Sampled {
         process: ProcessId,
         reading: Reading,
     },
-    /// A call, and the reading after it. For a block of whole pages, that may be worked out from the last.
+    /// A call, and the reading after it.
     Called {
         process: ProcessId,
         call: Call,
         site: Option<SiteId>,
         reading: Reading,
+        /// True if NVML was not asked, and the reading is the last one plus or minus the block's size.
+        /// Recordings of format 2 may have such readings without this mark.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        computed: bool,
     },
     /// The totals of a process's journal: its tensors and pooled blocks on one device.
     Blocks {

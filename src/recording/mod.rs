@@ -2,6 +2,7 @@
 //!
 //! A saved recording is JSON lines: a [`Header`], one event a line, and a closing line with a
 //! checksum. Format 1 has no closing line, no scenario text and no names for native frames.
+//! Format 2 does not say which readings were computed.
 
 mod blocks;
 mod names;
@@ -23,7 +24,7 @@ use crate::{
 };
 
 pub const EXTENSION: &str = "jsonl";
-const FORMAT: u32 = 2;
+const FORMAT: u32 = 3;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Header {

@@ -94,7 +94,10 @@ impl<'a> Validator<'a> {
             Event::Loaded { process, .. }
             | Event::Variable { process, .. }
             | Event::Recovered { process } => self.process(*process).map(drop)?,
-            Event::Read { process, reading } | Event::Sampled { process, reading } => {
+            Event::Read {
+                process, reading, ..
+            }
+            | Event::Sampled { process, reading } => {
                 self.process(*process)?;
                 self.reading(reading)?;
             }
@@ -103,6 +106,7 @@ impl<'a> Validator<'a> {
                 call,
                 site,
                 reading,
+                ..
             } => {
                 self.process(*process)?.has_called = true;
                 self.call(call)?;

@@ -91,6 +91,7 @@ impl Observer<'_> {
         self.sink.event(Event::Read {
             process,
             reading: reading.clone(),
+            computed: true,
         });
         let held = &mut reading[self.job.rig.info.layout().gpu_of(device)];
         let (call, site) = match call {
@@ -132,6 +133,7 @@ impl Observer<'_> {
             call,
             site,
             reading,
+            computed: true,
         });
     }
 

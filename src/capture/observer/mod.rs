@@ -308,7 +308,11 @@ impl<'a> Observer<'a> {
                 }
                 // With another of its calls under way, the change is that call's to explain.
                 if !self.is_in_call(pid) {
-                    self.sink.event(Event::Read { process, reading });
+                    self.sink.event(Event::Read {
+                        process,
+                        reading,
+                        computed: false,
+                    });
                 }
                 self.in_call.insert(connection, pid);
             }
@@ -330,6 +334,7 @@ impl<'a> Observer<'a> {
                     call,
                     site,
                     reading,
+                    computed: false,
                 });
             }
             Message::Leaving | Message::Mark(_) if !self.is_in_call(pid) => {
@@ -341,7 +346,11 @@ impl<'a> Observer<'a> {
                     .filter(|known| known.is_up_to_date())
                 {
                     known.last = Some(reading.clone());
-                    self.sink.event(Event::Read { process, reading });
+                    self.sink.event(Event::Read {
+                        process,
+                        reading,
+                        computed: false,
+                    });
                 }
                 *listing = None;
             }

@@ -84,6 +84,7 @@ impl Script {
             call,
             site,
             reading: bytes(reading),
+            computed: false,
         })
     }
 
