@@ -116,12 +116,19 @@ impl Account {
 
     fn correct_suspect(&mut self, gpu: usize, shrink: i64, reading: &[u64]) {
         let on_this_gpu = |call: &mut Suspect| self.layout.gpu_of(call.device) == gpu;
-        // If NVML's figure has not moved since the call, the shrink was already in the call's reading.
-        let had_shrunk =
-            |call: &Suspect| shrink >= 0 && [reading[gpu], self.last[gpu]] == [call.reading; 2];
-        let Some(mut call) = self.suspect.take_if(on_this_gpu).filter(had_shrunk) else {
+        let Some(mut call) = self.suspect.take_if(on_this_gpu).filter(|_| shrink >= 0) else {
             return;
         };
+        if shrink > 0 && call.reading.checked_sub(reading[gpu]) == Some(shrink as u64) {
+            // This pool shrank after the call, but another may yet report that it shrank during it.
+            call.reading = reading[gpu];
+            self.suspect = Some(call);
+            return;
+        }
+        // If NVML's figure has not moved since the call, the shrink was already in the call's reading.
+        if [reading[gpu], self.last[gpu]] != [call.reading; 2] {
+            return;
+        }
         let more = call.allow_for(shrink);
         // Another pool may have shrunk too.
         self.suspect = Some(call);

@@ -80,6 +80,20 @@ fn a_shrink_that_a_sample_saw_does_not_follow_the_focus_to_another_device() {
 }
 
 #[test]
+fn a_call_is_charged_what_one_shrink_hid_though_another_pool_shrinks_after_it() {
+    let m = one_process(2, true, |s| {
+        s.call(0, open(2, 1), &[300])
+            .call(0, open(1, 0), &[600])
+            .call(0, pool(0, 224), &[824])
+            .call(0, pool(1, 224), &[1048])
+            .call(0, alloc(7, 1, 0, 101), &[926])
+            .call(0, pool(1, 0), &[702])
+            .call(0, pool(0, 0), &[702])
+    });
+    assert_eq!(mib(&m, "last"), [[402, 300, 102, 0], [300, 300, 0, 0]]);
+}
+
+#[test]
 fn two_pools_that_shrink_around_a_switch_leave_nothing_behind() {
     let m = one_process(2, true, |s| {
         s.call(0, open(1, 0), &[300])
