@@ -29,7 +29,11 @@ def in_the_copy(word: str) -> str:
     flag, equals, path = word.partition("=") if word.startswith("-") else ("", "", word)
     file, colons, name = path.partition("::")
     real = Path(file).resolve() if os.path.isabs(file) else None
-    if not real or not real.is_relative_to(TREES["present"]) or real.is_relative_to(TREES["mirror"]):
+    if (
+        not real
+        or not real.is_relative_to(TREES["present"])
+        or real.is_relative_to(TREES["mirror"])
+    ):
         return word
     return f"{flag}{equals}{TREES['base'] / real.relative_to(TREES['present'])}{colons}{name}"
 

@@ -202,7 +202,7 @@ def test_pytest_compares_each_test_with_the_base(project):
 
 
 def test_the_base_runs_only_the_selected_tests_also_by_absolute_ids(project):
-    tests = "import pytest, torch\ndef test_other(): open('%s/other', 'w')\n" % project.folder
+    tests = f"import pytest, torch\ndef test_other(): open('{project.folder}/other', 'w')\n"
     tests += "@pytest.mark.parametrize('name', ['a/b'])\ndef test_it(name): torch.Tensor(20)\n"
     project.write("test_a.py", tests)
     project.run("git add -A && git commit -qm two && sed -i s/20/50/ test_a.py")
@@ -210,7 +210,9 @@ def test_the_base_runs_only_the_selected_tests_also_by_absolute_ids(project):
     arguments = ["--vramgate-against=HEAD", f"--rootdir={project.folder}", whole]
     # VS Code's launcher reads the ids from a file.
     project.write("data/ids", "\n".join(arguments))
-    project.write("data/launch", "import pytest\nexit(pytest.main(open('data/ids').read().split()))")
+    project.write(
+        "data/launch", "import pytest\nexit(pytest.main(open('data/ids').read().split()))"
+    )
     for command in (
         "pytest --vramgate-against HEAD test_a.py::test_it",
         f"pytest {' '.join(map(repr, arguments))}",

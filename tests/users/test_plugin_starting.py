@@ -50,7 +50,9 @@ def test_a_checkout_below_a_folder_of_packages_is_not_an_installed_one(project):
 @pytest.mark.parametrize("how", ["launch.py", "$PWD/launch.py", "-m launch", '-c "$(<launch.py)"'])
 def test_a_launcher_may_change_its_directory(project, how):
     project.write("part/test_a.py", TEST % "")
-    project.write("launch.py", "import os, pytest\nos.chdir('part')\nexit(pytest.main(['--vramgate']))")
+    project.write(
+        "launch.py", "import os, pytest\nos.chdir('part')\nexit(pytest.main(['--vramgate']))"
+    )
     assert "1 test measured, of which 1 used a GPU" in project.run(f"python {how}")
 
 

@@ -126,21 +126,15 @@ fn run_tests(
         folder,
         ..Run::of(scenario, &suite.options.root, &|_| {})
     };
-    let (session, base) = match suite.base_sandbox(scenario) {
+    let (session, base) = match suite.base_sandbox(scenario)? {
         None => (
             Session::with_snapshots(scenario, rig, &suite.options.snapshots())?,
             None,
         ),
-        Some(sandbox) => {
-            let measured = match sandbox {
-                Ok(sandbox) => run_base(suite, &sandbox, &run, (plan, rig))?,
-                Err(finding) => Err(finding),
-            };
-            match measured {
-                Ok((session, base)) => (session, Some(base)),
-                Err(finding) => return Ok(not_run(Outcome::unmeasured(scenario, rig, finding))),
-            }
-        }
+        Some(sandbox) => match run_base(suite, &sandbox, &run, (plan, rig))? {
+            Ok((session, base)) => (session, Some(base)),
+            Err(finding) => return Ok(not_run(Outcome::unmeasured(scenario, rig, finding))),
+        },
     };
     Ok(
         match suite.measure(
@@ -187,13 +181,13 @@ fn run_base(
         session: Some(&then),
         ..*run
     };
-    Ok(suite.measure_in(sandbox, &run, plan)?.and_then(|base| {
-        let files = sandbox
-            .tracked()
-            .map(|file| file.to_string_lossy().into_owned());
-        let tests = then
-            .into_base(files.collect())
-            .map_err(|(reason, output)| revision.cannot_measure(reason).with_output(&output))?;
-        Ok((Session::against(scenario, rig, &revision.name, tests), base))
-    }))
+    let measured = suite.measure_in(sandbox, &run, plan)?;
+    let files = sandbox
+        .tracked()
+        .map(|file| file.to_string_lossy().into_owned());
+    Ok(match (measured, then.into_base(files.collect())) {
+        (Ok(base), Ok(tests)) => Ok((Session::against(scenario, rig, &revision.name, tests), base)),
+        (Err(finding), _) => Err(finding),
+        (_, Err((reason, output))) => Err(revision.cannot_measure(reason).with_output(&output)),
+    })
 }

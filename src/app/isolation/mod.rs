@@ -174,7 +174,11 @@ impl Revision {
 
 impl Checkout {
     /// Adds what git does not track, as it is now.
-    pub fn sandbox(mut self, scenario: &Scenario) -> io::Result<Sandbox> {
+    pub fn sandbox(self, scenario: &Scenario) -> Result<Sandbox, Problem> {
+        self.furnish(scenario).map_err(git::no_room)
+    }
+
+    fn furnish(mut self, scenario: &Scenario) -> io::Result<Sandbox> {
         self.places.shared = self.revision.shared(&scenario.share);
         self.prepare_python()?;
         let fence = Arc::new(Mutex::new(Fence::new(self.places.clone())));

@@ -27,23 +27,13 @@ impl Base {
         Ok(Self { revision, spare })
     }
 
-    fn take_checkout(&self) -> Result<Checkout, Finding> {
+    fn take_checkout(&self) -> Result<Checkout, Problem> {
         let spare = self.spare.lock().ok().and_then(|mut spare| spare.take());
-        spare
-            .map_or_else(|| self.revision.check_out(), Ok)
-            .map_err(|problem| {
-                let (message, help) = problem.into_parts();
-                Finding::unmeasured(CheckKind::Snapshot, message, help)
-            })
+        spare.map_or_else(|| self.revision.check_out(), Ok)
     }
 
     fn put_back(&self, checkout: Checkout) {
         *self.spare.lock().unwrap_or_else(PoisonError::into_inner) = Some(checkout);
-    }
-
-    fn sandbox(&self, checkout: Checkout, scenario: &Scenario) -> Result<Sandbox, Finding> {
-        let sandbox = checkout.sandbox(scenario);
-        sandbox.map_err(|error| self.revision.cannot_measure(&error.to_string()))
     }
 
     /// The scenario as the revision has it.
@@ -72,14 +62,16 @@ impl Base {
     }
 }
 
+fn uncopied(problem: Problem) -> Finding {
+    let (message, help) = problem.into_parts();
+    Finding::unmeasured(CheckKind::Snapshot, message, help)
+}
+
 impl Suite {
     /// Under `--against`, a fresh copy for a command that is the same at both revisions.
-    pub fn base_sandbox(&self, scenario: &Scenario) -> Option<Result<Sandbox, Finding>> {
-        let base = self.base.as_ref()?;
-        Some(
-            base.take_checkout()
-                .and_then(|it| base.sandbox(it, scenario)),
-        )
+    pub fn base_sandbox(&self, scenario: &Scenario) -> Result<Option<Sandbox>, Problem> {
+        let sandbox = |base: &Base| base.take_checkout()?.sandbox(scenario);
+        self.base.as_ref().map(sandbox).transpose()
     }
 
     /// Runs the scenario as that revision has it. `None` without `--against`.
@@ -94,7 +86,7 @@ impl Suite {
         };
         let checkout = match base.take_checkout() {
             Ok(checkout) => checkout,
-            Err(finding) => return Ok(Some(BaseRun::Unusable(finding))),
+            Err(problem) => return Ok(Some(BaseRun::Unusable(uncopied(problem)))),
         };
         let then = match base.its_own(&checkout, scenario) {
             Ok(then) => then,
@@ -108,9 +100,9 @@ impl Suite {
             ..Run::of(&then, &self.options.root, progress)
         };
         let measured = if then.has_programs() || then.setup.is_some() {
-            match base.sandbox(checkout, &then) {
+            match checkout.sandbox(&then) {
                 Ok(sandbox) => self.measure_in(&sandbox, &run, plan)?,
-                Err(finding) => Err(finding),
+                Err(problem) => Err(uncopied(problem)),
             }
         } else {
             // Steps use no files.
