@@ -24,6 +24,7 @@ fn main() {
         ("folding", "shim", "libvramgate_shim.so", None),
         // Programs that link against the driver ask the loader for this name.
         ("sim", "sim", "libcuda.so.1", None),
+        ("runtime", "runtime", "libvramgate_runtime.so", None),
     ]
     .map(|(name, source, soname, flag)| (source, compile(name, source, soname, flag)));
     for (name, mut build) in builds {
@@ -46,7 +47,7 @@ fn compile(name: &str, source: &str, soname: &str, flag: Option<&str>) -> Child 
             None => "-Cstrip=symbols",
         })
         .args(["-Cpanic=abort", "-Cforce-unwind-tables=yes"])
-        // Both libraries export the driver's names. Each must call its own functions by those names.
+        // They export NVIDIA's names. Each must call its own functions by those names.
         .arg(format!("-Clink-arg=-Wl,-Bsymbolic,-soname,{soname}"))
         .arg("-o")
         .arg(Path::new(&variable("OUT_DIR")).join(format!("{name}.so")));

@@ -78,7 +78,7 @@ fn imports(folder: &str) -> BTreeMap<ModulePath, BTreeSet<ModulePath>> {
     let folder = Path::new(REPOSITORY).join(folder);
     let mut all = BTreeMap::new();
     for file in files(&folder) {
-        let is_another_crate = ["native/shim/", "native/sim/"]
+        let is_another_crate = ["native/shim/", "native/sim/", "native/runtime/"]
             .iter()
             .any(|own| file.starts_with(own));
         let Some(stem) = file

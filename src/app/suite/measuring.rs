@@ -14,7 +14,7 @@ use crate::{
     capture::{
         self, HelperFailure, Job, Plugin,
         interrupt::{self, Interrupted},
-        rig::{GpuLock, Rig, Selection, Unavailable},
+        rig::{Choice, GpuLock, Rig, Selection, Unavailable},
     },
     ledger::{Ledger, Measurement},
     model::{Event, NotRun, RigInfo},
@@ -139,10 +139,15 @@ impl Suite {
                 return Err(Halt::NotRun(NotRun::SetupFailed { status, output }));
             }
         }
-        let rig = match stage {
+        let mut rig = match stage {
             Some(stage) => Rig::on(stage, selection, scenario.devices),
             None => Rig::open(selection, scenario.devices),
         }?;
+        // Someone who only watches a command may not expect its results to be placeholders.
+        let is_asked_for = self.purpose != Purpose::Watch || self.options.rig == Choice::Sim;
+        if is_asked_for && scenario.has_programs() {
+            rig.serve_pytorch()?;
+        }
         // A watched command may run for days, and must not keep gates waiting.
         let _lock = match self.purpose {
             Purpose::Gate => wait_for(&rig, run)?,

@@ -3,6 +3,7 @@
 use std::{
     env,
     ffi::{OsStr, OsString},
+    path::Path,
     process::Command,
 };
 
@@ -17,6 +18,8 @@ const NCCL_DEFAULTS: [(&str, &str); 3] = [
     ("NCCL_MNNVL_ENABLE", "0"),
 ];
 
+const COMPILER_CACHE_VAR: &str = "TORCHINDUCTOR_CACHE_DIR";
+
 /// All that a process must know of its rig.
 #[derive(Clone, Copy)]
 pub struct Environment<'a> {
@@ -24,6 +27,7 @@ pub struct Environment<'a> {
     pub(super) devices: usize,
     pub(super) gpus: &'a [Gpu],
     pub stage: &'a Stage,
+    pub(super) runtime: Option<&'a Path>,
 }
 
 impl Environment<'_> {
@@ -102,10 +106,18 @@ impl Environment<'_> {
             ]),
         );
         // The user's libraries go first, so that their hooks wrap ours.
-        command.env(
-            "LD_PRELOAD",
-            list([inherited("LD_PRELOAD"), Some(self.stage.shim().into())]),
-        );
+        let ours = list([Some(self.stage.shim().into()), self.runtime.map(Into::into)]);
+        command.env("LD_PRELOAD", list([inherited("LD_PRELOAD"), Some(ours)]));
+        if self.runtime.is_some() {
+            // Triton links against the driver.
+            command.env("TRITON_LIBCUDA_PATH", self.stage.simulator());
+            // Nothing is timed here, and a GPU must not get the kernels that were chosen so.
+            let user = rustix::process::getuid().as_raw();
+            let usual = || env::temp_dir().join(format!("torchinductor_{user}")).into();
+            let mut cache = inherited(COMPILER_CACHE_VAR).unwrap_or_else(usual);
+            cache.push("_sim");
+            command.env(COMPILER_CACHE_VAR, cache);
+        }
         command
             .env(wire::SOCKET_VAR, self.stage.socket())
             .env(wire::DEVICES_VAR, uuids.join(","));

@@ -56,6 +56,7 @@ impl Forecast {
             devices: self.devices,
             gpus: &self.gpus,
             stage,
+            runtime: None,
         }
     }
 

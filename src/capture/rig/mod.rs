@@ -8,7 +8,7 @@ mod meter;
 mod nvml;
 mod stage;
 
-use std::sync::Arc;
+use std::{path::PathBuf, sync::Arc};
 
 pub use environment::Environment;
 pub use forecast::Forecast;
@@ -161,6 +161,8 @@ pub struct Rig {
     machine: Arc<Machine>,
     /// One for each device, or one for all when folded.
     gpus: Vec<Gpu>,
+    /// The simulated runtime, where programs get it.
+    runtime: Option<PathBuf>,
 }
 
 impl Rig {
@@ -183,7 +185,16 @@ impl Rig {
             stage,
             machine,
             gpus,
+            runtime: None,
         })
+    }
+
+    /// On `sim`, gives PyTorch a GPU. A program can then write a checkpoint of zeros.
+    pub fn serve_pytorch(&mut self) -> Result<(), Unavailable> {
+        if self.info.kind == RigKind::Sim {
+            self.runtime = Some(self.stage.add_runtime()?);
+        }
+        Ok(())
     }
 
     pub fn environment(&self) -> Environment<'_> {
@@ -192,6 +203,7 @@ impl Rig {
             devices: self.info.devices,
             gpus: &self.gpus,
             stage: &self.stage,
+            runtime: self.runtime.as_deref(),
         }
     }
 

@@ -15,6 +15,17 @@ use super::Unavailable;
 const SHIM: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/shim.so"));
 const FOLDING_SHIM: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/folding.so"));
 const SIMULATOR: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/sim.so"));
+const RUNTIME: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/runtime.so"));
+
+macro_rules! python_files {
+    ($($name:literal),*) => {
+        [$(($name, include_str!(concat!("../../native/runtime/vramgate_values/", $name)))),*]
+    };
+}
+
+const VALUES_PACKAGE: [(&str, &str); 8] = python_files!(
+    "__init__.py", "memory.py", "on_cpu.py", "operators.py", "placeholders.py", "reads.py", "registry.py", "substitutes.py"
+);
 /// The longest path of a parent folder that keeps our sockets' paths within their 107-byte limit.
 const LONGEST_PARENT: usize = 75;
 
@@ -100,6 +111,21 @@ impl Stage {
         install()
             .map(|()| folder.join("libnvidia-ml.so.1"))
             .map_err(unwritable)
+    }
+
+    /// Unpacks the simulated runtime beside the simulator, and returns its path.
+    pub(super) fn add_runtime(&self) -> Result<PathBuf, Unavailable> {
+        let folder = self.simulator();
+        let (library, package) = (folder.join("libvramgate_runtime.so"), folder.join("vramgate_values"));
+        let install = || {
+            make_folder(&folder.join("messages"))?;
+            make_folder(&package)?;
+            for (name, text) in VALUES_PACKAGE {
+                write(package.join(name), text)?;
+            }
+            write(&library, RUNTIME)
+        };
+        install().map(|()| library.clone()).map_err(unwritable)
     }
 
     /// Returns a folder for `PATH` in which `vramgate` links to this executable, so that

@@ -11,18 +11,20 @@ const ALIGNMENT: u64 = 512;
 pub struct Heap {
     /// The size of each block that has whole pages to itself.
     large: HashMap<u64, u64>,
+    large_bytes: u64,
     /// Pages that small blocks share. Each maps an offset to the block there and its length.
     shared: Vec<BTreeMap<u64, (u64, u64)>>,
 }
 
 impl Heap {
     pub fn bytes(&self) -> u64 {
-        self.large.values().sum::<u64>() + self.shared.len() as u64 * PAGE
+        self.large_bytes + self.shared.len() as u64 * PAGE
     }
 
     pub fn insert(&mut self, block: u64, bytes: u64) {
         if bytes >= PAGE {
             self.large.insert(block, bytes.next_multiple_of(PAGE));
+            self.large_bytes += bytes.next_multiple_of(PAGE);
             return;
         }
         let length = bytes.next_multiple_of(ALIGNMENT);
@@ -36,7 +38,9 @@ impl Heap {
     }
 
     pub fn remove(&mut self, block: u64) {
-        if self.large.remove(&block).is_none() {
+        if let Some(bytes) = self.large.remove(&block) {
+            self.large_bytes -= bytes;
+        } else {
             for page in &mut self.shared {
                 page.retain(|_, (other, _)| *other != block);
             }

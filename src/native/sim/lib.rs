@@ -7,7 +7,9 @@
 #![allow(unsafe_code, non_snake_case, clippy::missing_safety_doc)]
 
 mod accounts;
+mod addresses;
 mod contents;
+mod cubin;
 mod driver;
 mod heap;
 #[allow(dead_code, reason = "the shim uses the rest")]

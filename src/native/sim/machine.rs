@@ -114,6 +114,11 @@ impl Machine {
         self.cuda_order.len()
     }
 
+    /// The number of a GPU's PCI bus.
+    pub fn bus(&self, gpu: usize) -> i32 {
+        gpu as i32 + 1
+    }
+
     pub fn is_lost(&self) -> bool {
         self.fault == Some(Fault::Lost) && self.folder.with_file_name("lost").exists()
     }

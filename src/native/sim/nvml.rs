@@ -1,4 +1,4 @@
-//! The part of NVML that the runner and folding use. A device handle is the GPU's index plus one.
+//! The part of NVML that the runner, folding and PyTorch use. A device handle is the GPU's index plus one.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -87,6 +87,39 @@ unsafe extern "C" fn nvmlDeviceGetHandleByUUID(uuid: *const c_char, device: &mut
         Some(gpu) => nvmlDeviceGetHandleByIndex_v2(gpu as u32, device),
         None => NOT_FOUND,
     }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn nvmlDeviceGetHandleByPciBusId_v2(id: *const c_char, device: &mut usize) -> Status {
+    // SAFETY: NVML's callers pass a C string.
+    let id = unsafe { CStr::from_ptr(id) }.to_string_lossy();
+    let bus = id.rsplit(':').nth(1).and_then(|it| i32::from_str_radix(it, 16).ok());
+    match (0..MACHINE.gpus()).find(|&gpu| Some(MACHINE.bus(gpu)) == bus) {
+        Some(gpu) => nvmlDeviceGetHandleByIndex_v2(gpu as u32, device),
+        None => NOT_FOUND,
+    }
+}
+
+/// PyTorch insists that these exist, and copes with a GPU that does not support them.
+macro_rules! not_supported {
+    ($($name:ident),*) => {$(
+        #[unsafe(no_mangle)]
+        extern "C" fn $name() -> Status {
+            NOT_SUPPORTED
+        }
+    )*};
+}
+
+not_supported!(
+    nvmlDeviceGetComputeRunningProcesses,
+    nvmlDeviceGetGpuFabricInfoV,
+    nvmlDeviceGetNvLinkRemoteDeviceType,
+    nvmlDeviceGetNvLinkRemotePciInfo_v2
+);
+
+#[unsafe(no_mangle)]
+extern "C" fn nvmlInitWithFlags() -> Status {
+    nvmlInit_v2()
 }
 
 #[unsafe(no_mangle)]

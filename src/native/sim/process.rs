@@ -10,7 +10,9 @@ use std::{
 
 use crate::{
     accounts::{self, Account},
+    addresses::Addresses,
     contents::Contents,
+    cubin::Parameters,
     driver::{Error, Status},
     heap::{Heap, PAGE},
     machine::{Fault, MACHINE, MIB, MULTIPROCESSORS, THREADS_PER_MULTIPROCESSOR},
@@ -47,6 +49,8 @@ pub struct Pool {
     pub is_managed: bool,
     pub in_use: u64,
     pub reserved: u64,
+    pub most_in_use: u64,
+    pub most_reserved: u64,
     pub release_threshold: u64,
     /// For each stream, the bytes freed on it since the program last synchronised with it.
     pub freed_on: HashMap<Handle, u64>,
@@ -101,7 +105,13 @@ pub struct Device {
 pub struct Process {
     account: Account,
     published: Vec<u64>,
-    next: u64,
+    last_handle: Handle,
+    pub addresses: Addresses,
+    /// The capture that each stream, and each event recorded on one, takes part in.
+    pub captures: HashMap<Handle, Handle>,
+    /// The parameters of each module's kernels, by name, and then of each kernel that was looked up.
+    pub modules: HashMap<Handle, HashMap<Vec<u8>, Parameters>>,
+    pub parameters: HashMap<Handle, Parameters>,
     devices: Vec<Device>,
     pub contexts: HashMap<Handle, Context>,
     /// The context of each stream.
@@ -149,7 +159,11 @@ impl Process {
         let mut process = Self {
             account: Account::create().map_err(|_| Error::OperatingSystem)?,
             published: vec![0; MACHINE.gpus()],
-            next: 0x7000_0000_0000,
+            last_handle: 0x7000_0000_0000,
+addresses: Addresses::new(),
+captures: HashMap::new(),
+modules: HashMap::new(),
+parameters: HashMap::new(),
             devices: Vec::new(),
             contexts: HashMap::new(),
             streams: HashMap::new(),
@@ -206,15 +220,14 @@ impl Process {
         Ok(())
     }
 
-    /// An address range that has never been used.
-    pub fn address(&mut self, bytes: u64) -> u64 {
-        let address = self.next;
-        self.next = address.wrapping_add(bytes.max(1).next_multiple_of(PAGE));
-        address
+    pub fn address(&mut self, bytes: u64) -> Result<u64, Error> {
+        let pages = bytes.max(1).checked_next_multiple_of(PAGE);
+        pages.and_then(|it| self.addresses.take(it)).ok_or(Error::OutOfMemory)
     }
 
     pub fn handle(&mut self) -> Handle {
-        self.address(1)
+        self.last_handle += PAGE;
+        self.last_handle
     }
 
     pub fn device_count(&self) -> usize {
@@ -251,8 +264,10 @@ impl Process {
 
     pub fn close(&mut self, handle: Handle) {
         self.contexts.remove(&handle);
-        self.blocks
-            .retain(|_, block| block.owner != Owner::Context(handle));
+        let is_its = |_: &u64, block: &mut Block| block.owner == Owner::Context(handle);
+        for (address, _) in self.blocks.extract_if(.., is_its) {
+            self.addresses.give_back(address);
+        }
     }
 
     pub fn context(&mut self, handle: Handle) -> Result<&mut Context, Error> {
@@ -314,7 +329,7 @@ impl Process {
         Ok(())
     }
 
-    pub fn add_block(&mut self, owner: Owner, bytes: u64) -> u64 {
+    pub fn add_block(&mut self, owner: Owner, bytes: u64) -> Result<u64, Error> {
         let spare = match owner {
             Owner::Pool(pool) => self
                 .pools
@@ -322,7 +337,7 @@ impl Process {
                 .and_then(|pool| pool.spare.remove(&bytes)),
             _ => None,
         };
-        let address = spare.unwrap_or_else(|| self.address(bytes));
+        let address = spare.map_or_else(|| self.address(bytes), Ok)?;
         self.blocks.insert(
             address,
             Block {
@@ -330,7 +345,7 @@ impl Process {
                 contents: Contents::new(bytes as usize),
             },
         );
-        address
+        Ok(address)
     }
 
     /// The block that holds `length` bytes from `address` on, and where in it they are.

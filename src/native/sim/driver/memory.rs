@@ -14,7 +14,7 @@ fn allocate(process: &mut Process, out: Out<u64>, bytes: u64) -> Result<(), Erro
     if bytes == 0 {
         return Err(Error::InvalidValue);
     }
-    let address = process.add_block(Owner::Context(current_handle()), bytes);
+    let address = process.add_block(Owner::Context(current_handle()), bytes)?;
     process.current()?.heap.insert(address, bytes);
     put(out, address)
 }
@@ -24,6 +24,7 @@ pub fn free(process: &mut Process, address: u64) -> Result<(), Error> {
         return Ok(());
     }
     let block = process.blocks.remove(&address).ok_or(Error::InvalidValue)?;
+    process.addresses.give_back(address);
     match block.owner {
         Owner::Context(context) => process.context(context)?.heap.remove(address),
         Owner::Pool(pool) => process.pool(pool)?.in_use -= block.contents.length() as u64,
@@ -33,8 +34,8 @@ pub fn free(process: &mut Process, address: u64) -> Result<(), Error> {
     Ok(())
 }
 
-/// Answers four values of `CUpointer_attribute`: a pointer's context (1), whether it is managed (8),
-/// its device (9) and its pool (17).
+/// Answers five values of `CUpointer_attribute`: a pointer's context (1), its address on the device (3),
+/// whether it is managed (8), its device (9) and its pool (17).
 fn attribute(
     process: &mut Process,
     out: *mut u64,
@@ -66,6 +67,7 @@ fn attribute(
     unsafe {
         match attribute {
             1 => put(out.as_mut(), context),
+            3 => put(out.as_mut(), address),
             9 => put(
                 out.cast::<i32>().as_mut(),
                 ordinal.ok_or(Error::InvalidValue)?,
@@ -86,7 +88,7 @@ export! {
     };
     [cuMemAllocManaged](out: Out<u64>, bytes: u64) => |p| {
         ensure_room(p.current()?.gpu, bytes)?;
-        put(out, p.add_block(Owner::Managed, bytes))
+        put(out, p.add_block(Owner::Managed, bytes)?)
     };
     [cuMemFree_v2](address: u64) => |p| free(p, address).and_then(|()| p.synchronize(None));
     [cuMemGetInfo_v2](free: Out<u64>, total: Out<u64>) =>

@@ -142,9 +142,9 @@ extern "C" fn cuGetErrorString(status: Status, text: Out<*const c_char>) -> Stat
     )
 }
 
-/// The simulator lacks the real driver's private tables, which the CUDA runtime needs. Its one
-/// table is for the tests' stand-in runtime: one function gives a primary context's handle without
-/// opening it, and the other opens it without passing through any hook.
+/// The simulator lacks the real driver's private tables, which the real CUDA runtime needs. These are
+/// for the simulated one. It gets a primary context's handle without opening it, and hears of launches.
+/// The tests also open a context without passing through any hook.
 #[unsafe(no_mangle)]
 extern "C" fn cuGetExportTable(table: Out<usize>, id: Option<&[u8; 16]>) -> Status {
     extern "C" fn primary_handle(out: Out<u64>, ordinal: i32) -> Status {
@@ -154,8 +154,10 @@ extern "C" fn cuGetExportTable(table: Out<usize>, id: Option<&[u8; 16]>) -> Stat
         process::with(|p| contexts::retain(p, out, ordinal))
     }
     static TABLE: [extern "C" fn(Out<u64>, i32) -> Status; 2] = [primary_handle, open_primary];
+    static LISTEN: extern "C" fn(kernels::Listener) = kernels::listen;
     match id {
         Some(b"primary contexts") => answer(table, Some(&raw const TABLE as usize)),
+        Some(b"launch listeners") => answer(table, Some(&raw const LISTEN as usize)),
         _ => Error::NotSupported as Status,
     }
 }

@@ -5,13 +5,15 @@ use crate::process::{Block, Handle, Owner, Process, ensure_room, named_stream};
 
 const RELEASE_THRESHOLD: u32 = 4;
 const RESERVED_NOW: u32 = 5;
+const RESERVED_HIGHEST: u32 = 6;
+const USED_HIGHEST: u32 = 8;
 const USED_NOW: u32 = 7;
 const MANAGED: u32 = 2;
 
 fn allocate(process: &mut Process, out: Out<u64>, bytes: u64, handle: Handle) -> Result<(), Error> {
     let pool = process.pool(handle)?;
     if pool.is_managed {
-        return put(out, process.add_block(Owner::Managed, bytes));
+        return put(out, process.add_block(Owner::Managed, bytes)?);
     }
     ensure_room(
         pool.gpu,
@@ -21,21 +23,27 @@ fn allocate(process: &mut Process, out: Out<u64>, bytes: u64, handle: Handle) ->
     )?;
     pool.in_use += bytes;
     pool.reserved = pool.reserved.max(pool.needed());
-    put(out, process.add_block(Owner::Pool(handle), bytes))
+    pool.most_in_use = pool.most_in_use.max(pool.in_use);
+    pool.most_reserved = pool.most_reserved.max(pool.reserved);
+    put(out, process.add_block(Owner::Pool(handle), bytes)?)
 }
 
 fn free_on(process: &mut Process, address: u64, stream: Handle) -> Result<(), Error> {
-    if let Some(Block {
+    let Some(Block {
         owner: Owner::Pool(pool),
         contents,
     }) = process.blocks.get(&address)
-    {
-        let (pool, bytes) = (*pool, contents.length() as u64);
-        let pool = process.pool(pool)?;
-        *pool.freed_on.entry(stream).or_default() += bytes;
-        pool.spare.insert(bytes, address);
-    }
-    free(process, address)
+    else {
+        return free(process, address);
+    };
+    let (pool, bytes) = (*pool, contents.length() as u64);
+    process.blocks.remove(&address);
+    let pool = process.pool(pool)?;
+    pool.in_use -= bytes;
+    *pool.freed_on.entry(stream).or_default() += bytes;
+    let replaced = pool.spare.insert(bytes, address);
+    replaced.inspect(|&address| process.addresses.give_back(address));
+    Ok(())
 }
 
 export! {
@@ -80,9 +88,12 @@ export! {
     [cuMemPoolSetAccess](pool: Handle) => |p| p.pool(pool).map(drop);
     [cuMemPoolSetAttribute](pool: Handle, attribute: u32, value: *const u64) => |p| {
         let pool = p.pool(pool)?;
-        if attribute == RELEASE_THRESHOLD {
+        match attribute {
             // SAFETY: this attribute's value has 64 bits.
-            pool.release_threshold = unsafe { value.read() };
+            RELEASE_THRESHOLD => pool.release_threshold = unsafe { value.read() },
+            RESERVED_HIGHEST => pool.most_reserved = pool.reserved,
+            USED_HIGHEST => pool.most_in_use = pool.in_use,
+            _ => {}
         }
         Ok(())
     };
@@ -91,6 +102,8 @@ export! {
         match attribute {
             RELEASE_THRESHOLD => put(out, pool.release_threshold),
             RESERVED_NOW => put(out, pool.reserved),
+            RESERVED_HIGHEST => put(out, pool.most_reserved),
+            USED_HIGHEST => put(out, pool.most_in_use),
             USED_NOW => put(out, pool.in_use),
             _ => Err(Error::NotSupported),
         }

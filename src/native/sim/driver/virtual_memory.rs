@@ -22,8 +22,11 @@ fn release(process: &mut Process, handle: Handle) -> Result<(), Error> {
 export! {
     [cuMemGetAllocationGranularity](out: Out<u64>, properties: &Properties) =>
         |p| p.device(properties.ordinal).and_then(|_| put(out, PAGE));
-    [cuMemAddressReserve](out: Out<u64>, bytes: u64) => |p| put(out, p.address(bytes));
-    [cuMemAddressFree]() => |_| Ok(());
+    [cuMemAddressReserve](out: Out<u64>, bytes: u64) => |p| put(out, p.address(bytes)?);
+    [cuMemAddressFree](address: u64) => |p| {
+        p.addresses.give_back(address);
+        Ok(())
+    };
     [cuMemSetAccess](_address: u64, _bytes: u64, first: &[i32; 2]) => |p| p.device(first[1]).map(drop);
     [cuMemCreate](out: Out<Handle>, bytes: u64, properties: &Properties) => |p| {
         let gpu = p.device(properties.ordinal)?.gpu;

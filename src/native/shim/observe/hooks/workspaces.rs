@@ -51,7 +51,9 @@ pub fn watch() {
         // SAFETY: that handle is never closed.
         unsafe { Library::of(torch) }.redirect(|name| {
             let (real, hook) = hook_for(name)?;
-            real.store(loader::symbol(torch, name)?, Relaxed);
+            // As the loader would: a preloaded library, such as the simulated runtime, comes first.
+            let preloaded = loader::symbol(loader::RTLD_DEFAULT, name);
+            real.store(preloaded.or_else(|| loader::symbol(torch, name))?, Relaxed);
             Some(hook)
         });
     }

@@ -1,0 +1,131 @@
+//! Points a library's imports from NVIDIA's libraries at the behaviours in `functions.txt`.
+//!
+//! The functions that this library exports need none of that, since it is preloaded. Any other would
+//! run the real library's code, with handles that are not its own.
+
+use std::{
+    collections::BTreeSet,
+    ffi::{CStr, CString},
+    sync::{
+        Mutex, PoisonError,
+        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
+    },
+};
+
+use crate::{
+    driver::{self, NOT_SUPPORTED, Status},
+    libraries::table::{self, Binding},
+    plumbing::{imports::Library, loader, modules},
+    python, runner,
+};
+
+/// Their own imports are from each other.
+const NVIDIAS_LIBRARIES: [&str; 3] = ["libcu*", "libnv*", "libnccl*"];
+
+static HAS_NEWS: AtomicBool = AtomicBool::new(false);
+
+fn has_loaded(stem: &str) -> bool {
+    let mut found = false;
+    modules::each(|module| found |= modules::has_stem(&module.name().to_string_lossy(), stem));
+    found
+}
+
+pub fn is_serving_pytorch() -> bool {
+    has_loaded("libtorch_cuda")
+}
+
+/// True once after new libraries were bound, which may have brought operators.
+pub fn take_news() -> bool {
+    HAS_NEWS.load(Relaxed) && HAS_NEWS.swap(false, Relaxed)
+}
+
+pub fn bind_new_libraries() {
+    static LOADS: AtomicU64 = AtomicU64::new(0);
+    static BOUND: Mutex<BTreeSet<CString>> = Mutex::new(BTreeSet::new());
+    let mut loads = 0;
+    modules::each(|module| loads = module.loads);
+    if LOADS.swap(loads, Relaxed) == loads || !is_serving_pytorch() {
+        return;
+    }
+    let mut paths = Vec::new();
+    modules::each(|module| paths.push(module.name().to_owned()));
+    let mut bound = BOUND.lock().unwrap_or_else(PoisonError::into_inner);
+    paths.retain(|path| bound.insert(path.clone()));
+    drop(bound);
+    for path in paths {
+        let name = path.to_string_lossy();
+        let is_nvidias = NVIDIAS_LIBRARIES.iter().any(|stem| modules::has_stem(&name, stem));
+        if let Some(handle) = loader::already_loaded(&path).filter(|_| !is_nvidias) {
+            let is_torch = name.contains("/torch/_C.");
+            // SAFETY: the handle stays open.
+            unsafe { Library::of(handle) }.redirect(|function| match function {
+                _ if is_torch && function == python::MAKE_MODULE => {
+                    loader::symbol(handle, function).map(python::hook)
+                }
+                _ => replacement(function),
+            });
+            HAS_NEWS.store(true, Relaxed);
+        }
+    }
+}
+
+fn replacement(function: &CStr) -> Option<usize> {
+    let binding = table::binding(function.to_str().ok()?)?;
+    if loader::own_definition(function).is_some() {
+        return None;
+    }
+    match binding {
+        Binding::To(address) => Some(address),
+        Binding::Real => None,
+        Binding::Driver if loader::symbol(driver::library()?, function).is_some() => None,
+        Binding::Driver | Binding::Refused => Some(refusal(function)),
+    }
+}
+
+/// The names that [`REFUSALS`] stand for, in order.
+static REFUSED: Mutex<Vec<CString>> = Mutex::new(Vec::new());
+
+extern "C" fn refuse<const ROW: usize, const COLUMN: usize>() -> Status {
+    let names = REFUSED.lock().unwrap_or_else(PoisonError::into_inner);
+    let name = match ROW * 16 + COLUMN {
+        LAST_REFUSAL if names.len() > LAST_REFUSAL + 1 => c"one of many functions".to_owned(),
+        index => names[index].clone(),
+    };
+    drop(names);
+    runner::lacks_function(&name);
+    NOT_SUPPORTED
+}
+
+/// Instances of a generic function for the numbers below 256.
+macro_rules! instances {
+    ($function:ident) => { $crate::binding::instances!($function [0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15]) };
+    ($function:ident [$($row:literal)*]) => {
+        [$($crate::binding::instances!($function $row [0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15])),*]
+    };
+    ($function:ident $row:literal [$($column:literal)*]) => { [$($function::<$row, $column>),*] };
+}
+pub(crate) use instances;
+
+static REFUSALS: [[extern "C" fn() -> Status; 16]; 16] = instances!(refuse);
+const LAST_REFUSAL: usize = 255;
+
+/// A function that makes the run inconclusive, by this name, and fails.
+pub fn refusal(name: &CStr) -> usize {
+    let mut names = REFUSED.lock().unwrap_or_else(PoisonError::into_inner);
+    let index = names.iter().position(|it| **it == *name).unwrap_or_else(|| {
+        names.push(name.to_owned());
+        names.len() - 1
+    });
+    REFUSALS.as_flattened()[index.min(LAST_REFUSAL)] as usize
+}
+
+/// Such a build imports nothing of ours, so we can look for it only as the process ends.
+extern "C" fn report_a_cpu_build() {
+    if has_loaded("libtorch_cpu") && !is_serving_pytorch() {
+        runner::has_a_cpu_build();
+    }
+}
+
+#[used]
+#[unsafe(link_section = ".fini_array")]
+static AT_EXIT: extern "C" fn() = report_a_cpu_build;

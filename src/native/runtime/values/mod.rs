@@ -1,0 +1,139 @@
+//! What is in the devices' memory, and which of it is true.
+//!
+//! Kernels do nothing. `vramgate_values` has the CPU compute each operator on small tensors instead,
+//! straight into an *image* of device memory on the host. Every byte is either true, or *uncomputed*
+//! and holds a placeholder. The image takes host memory only where it is written.
+
+pub mod arrivals;
+pub mod graphs;
+pub mod host_pages;
+pub mod operators;
+mod ranges;
+pub mod transfers;
+
+use std::{
+    collections::BTreeMap,
+    ops::Range,
+    sync::{Mutex, MutexGuard, OnceLock, PoisonError},
+};
+
+use ranges::Ranges;
+
+use crate::{
+    addresses,
+    driver::{self, OUT_OF_MEMORY, Outcome},
+    plumbing::{loader::Cached, modules},
+};
+
+pub type Bytes = Range<usize>;
+
+pub const DEVICE_ADDRESSES: Bytes = addresses::ALL.start as usize..addresses::ALL.end as usize;
+/// No copy of more than this is made. `vramgate_values` has lower limits for some tensors.
+pub const LARGEST_KEPT: usize = 16 << 20;
+/// A new block up to this size is cleared by hand, which is quicker than asking the kernel.
+const LARGEST_CLEARED: usize = 64 << 10;
+
+struct Image {
+    start: usize,
+    /// A forked child cannot use the device, and may have inherited our lock held.
+    pid: u32,
+}
+
+static IMAGE: OnceLock<Image> = OnceLock::new();
+
+struct State {
+    /// The end of each tensor's block, by its start.
+    blocks: BTreeMap<usize, usize>,
+    uncomputed: Ranges,
+}
+
+fn state() -> MutexGuard<'static, State> {
+    static STATE: Mutex<State> = Mutex::new(State {
+        blocks: BTreeMap::new(),
+        uncomputed: Ranges::new(),
+    });
+    STATE.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+pub fn start() -> Outcome {
+    let start = host_pages::map(DEVICE_ADDRESSES.len()).ok_or(OUT_OF_MEMORY)?;
+    let pid = std::process::id();
+    IMAGE.get_or_init(|| Image { start, pid });
+    type Listener = extern "C" fn(*const usize, usize);
+    let listen: extern "C" fn(Listener) = driver::private_table(b"launch listeners")?;
+    listen(operators::on_launch);
+    Ok(())
+}
+
+fn is_started() -> bool {
+    IMAGE.get().is_some()
+}
+
+/// Where the image has a device's address. `None` for the host's memory.
+pub fn on_host(address: usize) -> Option<*mut u8> {
+    let image = IMAGE.get().filter(|_| DEVICE_ADDRESSES.contains(&address))?;
+    Some((image.start + address - DEVICE_ADDRESSES.start) as *mut u8)
+}
+
+fn is_ours(address: usize) -> Option<*mut u8> {
+    on_host(address).filter(|_| IMAGE.get().is_some_and(|it| it.pid == std::process::id()))
+}
+
+/// A new block holds nothing in particular on a GPU, so any contents are true.
+pub fn taken(address: usize, length: usize) {
+    let (Some(host), bytes) = (is_ours(address), address..address + length) else {
+        return;
+    };
+    // SAFETY: that part of the image is this block's alone.
+    unsafe {
+        match length {
+            ..=LARGEST_CLEARED => host.write_bytes(0, length),
+            _ => host_pages::clear(host as usize, length),
+        }
+    }
+    operators::note_block(&bytes);
+    let mut state = state();
+    state.blocks.insert(bytes.start, bytes.end);
+    state.uncomputed.remove(bytes);
+}
+
+pub fn freed(address: usize) {
+    let end = is_ours(address).and_then(|_| state().blocks.remove(&address));
+    end.inspect(|&end| arrivals::cancel(&(address..end)));
+}
+
+fn block_at(address: usize) -> Option<Bytes> {
+    let (&start, &end) = state().blocks.range(..=address).next_back()?;
+    (address < end).then_some(start..end)
+}
+
+pub fn is_true(bytes: &Bytes) -> bool {
+    arrivals::complete(bytes);
+    !state().uncomputed.touches(bytes)
+}
+
+/// Call it before writing to the image.
+pub fn mark(bytes: Bytes, is_true: bool) {
+    arrivals::complete(&bytes);
+    graphs::note_write(&bytes);
+    match is_true && !graphs::is_capturing() {
+        true => state().uncomputed.remove(bytes),
+        false => state().uncomputed.insert(bytes),
+    }
+}
+
+/// PyTorch's allocator reports each block to its profiler. The shim passes that call on to us.
+#[unsafe(export_name = "_ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE")]
+extern "C" fn report(block: usize, bytes: i64, allocated: usize, reserved: usize, device: u16) {
+    static NEXT: Cached = Cached::new();
+    match usize::try_from(bytes) {
+        Ok(bytes) => taken(block, bytes),
+        Err(_) => freed(block),
+    }
+    let name = c"_ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE";
+    if let Some(next) = NEXT.get(|| modules::next_definition(name)) {
+        type Report = extern "C" fn(usize, i64, usize, usize, u16);
+        // SAFETY: the function's mangled name states this signature.
+        unsafe { std::mem::transmute::<usize, Report>(next)(block, bytes, allocated, reserved, device) };
+    }
+}

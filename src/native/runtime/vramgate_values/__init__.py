@@ -1,0 +1,24 @@
+"""True values for small tensors on the simulator, whose kernels do nothing.
+
+Each of PyTorch's CUDA kernels runs as it is, and so allocates what it would on a GPU. If its tensors
+are small, the CPU's kernel then computes the results. This sits below autograd, every mode and
+`torch.compile`, which all work as before. The simulated runtime imports it along with PyTorch.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+
+def start_with_cuda(bindings: Any) -> None:
+    """`bindings` is `torch._C`. A process that never starts CUDA is left alone."""
+    start_cuda = bindings._cuda_init
+
+    def start_both() -> None:
+        start_cuda()
+        bindings._cuda_init = start_cuda
+        from .registry import wrap_new_kernels
+
+        wrap_new_kernels()
+
+    bindings._cuda_init = start_both

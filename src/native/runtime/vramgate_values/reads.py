@@ -1,0 +1,53 @@
+"""Reads of uncomputed values, and whether they decide a tensor's size.
+
+Inside an operator, that is known. A whole number that Python has read is followed: it is taken for a
+size if it soon appears as a dimension that no tensor has had before.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+from . import memory
+
+NONE, VALUE, SIZE = range(3)
+# For how many operators a number is followed.
+MEMORY = 50
+MOST_NUMBERS = 256
+
+dimensions = {1}
+suspects: set[int] = set()
+operators_left = 0
+
+
+def tell(read: int, operator: str) -> None:
+    if read != NONE:
+        what, subject = (b"size", operator.encode()) if read == SIZE else (b"value", b"")
+        memory.runtime.vramgate_simulator_says(what, subject)
+
+
+def follow(read: int, result: Any, inputs: list[Any], outputs: list[Any]) -> int:
+    """Is given each operator that the program calls. Returns what it has read, all told."""
+    global operators_left
+    # `torch.tensor([])` is how many a list of tensors begins.
+    shapes = [part.shape for part in inputs + outputs if part.shape != (0,)]
+    new = {size for shape in shapes for size in shape} - dimensions
+    dimensions.update(new)
+    if operators_left and new & suspects:
+        return SIZE
+    operators_left = max(operators_left - 1, 0)
+    if read == VALUE and not outputs and (numbers := whole_numbers(result)):
+        if not operators_left:
+            suspects.clear()
+        # The highest index is one less than a count.
+        suspects.update(numbers, (number + 1 for number in numbers))
+        operators_left = MEMORY
+    return read
+
+
+def whole_numbers(result: Any) -> list[int]:
+    is_few = isinstance(result, torch.Tensor) and result.numel() <= MOST_NUMBERS
+    values = result.flatten().tolist() if is_few else [result]
+    return [value for value in values if type(value) is int]
