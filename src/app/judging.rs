@@ -4,9 +4,9 @@ use std::path::Path;
 
 use super::isolation::{ChangedPins, Revision};
 use crate::{
-    judge::{self, Finding, Judgement, Outcome, baseline},
+    judge::{self, Finding, Judgement, Outcome, baseline, simulator},
     ledger::Measurement,
-    model::RigInfo,
+    model::{RigInfo, RigKind},
     scenario::Scenario,
     snapshot::{self, Loaded, Policy},
 };
@@ -118,6 +118,13 @@ pub fn conclude(
     snapshots: &Snapshots,
 ) -> Outcome {
     let mut judgement = judge::judge(scenario, &measurement);
+    if rig.kind == RigKind::Sim {
+        simulator::advise_on_missing_torch(&mut judgement.findings);
+        let advice = simulator::advice_if_unused(&measurement);
+        judgement
+            .notes
+            .extend(advice.filter(|_| purpose == Purpose::Watch));
+    }
     match purpose {
         Purpose::Gate if judgement.complete => {
             snapshots.review(scenario, rig, &measurement, &mut judgement)

@@ -1,6 +1,6 @@
 //! The reasons why a run is inconclusive, each with its remedy.
 
-use super::{Cause, Finding};
+use super::{Cause, Finding, simulator::USE_A_GPU};
 use crate::{
     model::{CheckKind, Gap, Site, text},
     native::wire::Obstacle,
@@ -62,8 +62,19 @@ pub fn explain(gap: &Gap, scenario: &Scenario, sites: &[Site]) -> Finding {
             "raise `devices`, and select GPUs with CUDA_VISIBLE_DEVICES before CUDA starts",
         ),
         Gap::Runtime => finding(
-            "the program uses the CUDA runtime, as PyTorch, JAX and CuPy do, which the simulator cannot serve",
-            "run it on a GPU; `requires: {gpu: true}` skips it on the simulator",
+            "the program starts a real CUDA runtime, as JAX and CuPy do, which the simulator cannot serve",
+            USE_A_GPU,
+        ),
+        Gap::RuntimeInCommand { is_pytest } => finding(
+            "the program starts a real CUDA runtime, which the simulator cannot serve",
+            &format!(
+                "PyTorch gets a simulated one if you ask for it by name, with `{} sim`. No kernel runs there, so a program can write a checkpoint of zeros. JAX, CuPy and others need a GPU",
+                if *is_pytest {
+                    "--vramgate-rig"
+                } else {
+                    "--rig"
+                }
+            ),
         ),
         Gap::Unfoldable { obstacle, site } => {
             let (cause, remedy) = explain_obstacle(obstacle);
@@ -76,7 +87,7 @@ pub fn explain(gap: &Gap, scenario: &Scenario, sites: &[Site]) -> Finding {
         }
         Gap::MissingFunction { name, output } => finding(
             &format!("the program failed after asking for `{name}`, which the simulator lacks"),
-            "run it on a GPU; `requires: {gpu: true}` skips it on the simulator",
+            USE_A_GPU,
         )
         .with_output(output),
     }

@@ -1,6 +1,6 @@
 //! The `exit` check, and what else happened in a run.
 
-use super::{Cause, Finding, Judgement, Kind, gaps, shortage};
+use super::{Cause, Finding, Judgement, Kind, gaps, shortage, simulator};
 use crate::{
     ledger::Measurement,
     model::{CheckKind, Gap, Incident, ProcessId, SiteId, text},
@@ -30,7 +30,9 @@ pub fn judge(scenario: &Scenario, measurement: &Measurement) -> Judgement {
             None => format!("`{}`", group.name),
         }
     };
-    let is_excused = measurement.gaps.iter().any(Gap::excuses_failure);
+    judgement.findings = simulator::findings(measurement);
+    let is_excused =
+        !judgement.findings.is_empty() || measurement.gaps.iter().any(Gap::excuses_failure);
     let must_run_out = scenario
         .expectations
         .iter()
@@ -45,7 +47,8 @@ pub fn judge(scenario: &Scenario, measurement: &Measurement) -> Judgement {
             }
             Incident::Failed { process, status, site, output } => {
                 let failure = format!("{} {status}", name(*process));
-                let mut finding = match shortage::fatal(measurement, *process, output) {
+                let shortage = shortage::fatal(measurement, *process, output);
+                let mut finding = match shortage {
                     Some(shortage) => {
                         fatal.push(shortage);
                         let mut finding = shortage::post_mortem(&failure, shortage, scenario, measurement);
@@ -60,6 +63,9 @@ pub fn judge(scenario: &Scenario, measurement: &Measurement) -> Judgement {
                 if finding.causes.is_empty() {
                     finding.causes = place(*process, *site);
                 }
+                if shortage.is_none() {
+                    simulator::excuse_after_placeholder(&mut finding, measurement);
+                }
                 judgement.findings.push(finding.with_output(output));
             }
             Incident::TimedOut { running, site, output } => {
@@ -70,7 +76,9 @@ pub fn judge(scenario: &Scenario, measurement: &Measurement) -> Judgement {
                 let timeout = humantime::format_duration(scenario.timeout);
                 let message = format!("timed out after {timeout} with {}{others} still running", name(running[0]));
                 let finding = Finding::violation(CheckKind::Exit, message, "find what it waits for, or raise `timeout`");
-                judgement.findings.push(finding.caused_by(place(running[0], *site)).with_output(output));
+                let mut finding = finding.caused_by(place(running[0], *site)).with_output(output);
+                simulator::excuse_after_placeholder(&mut finding, measurement);
+                judgement.findings.push(finding);
             }
             // The `released` check reports these.
             Incident::Lingered { .. } => {}

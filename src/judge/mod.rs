@@ -15,6 +15,7 @@ pub mod pytest;
 mod released;
 mod remarks;
 mod shortage;
+pub mod simulator;
 mod variation;
 
 pub use blame::part;
@@ -49,7 +50,11 @@ pub fn judge(scenario: &Scenario, measurement: &Measurement) -> Judgement {
             .all(|finding| finding.check != CheckKind::Exit);
     let always_on = [
         (Check::Released, released::judge(scenario, measurement)),
-        (Check::Fits, shortage::overflow(scenario, measurement)),
+        (
+            Check::Fits,
+            shortage::overflow(scenario, measurement)
+                .filter(|_| !measurement.is_spoiled_by_the_simulator()),
+        ),
     ];
     for (check, finding) in always_on {
         let written = scenario.expectations.iter().find(|it| it.check == check);
@@ -92,6 +97,10 @@ pub fn judge(scenario: &Scenario, measurement: &Measurement) -> Judgement {
             .findings
             .push(Finding::unmeasured(CheckKind::Measurement, message, ""));
     }
+    judgement.notes.extend(simulator::notes(
+        &measurement.disclosures,
+        &measurement.sites,
+    ));
     judgement.notes.extend(opaque::notes(measurement));
     if measurement.has_managed_memory {
         judgement.notes.push("managed memory counts as `live` by what was requested, wherever its pages are. `nvidia-smi` leaves it out".to_owned());

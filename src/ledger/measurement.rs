@@ -10,8 +10,8 @@ use super::{
     tally::{self, Highs, Holdings},
 };
 use crate::{
-    model::{Figure, Figures, Gap, Incident, ProcessId, Site, SiteId, Window},
-    native::wire::Allocator,
+    model::{Disclosures, Figure, Figures, Gap, Incident, ProcessId, Site, SiteId, Window},
+    native::wire::{Allocator, Topic},
 };
 
 /// The kinds of memory that have sites.
@@ -168,6 +168,9 @@ pub struct Measurement {
     pub has_managed_memory: bool,
     pub incidents: Vec<Incident>,
     pub gaps: Vec<Gap>,
+    pub disclosures: Disclosures,
+    /// True for a run of pytest with our plugin.
+    pub is_of_tests: bool,
     pub cut_short: bool,
     pub shortages: Shortages,
     pub timeline: Timeline,
@@ -229,6 +232,26 @@ impl Measurement {
         self.holders
             .iter()
             .any(|holder| !holder.openings.is_empty())
+    }
+
+    /// True if the simulated CUDA runtime served a process. `other` is then not known, and `used` lacks it.
+    pub fn has_simulated_runtime(&self) -> bool {
+        self.disclosures.has(Topic::Started)
+    }
+
+    /// True if the program used no device, and its PyTorch could not have.
+    pub fn lacked_cuda(&self) -> bool {
+        self.disclosures.has(Topic::CpuBuild) && !self.saw_a_context()
+    }
+
+    /// True if the program did not do on the simulator what it would on a GPU. No figure is then known.
+    pub fn is_spoiled_by_the_simulator(&self) -> bool {
+        self.disclosures.spoilers().next().is_some() || self.lacked_cuda()
+    }
+
+    /// True if figures are missing for a reason that has a finding of its own.
+    pub fn has_gaps(&self) -> bool {
+        !self.gaps.is_empty() || self.is_spoiled_by_the_simulator()
     }
 
     pub fn line_of(&self, site: Option<SiteId>) -> Option<SiteId> {

@@ -27,7 +27,8 @@ pub use timeline::Timeline;
 
 use crate::{
     model::{
-        Event, Figure, Figures, Gap, Incident, Layout, Lines, ProcessId, Site, SiteId, Window,
+        Disclosures, Event, Figure, Figures, Gap, Incident, Layout, Lines, ProcessId, Site, SiteId,
+        Window,
     },
     native::wire::Call,
     scenario::Expectation,
@@ -49,6 +50,8 @@ pub struct Ledger {
     has_seen_tensors: bool,
     incidents: Vec<Incident>,
     gaps: Vec<Gap>,
+    disclosures: Disclosures,
+    is_of_tests: bool,
     cut_short: bool,
     shortages: Shortages,
     /// By device.
@@ -75,6 +78,8 @@ impl Ledger {
             has_seen_tensors: false,
             incidents,
             gaps,
+            disclosures: Disclosures::default(),
+            is_of_tests: false,
             cut_short: false,
             shortages: Shortages::new(layout.devices),
             resident: vec![0; layout.devices],
@@ -260,7 +265,8 @@ impl Ledger {
             Event::Capacity(bytes) => self.shortages.capacity = Some(bytes),
             Event::OutOfMemory(refusal) => self.shortages.refuse(refusal, &self.processes),
             Event::Recovered { process } => self.shortages.recover(process),
-            Event::Pytest(_) => {}
+            Event::Pytest(_) => self.is_of_tests = true,
+            Event::Disclosed { disclosure, .. } => self.disclosures.0.push(disclosure),
             Event::Incident(incident) => self.incidents.push(incident),
             Event::Gap(gap) => self.gap(gap),
             Event::CutShort => self.cut_short = true,
@@ -392,13 +398,21 @@ impl Ledger {
             has_managed_memory: !self.shortages.managed_sites.is_empty(),
             incidents: self.incidents,
             gaps: self.gaps,
+            disclosures: self.disclosures,
+            is_of_tests: self.is_of_tests,
             cut_short: self.cut_short,
             shortages: self.shortages,
             timeline: self.timeline,
         };
+        if measurement.has_simulated_runtime() {
+            measurement.forget(Figure::Other);
+            measurement.shortages.forget(Figure::Other);
+        }
+        let is_spoiled = measurement.is_spoiled_by_the_simulator();
         for figure in Figure::ALL {
             let does_not_apply = figure == Figure::Tensors && !self.has_seen_tensors;
-            if does_not_apply || measurement.gaps.iter().any(|gap| gap.hides(figure)) {
+            if does_not_apply || is_spoiled || measurement.gaps.iter().any(|gap| gap.hides(figure))
+            {
                 measurement.forget(figure);
             }
         }

@@ -7,7 +7,7 @@ use super::{
     process::{self, NOT_YET, Process},
 };
 use crate::{
-    model::{Figures, OutOfMemory, ProcessId, SiteId},
+    model::{Figure, Figures, OutOfMemory, ProcessId, SiteId},
     native::wire::Refuser,
 };
 
@@ -91,6 +91,16 @@ pub struct Shortages {
 }
 
 impl Shortages {
+    /// Removes a figure from what the devices held at each shortage.
+    pub(super) fn forget(&mut self, figure: Figure) {
+        for shortage in self.latest.iter_mut().chain(&mut self.overflow) {
+            let of_holders = shortage.holders.iter_mut().map(|(_, figures)| figures);
+            let all = shortage.figures.iter_mut().chain(of_holders);
+            all.chain([&mut shortage.usage.figures])
+                .for_each(|figures| figures.forget(figure));
+        }
+    }
+
     pub(super) fn new(devices: usize) -> Self {
         Self {
             counts: vec![RefusalCounts::default(); devices],

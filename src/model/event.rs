@@ -3,7 +3,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Figure, Site, pytest::PytestEvent, span::Edge};
+use super::{Disclosure, Figure, Site, pytest::PytestEvent, span::Edge};
 use crate::native::wire::{Call, Obstacle, Ranks, Refuser, Wanted};
 
 /// Processes are numbered in the order of their `Began` events. Unlike a pid, a number is never reused.
@@ -96,6 +96,10 @@ pub enum Event {
     /// The process got memory again, for the first time since it was refused some.
     Recovered {
         process: ProcessId,
+    },
+    Disclosed {
+        process: ProcessId,
+        disclosure: Disclosure,
     },
     Incident(Incident),
     Gap(Gap),
@@ -267,8 +271,12 @@ pub enum Gap {
     LostCall,
     /// PyTorch's allocator took memory in which it reported no tensors.
     UnreportedTensors,
-    /// A program used the CUDA runtime on the simulator.
+    /// A program started a real CUDA runtime on the simulator.
     Runtime,
+    /// The same under `watch` or pytest, where PyTorch gets the simulated one only on request.
+    RuntimeInCommand {
+        is_pytest: bool,
+    },
     Unfoldable {
         obstacle: Obstacle,
         site: Option<SiteId>,

@@ -1,6 +1,7 @@
 //! The types that every stage shares. Nothing here touches a file, a process or a GPU.
 
 mod check_kind;
+mod disclosure;
 mod event;
 mod figure;
 mod phase;
@@ -15,6 +16,7 @@ pub mod text;
 mod window;
 
 pub use check_kind::CheckKind;
+pub use disclosure::{Disclosure, Disclosures};
 pub use event::{
     BlockTotals, Event, Gap, Incident, NotRun, OutOfMemory, ProcessId, Reading, Shift, SiteChange,
     SiteChanges, SiteId,

@@ -2,7 +2,7 @@
 //! sums up the journals.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
     path::Path,
     slice,
     time::Instant,
@@ -12,7 +12,7 @@ use super::{blocks::Blocks, names::Namer, owners::Owners};
 use crate::{
     capture::Sink,
     model::{
-        Event, Incident, Lines, ProcessId, Site, SiteId, SiteKey,
+        Disclosure, Event, Incident, Lines, ProcessId, Site, SiteId, SiteKey,
         pytest::{PytestEvent, TestEnding, TestId, TestLimits},
         secrets::Secrets,
     },
@@ -44,6 +44,8 @@ pub struct Recorder<'a> {
     owners: Owners,
     /// The processes that have had no memory since they were refused some.
     refused: BTreeSet<ProcessId>,
+    /// With lines in place of sites.
+    disclosed: HashSet<Disclosure>,
     start: Instant,
     last_time: u64,
     last_totals: u64,
@@ -76,6 +78,7 @@ impl<'a> Recorder<'a> {
             journals: BTreeMap::new(),
             owners: Owners::default(),
             refused: BTreeSet::new(),
+            disclosed: HashSet::new(),
             start: Instant::now(),
             last_time: 0,
             last_totals: 0,
@@ -184,6 +187,16 @@ impl Sink for Recorder<'_> {
                     .empty(*process, matches!(event, Event::Gone { .. }));
             }
             Event::Recovered { process } => return self.note_success(*process),
+            Event::Disclosed { disclosure, .. } => {
+                let of_line = Disclosure {
+                    site: self.lines.of(disclosure.site),
+                    ..disclosure.clone()
+                };
+                // A training loop makes the same ones at every step.
+                if !self.disclosed.insert(of_line) {
+                    return;
+                }
+            }
             Event::OutOfMemory(refusal) => {
                 self.refused.extend(refusal.process);
                 self.sum_up_all(Detail::TotalsAndSites);

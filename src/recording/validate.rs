@@ -181,6 +181,13 @@ impl<'a> Validator<'a> {
                 require(self.processes.is_empty(), "the capacity is given too late")?;
                 self.capacity = Some(*bytes);
             }
+            Event::Disclosed {
+                process,
+                disclosure,
+            } => {
+                self.process(*process)?;
+                self.site(disclosure.site)?;
+            }
             Event::Incident(incident) => self.incident(incident)?,
             Event::Gap(Gap::Unfoldable { site, .. }) => self.site(*site)?,
             Event::Gap(_) => {}

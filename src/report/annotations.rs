@@ -4,7 +4,8 @@ use std::path::{Path, PathBuf};
 
 use super::{cause, terminal, wording};
 use crate::{
-    judge::Outcome,
+    judge::{Outcome, simulator},
+    ledger::Measurement,
     model::text::{clipped, inert},
     scenario::Invalid,
 };
@@ -80,6 +81,11 @@ impl Annotator {
         let mut commands = String::new();
         for outcome in outcomes {
             let scenario = &outcome.scenario;
+            let measurement = outcome.measurement.as_ref();
+            let caveat = match measurement.is_some_and(Measurement::has_simulated_runtime) {
+                true => format!("  note: {}", simulator::NOT_INCLUDED),
+                false => String::new(),
+            };
             for finding in wording::problems(outcome) {
                 let blamed = finding
                     .causes
@@ -101,7 +107,7 @@ impl Annotator {
                 commands += &self.error(
                     blamed.chain([(&*scenario.file, 1)]),
                     &title,
-                    &terminal::finding(finding),
+                    &(terminal::finding(finding) + &caveat),
                 );
             }
         }

@@ -22,6 +22,7 @@ pub fn devices(measurement: &Measurement) -> Vec<String> {
     let legend = SHADES
         .iter()
         .zip(Figure::PARTS)
+        .filter(|(_, part)| wording::is_in_legend(*part, measurement))
         .map(|(shade, part)| format!("{shade} {}", part.name()));
     let mut lines = vec![format!(
         "device  contexts   used MiB     live    cache   {}",

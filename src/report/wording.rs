@@ -2,6 +2,7 @@
 
 use crate::{
     judge::{self, Finding, Kind, Outcome, Verdict},
+    ledger::Measurement,
     model::{Figure, Figures, RigInfo, RigKind, secrets::Secrets, text},
 };
 
@@ -139,6 +140,11 @@ pub fn mib(bytes: Option<u64>) -> String {
     bytes.map_or("unknown".to_owned(), |bytes| {
         text::grouped(text::to_mib(bytes))
     })
+}
+
+/// The simulated runtime does not know `other`, and a legend that had it would make it look like zero.
+pub fn is_in_legend(part: Figure, measurement: &Measurement) -> bool {
+    part != Figure::Other || !measurement.has_simulated_runtime()
 }
 
 /// The heights of [`Figure::PARTS`] in a bar or a chart. Where `allocated` is not split, it is drawn as `live`.

@@ -5,7 +5,7 @@
 
 use std::{
     env,
-    ffi::{CStr, c_void},
+    ffi::{CStr, CString, c_char, c_void},
     fs,
     io::{BufRead, BufReader, Write},
     net::{TcpListener, TcpStream},
@@ -60,7 +60,7 @@ fn function<F: Copy>(library: Library, name: &str) -> F {
 
 /// As the CUDA runtime does: it first asks `cuGetProcAddress` for itself.
 fn look_up<F: Copy>(name: &CStr, flags: u64) -> F {
-    type Lookup = extern "C" fn(*const std::ffi::c_char, &mut usize, i32, u64, usize) -> i32;
+    type Lookup = extern "C" fn(*const c_char, &mut usize, i32, u64, usize) -> i32;
     let find = |lookup: Lookup, name: &CStr, flags| {
         let mut address = 0;
         assert_eq!(lookup(name.as_ptr(), &mut address, 12_000, flags, 0), 0);
@@ -429,6 +429,14 @@ fn other(verb: &str, value: &str) {
                 &mut null::<c_void>(),
                 table.as_ptr().cast()
             ));
+        }
+        // Speaks as the simulated runtime does: `says=value`, or `says=size/nonzero`.
+        "says" => {
+            let (what, subject) = value.split_once('/').unwrap_or((value, ""));
+            let [what, subject] = [what, subject].map(|text| CString::new(text).unwrap());
+            let says: extern "C" fn(*const c_char, *const c_char) =
+                function(Library::this(), "vramgate_simulator_says");
+            says(what.as_ptr(), subject.as_ptr());
         }
         "streams" => (0..count()).for_each(|_| _ = result_of(|out| cu!(cuStreamCreate(out, 0)))),
         "graph" => _ = result_of(|out| cu!(cuGraphCreate(out, 0))),

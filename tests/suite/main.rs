@@ -42,6 +42,7 @@ mod replay;
 mod reports;
 mod rigs;
 mod secrets;
+mod simulated_runtime;
 mod snapshots;
 mod spans;
 mod spellings;

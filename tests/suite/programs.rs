@@ -236,7 +236,7 @@ fn what_a_rig_cannot_serve_is_inconclusive_with_the_reason() {
     Project::with_program("runtime", "")
         .vramgate("run")
         .exits(3)
-        .says("uses the CUDA runtime");
+        .says("starts a real CUDA runtime, as JAX and CuPy do");
     Project::with_program("runtime", "devices: 2")
         .on("gpus 1")
         .vramgate("run")

@@ -14,6 +14,8 @@ def touch(device=0):
     assert cuda.cuCtxSetCurrent(context) == 0
 def take(mib):
     assert cuda.cuMemAlloc_v2(ctypes.byref(ctypes.c_void_p()), ctypes.c_size_t(mib << 20)) == 0
+def says(what, subject=''):
+    ctypes.CDLL(None).vramgate_simulator_says(what.encode(), subject.encode())
 def mark(name):
     with socket.socket(socket.AF_UNIX) as runner:
         runner.connect(os.environ['VRAMGATE_MARK'])

@@ -13,6 +13,7 @@ use crate::{
     judge::{
         self, Finding, Judgement, Outcome,
         baseline::{self, Baseline, Slot},
+        simulator,
     },
     model::{CheckKind, Problem},
     recording::Reader,
@@ -69,6 +70,15 @@ pub(super) fn diff(arguments: Arguments) -> Result<Exit, Abort> {
             .chain(flaw(&new, &arguments.new)),
     );
     judgement.notes.extend(old.doubt().or(new.doubt()));
+    let is_new_simulated = new.measurement.has_simulated_runtime();
+    let simulated = if is_new_simulated {
+        &new.measurement
+    } else {
+        &old.measurement
+    };
+    judgement
+        .notes
+        .extend(simulator::notes(&simulated.disclosures, &simulated.sites));
     if let (Some(old_rig), Some(new_rig), []) =
         (&old.header.rig, &new.header.rig, &judgement.findings[..])
     {

@@ -89,7 +89,7 @@ pub(super) fn vet(
     let mut rise = baseline::rise_beyond_crowding(&reviews, scenario, &measurement).map(Box::new);
     if let Some(rise) = &mut rise {
         // What a program does after a refusal may take more, and a gap may hide that memory was freed.
-        if was_refused(scenario, &measurement) || !measurement.gaps.is_empty() {
+        if was_refused(scenario, &measurement) || measurement.has_gaps() {
             rise.kind = Kind::Unmeasured;
         } else if judge::judge(scenario, &measurement).complete {
             return Ok(measurement);

@@ -375,6 +375,11 @@ impl<'a> Observer<'a> {
                 name,
             }),
             Message::Notice(notice) => self.notice(notice, origin),
+            Message::Disclosed {
+                topic,
+                subject,
+                stack,
+            } => self.disclosed(process, topic, &subject, stack),
             Message::Succeeded => self.sink.event(Event::Recovered { process }),
             Message::Refused { mut refusal, stack } => {
                 let declined = self.claims.remove(&pid).and_then(Claim::declined);

@@ -2,9 +2,11 @@
 
 use super::Observer;
 use crate::{
-    model::{Gap, Incident, RigKind},
-    native::wire::{Frame, Notice, Obstacle},
+    model::{Disclosure, Event, Gap, Incident, ProcessId, RigKind, text},
+    native::wire::{Frame, Notice, Obstacle, Topic},
 };
+
+const LONGEST_SUBJECT: usize = 100;
 
 impl Observer<'_> {
     pub(super) fn notice(&mut self, notice: Notice, origin: usize) {
@@ -15,7 +17,11 @@ impl Observer<'_> {
             Notice::UnreportedTensor => self.gap(Gap::UnreportedTensors),
             Notice::ForeignDevice => self.gap(Gap::ForeignDevice),
             Notice::Runtime if simulated => {
-                self.gap(Gap::Runtime);
+                let is_pytest = self.job.plugin.is_some();
+                self.gap(match is_pytest || self.job.attached {
+                    true => Gap::RuntimeInCommand { is_pytest },
+                    false => Gap::Runtime,
+                });
                 self.must_stop = true;
             }
             Notice::MissingFunction(name) if simulated => {
@@ -32,6 +38,24 @@ impl Observer<'_> {
             }
             Notice::Runtime | Notice::MissingFunction(_) | Notice::NoStart(_) => {}
         }
+    }
+
+    pub(super) fn disclosed(
+        &mut self,
+        process: ProcessId,
+        topic: Topic,
+        subject: &str,
+        stack: Vec<Frame>,
+    ) {
+        let disclosure = Disclosure {
+            topic,
+            subject: text::clipped(subject, LONGEST_SUBJECT),
+            site: self.stack_site(stack),
+        };
+        self.sink.event(Event::Disclosed {
+            process,
+            disclosure,
+        });
     }
 
     /// The first obstacle is the cause. The other ranks are about to meet it too.

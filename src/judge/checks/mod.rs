@@ -11,7 +11,7 @@ use super::{
     blame::{self, Blame},
     home, opaque,
     openers::openers,
-    released, shortage,
+    released, shortage, simulator,
 };
 use crate::{
     ledger::{Holder, Holding, Measurement, Opening, Usage},
@@ -83,8 +83,13 @@ pub fn apply(
 }
 
 fn why_absent(figure: Figure, measurement: &Measurement) -> Unknown {
-    let (message, help) = if !measurement.gaps.is_empty() {
+    let (message, help) = if measurement.has_gaps() {
         return Unknown::Hidden;
+    } else if figure == Figure::Other {
+        (
+            "`other` is not known on the simulator, which loads no kernels and none of NVIDIA's libraries".to_owned(),
+            simulator::USE_A_GPU,
+        )
     } else if measurement.knows(Figure::Live) {
         (
             "no tensor of PyTorch's allocator was seen".to_owned(),

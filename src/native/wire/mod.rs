@@ -9,6 +9,7 @@ pub mod journal;
 mod ranks;
 mod refusal;
 mod text;
+mod topic;
 
 use std::{
     ffi::CStr,
@@ -19,6 +20,7 @@ use std::{
 
 pub use ranks::{RANK_VARS, Ranks};
 pub use refusal::{Refusal, Refuser, Wanted};
+pub use topic::Topic;
 
 /// The runner's socket.
 pub const SOCKET_VAR: &str = "VRAMGATE_SOCKET";
@@ -105,6 +107,12 @@ pub enum Message {
     Notice(Notice),
     Unfoldable {
         obstacle: Obstacle,
+        stack: Vec<Frame>,
+    },
+    /// From the simulated CUDA runtime.
+    Disclosed {
+        topic: Topic,
+        subject: String,
         stack: Vec<Frame>,
     },
 }
@@ -259,7 +267,7 @@ impl Allocator {
 /// Something that limits what the figures say.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Notice {
-    /// A CUDA runtime started, which the simulator cannot serve.
+    /// A real CUDA runtime started, which the simulator cannot serve.
     Runtime,
     /// The driver lacks a function that the program asked for.
     MissingFunction(String),

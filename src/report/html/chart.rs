@@ -12,7 +12,7 @@ use crate::{
         Figure, Figures, Window,
         text::{MIB, clipped, inert},
     },
-    report::wording::drawn_parts,
+    report::wording::{drawn_parts, is_in_legend},
     scenario::Check,
 };
 
@@ -115,7 +115,9 @@ pub fn devices(outcome: &Outcome, measurement: &Measurement) -> Markup {
     marks.sort_by(|a, b| a.1.total_cmp(&b.1));
     html! {
         p.legend {
-            @for part in Figure::PARTS { span { i class=(part.name()) {} (part.name()) } }
+            @for part in Figure::PARTS {
+                @if is_in_legend(part, measurement) { span { i class=(part.name()) {} (part.name()) } }
+            }
             @if bands.iter().any(Option::is_some) { span { i.band {} "recorded bounds of the peak" } }
             @if limits.iter().any(Option::is_some) { span { i.limit {} "limit" } }
             @if !marks.is_empty() { span { i.mark {} "mark" } }

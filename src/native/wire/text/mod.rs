@@ -3,7 +3,7 @@
 use std::{fmt, str::FromStr};
 
 use super::{
-    Allocator, Call, Frame, Message, Notice, Obstacle, Question, Refusal, Refuser, Wanted,
+    Allocator, Call, Frame, Message, Notice, Obstacle, Question, Refusal, Refuser, Topic, Wanted,
 };
 
 /// A number, or `-` for none.
@@ -74,6 +74,14 @@ impl fmt::Display for Message {
             Self::Notice(Notice::ForeignDevice) => f.write_str("foreign"),
             Self::Notice(Notice::UnreportedTensor) => f.write_str("unreported"),
             Self::Notice(Notice::Overlap) => f.write_str("overlap"),
+            Self::Disclosed {
+                topic,
+                subject,
+                stack,
+            } => {
+                write!(f, "disclosed\t{}\t{}", topic.name(), field(subject))?;
+                stack.iter().try_for_each(|frame| write!(f, "\t{frame}"))
+            }
             Self::Unfoldable { obstacle, stack } => {
                 write!(f, "unfoldable\t{obstacle}")?;
                 stack.iter().try_for_each(|frame| write!(f, "\t{frame}"))
@@ -224,6 +232,11 @@ impl Message {
             "overlap" => Self::Notice(Notice::Overlap),
             "unfoldable" => Self::Unfoldable {
                 obstacle: fields.obstacle()?,
+                stack: fields.stack()?,
+            },
+            "disclosed" => Self::Disclosed {
+                topic: Topic::named(fields.0.next()?)?,
+                subject: fields.take()?,
                 stack: fields.stack()?,
             },
             "foreign" => Self::Notice(Notice::ForeignDevice),

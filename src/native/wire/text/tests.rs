@@ -119,7 +119,17 @@ fn every_message_survives_the_wire() {
         call,
         stack: stack.clone(),
     });
-    for message in others.into_iter().chain(afters).chain(obstacles) {
+    let disclosures = Topic::ALL.map(|topic| Message::Disclosed {
+        topic,
+        subject: "cuDNN".into(),
+        stack: stack.clone(),
+    });
+    for message in others
+        .into_iter()
+        .chain(afters)
+        .chain(obstacles)
+        .chain(disclosures)
+    {
         assert_eq!(Message::parse(&message.to_string()), Some(message));
     }
 }

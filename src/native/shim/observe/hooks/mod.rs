@@ -5,6 +5,7 @@ pub mod kernels;
 mod memory;
 pub mod pools;
 pub mod primary;
+mod simulator;
 pub mod sizes;
 pub mod start;
 mod tensors;
