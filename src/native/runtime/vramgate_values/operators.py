@@ -82,8 +82,8 @@ class Operator:
         return [argument.name for argument in self.schema.arguments]
 
     @functools.cached_property
-    def plain_tensors(self) -> set[str]:
-        return {it.name for it in self.schema.arguments if str(it.type) == "Tensor"}
+    def tensor_positions(self) -> list[int]:
+        return [at for at, it in enumerate(self.schema.arguments) if str(it.type) == "Tensor"]
 
     @functools.cached_property
     def written(self) -> set[str]:
@@ -101,22 +101,23 @@ class Operator:
     def on_cpu(self) -> CpuKernel:
         return CpuKernel(self.schema, self.written)
 
-    def call(self, kernel: Any, keys: Any, arguments: Any, keywords: dict[str, Any]) -> Any:
-        """The dispatcher gave us `x + 1` with a plain number, and takes only a tensor back."""
-        for index, value in enumerate(arguments):
-            if isinstance(value, (int, float, complex)) and self.names[index] in self.plain_tensors:
+    def with_tensors(self, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+        """The dispatcher gives us `x + 1` with a plain number, and takes only a tensor back."""
+        for index in self.tensor_positions:
+            if index < len(arguments) and isinstance(value := arguments[index], (int, float, complex)):
                 other = next(tensors_in(arguments), value)
                 number = torch.tensor(value, device="cpu", dtype=widest_type(value))
-                number = number.to(torch.result_type(other, value))
+                if torch.result_type(other, number) != (wanted := torch.result_type(other, value)):
+                    number = number.to(wanted)
                 arguments = (*arguments[:index], number, *arguments[index + 1 :])
-        return kernel(keys, *arguments, **keywords)
+        return arguments
 
     def run(self, kernel: Any, keys: Any, /, *arguments: Any, **keywords: Any) -> Any:
         tracer, read_before = compiler.set_eval_frame(None), running.read
         running.depth, running.read = running.depth + 1, reads.NONE
         try:
             with bindings.DisableTorchFunction(), bindings._ExcludeDispatchKeyGuard(HIDDEN_FROM):
-                return self.run_with_values(kernel, keys, arguments, keywords)
+                return self.run_with_values(kernel, keys, self.with_tensors(arguments), keywords)
         finally:
             running.depth -= 1
             if running.depth == 0:
@@ -139,28 +140,29 @@ class Operator:
                 self.on_new_libraries()
             is_computed = fit(parts, largest) and not state & IS_CAPTURING
             on_host = self.on_cpu.prepare(named) if is_computed else None
-            result = self.call(kernel, keys, arguments, keywords)
+            result = kernel(keys, *arguments, **keywords)
         finally:
             events = quick.vramgate_end_operator()
             if events & HAS_READ_UNCOMPUTED:
                 running.read = max(running.read, reads.VALUE)
         outputs = device_parts([result, changed])
-        # With no kernel of its own, its results came from other operators and from copies.
-        if events & HAS_LAUNCHED or running.read and outputs:
-            computed = None
-            if on_host is not None and fit(outputs, largest):
+        # With no kernel of its own, it has its results from other operators and from copies.
+        is_suspect = bool(events & HAS_LAUNCHED or running.read and outputs)
+        computed = None
+        if on_host is not None and fit(outputs, largest):
+            if is_suspect or is_true and not all(map(memory.is_true, outputs)):
                 computed = self.on_cpu.compute(on_host, named, result, is_true)
-            if computed is not None:
-                [result] = computed
-            else:
-                for part in outputs:
-                    memory.mark(part, False)
-                if not changed and not state & IS_CAPTURING:
-                    placeholders.fill(self.name, named, outputs)
-            if computed is not None and is_true:
-                running.read = reads.NONE
-            elif running.read and self.on_cpu.decides_sizes(named):
-                running.read = reads.SIZE
+        if computed is not None:
+            [result] = computed
+        elif is_suspect:
+            for part in outputs:
+                memory.mark(part, False)
+            if not changed and not state & IS_CAPTURING:
+                placeholders.fill(self.name, named, outputs)
+        if computed is not None and is_true:
+            running.read = reads.NONE
+        elif running.read and outputs and self.on_cpu.decides_sizes(named):
+            running.read = reads.SIZE
         if running.depth == 1:
             running.read = reads.follow(running.read, result, inputs, outputs)
         return result

@@ -93,7 +93,7 @@ def one_step_earlier(operator: Operator, redispatch: Callable[..., Any]) -> Call
         # The compiler traces with kernels that it keeps in Python.
         if bindings._dispatch_tls_is_dispatch_key_included(Key.PythonDispatcher):
             keys = keys | python_first
-        return operator.call(redispatch, keys, arguments, keywords)
+        return redispatch(keys, *operator.with_tensors(arguments), **keywords)
 
     skip_in_compiler(wrapper)
     return wrapper
