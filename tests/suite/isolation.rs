@@ -100,10 +100,10 @@ impl Checkout {
                 Ok(target) => target.into_os_string().into_encoded_bytes(),
                 Err(_) => fs::read(&path).unwrap_or_default(),
             };
-            let age = if about.is_dir() {
-                0
-            } else {
+            let age = if about.is_file() {
                 about.mtime_nsec()
+            } else {
+                0
             };
             (path, (about.mode(), age, contents))
         };
@@ -131,6 +131,29 @@ fn a_cache_that_the_base_fills_is_not_there_for_the_present() {
         checkout.sh(&format!("rm {cache}; sed -i s/200/2000/ train.sh"));
         checkout.against().exits(1).says("1,800 MiB more");
     }
+}
+
+#[test]
+fn what_the_base_changes_in_a_cache_is_put_back() {
+    let train = "cd $OUTSIDE/.cache; gpu-user open=0
+        grep -q features index || gpu-user open=0 alloc=200
+        echo features >> index";
+    let prepare = "mkdir $OUTSIDE/.cache; echo other > $OUTSIDE/.cache/index";
+    let checkout = Checkout::new(Container, train, prepare);
+    checkout.sh("sed -i s/200/2000/ train.sh");
+    checkout.against().exits(1).says("1,800 MiB more");
+    let index = checkout.project.read("outside/.cache/index");
+    assert_eq!(index, "other\nfeatures\n");
+}
+
+#[test]
+fn a_log_that_another_program_has_open_keeps_its_lines() {
+    let train = "echo line >> $OUTSIDE/.app/log\ngpu-user open=0";
+    let prepare = "mkdir $OUTSIDE/.app; touch $OUTSIDE/.app/log";
+    let checkout = Checkout::new(Container, train, prepare);
+    let _open = fs::File::open(checkout.project.path("outside/.app/log")).unwrap();
+    checkout.against().exits(0);
+    assert_eq!(checkout.project.read("outside/.app/log"), "line\nline\n");
 }
 
 #[test]
@@ -281,6 +304,16 @@ const TARGETS: [&str; 13] = [
     "new",
     "out/new",
 ];
+const HIDDEN: [&str; 8] = [
+    "file",
+    "other",
+    "link",
+    "folder",
+    "folder/file",
+    "folder/deep",
+    "new",
+    "new/file",
+];
 const ACTIONS: [&str; 9] = [
     "echo x > A",
     "echo x >> A",
@@ -302,6 +335,27 @@ fn action() -> impl Strategy<Value = (&'static str, [(&'static str, bool); 2])> 
 
 proptest! {
     #![proptest_config(Config { cases: 32, rng_seed: RngSeed::Fixed(27), failure_persistence: None, max_shrink_time: 20_000, ..Config::default() })]
+
+    #[test]
+    fn whatever_the_base_does_in_a_hidden_folder_is_undone(
+        actions in vec((select(&ACTIONS[..]), select(&HIDDEN[..]), select(&HIDDEN[..])), 1..25),
+    ) {
+        let lines = actions.iter().map(|(action, a, b)| {
+            // A second name for a file is not followed.
+            let action = action.replace("ln -f", "cp -a").replace('A', a).replace('B', b);
+            format!("({action}) || true\n")
+        });
+        let train = format!("cd $OUTSIDE/.app\n{}gpu-user open=0", String::from_iter(lines));
+        let prepare = "mkdir -p $OUTSIDE/.app/folder/deep; (cd $OUTSIDE/.app; ln -s file link
+            for name in file other folder/file folder/deep/file; do echo $name > $name; done)";
+        let checkout = Checkout::new(Container, &train, prepare);
+        checkout.sh("echo gpu-user open=0 > train.sh");
+        let before = checkout.state();
+        checkout.against().exits(0);
+        let after = checkout.state();
+        let differing = before.keys().chain(after.keys()).find(|path| before.get(*path) != after.get(*path));
+        prop_assert_eq!(differing, None);
+    }
 
     #[test]
     fn whatever_the_base_does_and_whenever_it_is_killed_the_users_files_stay_as_they_were(

@@ -1,8 +1,8 @@
 //! Decides on each use of a file by the other revision, and keeps what is needed to judge the run.
 
 use std::{
-    collections::{BTreeSet, HashSet},
-    env, fs,
+    collections::HashSet,
+    env,
     path::{Path, PathBuf},
 };
 
@@ -11,6 +11,7 @@ use rustix::io::Errno;
 use super::{
     kinds,
     mirror::{Mirror, Places},
+    undo::Undo,
 };
 use crate::capture::{Effect, FileUse};
 
@@ -19,8 +20,7 @@ pub struct Fence {
     pub mirror: Mirror,
     /// The system's temporary folder.
     temporary: PathBuf,
-    /// Outside the mirror. A folder comes before what is in it.
-    created: BTreeSet<PathBuf>,
+    undo: Undo,
     /// The files of either tree that the run has opened.
     pub opened: HashSet<PathBuf>,
     /// The first of the user's files that the run was not allowed to change.
@@ -31,16 +31,16 @@ impl Fence {
     pub fn new(places: Places) -> Self {
         Self {
             mirror: Mirror::new(places.clone()),
+            undo: Undo::new(places.own_folder().join("before")),
             places,
             temporary: env::temp_dir().canonicalize().unwrap_or_default(),
-            created: BTreeSet::new(),
             opened: HashSet::new(),
             protected: None,
         }
     }
 
     pub fn decide(&mut self, uses: &[FileUse]) -> Result<(), Errno> {
-        let mut moved = None;
+        let mut moved: Option<PathBuf> = None;
         for file in uses {
             if file.effect == Effect::Look && !file.path.starts_with(&self.places.mirror) {
                 continue;
@@ -54,7 +54,14 @@ impl Fence {
                 Effect::Replace | Effect::Remove | Effect::Create
                     if is_private && !path.is_dir() => {}
                 _ if is_private => self.mirror.fill(&path)?,
-                effect => self.admit_outside(&path, effect, moved.as_deref())?,
+                effect => self.admit_outside(&path, effect)?,
+            }
+            if let Some(old) = moved.filter(|old| self.is_undone(old)) {
+                // Nothing follows it once it is in the copy.
+                if is_private {
+                    self.keep(&old, Effect::Change)?;
+                }
+                self.undo.before_moving(&old, &path);
             }
             moved = (file.effect == Effect::Move).then_some(path);
         }
@@ -71,18 +78,17 @@ impl Fence {
         Ok(())
     }
 
-    /// `moved` is the old name, if `path` is the new one in a renaming.
-    fn admit_outside(
-        &mut self,
-        path: &Path,
-        effect: Effect,
-        moved: Option<&Path>,
-    ) -> Result<(), Errno> {
+    /// True where changes are refused or taken back.
+    fn is_undone(&self, path: &Path) -> bool {
         let is_a_device = ["/dev", "/proc", "/sys"]
             .iter()
             .any(|it| path.starts_with(it))
             && !path.starts_with("/dev/shm");
-        if is_a_device || self.places.is_shared(path) || self.created.contains(path) {
+        !is_a_device && !self.places.is_shared(path) && !path.starts_with(&self.places.mirror)
+    }
+
+    fn admit_outside(&mut self, path: &Path, effect: Effect) -> Result<(), Errno> {
+        if !self.is_undone(path) || self.undo.is_own(path) {
             return Ok(());
         }
         let has_a_folder = path.parent().is_some_and(Path::is_dir);
@@ -93,10 +99,10 @@ impl Fence {
             }
             (Err(_), _) if !has_a_folder => true,
             (Err(_), _) => {
-                let is_in_its_own = path.parent().is_some_and(|it| self.created.contains(it));
+                let is_in_its_own = path.parent().is_some_and(|it| self.undo.is_own(it));
                 let is_allowed = is_in_its_own || !self.is_the_projects(path);
                 if is_allowed {
-                    self.note_creation(path, moved);
+                    self.undo.before_creating(path);
                 }
                 is_allowed
             }
@@ -104,8 +110,12 @@ impl Fence {
                 // A lock file, a pipe or a socket has nothing to lose by being opened.
                 let is_opened = matches!(effect, Effect::Change | Effect::Replace);
                 let has_no_contents = about.len() == 0 && !about.is_dir();
-                !self.is_the_projects(path)
-                    && (self.is_scratch(path) || is_opened && has_no_contents)
+                let is_allowed = !self.is_the_projects(path)
+                    && (self.is_scratch(path) || is_opened && has_no_contents);
+                if is_allowed {
+                    self.keep(path, effect)?;
+                }
+                is_allowed
             }
         };
         match (is_allowed, effect) {
@@ -126,16 +136,15 @@ impl Fence {
         }
     }
 
-    fn note_creation(&mut self, path: &Path, moved: Option<&Path>) {
-        let Some(old) = moved.filter(|old| !old.starts_with(&self.places.mirror)) else {
-            self.created.insert(path.to_owned());
-            return;
-        };
-        // A file that was there before is still not ours to remove under its new name.
-        let ours = self.created.range(old.to_owned()..);
-        let renamed = ours.map_while(|it| Some(path.join(it.strip_prefix(old).ok()?)));
-        let renamed = Vec::from_iter(renamed.map(|it| it.components().collect()));
-        self.created.extend(renamed);
+    /// Saves what is about to be lost.
+    fn keep(&mut self, path: &Path, effect: Effect) -> Result<(), Errno> {
+        // Programs that are still running talk through shared memory.
+        let is_memory = effect == Effect::Change && path.starts_with("/dev/shm");
+        if is_memory || matches!(effect, Effect::Move | Effect::Link) {
+            return Ok(());
+        }
+        let saved = self.undo.before_changing(path, effect == Effect::Remove);
+        self.mirror.remember_failure(path, saved)
     }
 
     /// True in the working tree, and in any Python's packages.
@@ -164,14 +173,5 @@ impl Fence {
                 let name = name.to_string_lossy().to_lowercase();
                 name.starts_with('.') || name.contains("cache")
             })
-    }
-}
-
-impl Drop for Fence {
-    /// The present run must not find a cache that this one has filled.
-    fn drop(&mut self) {
-        for path in self.created.iter().rev() {
-            let _ = fs::remove_file(path).or_else(|_| fs::remove_dir(path));
-        }
     }
 }

@@ -103,7 +103,11 @@ impl Mirror {
         self.remember_failure(original, added)
     }
 
-    fn remember_failure(&mut self, original: &Path, result: io::Result<()>) -> Result<(), Errno> {
+    pub fn remember_failure(
+        &mut self,
+        original: &Path,
+        result: io::Result<()>,
+    ) -> Result<(), Errno> {
         result.map_err(|error| {
             let errno = Errno::from_io_error(&error).unwrap_or(Errno::IO);
             let why = match errno {

@@ -15,6 +15,7 @@ mod objections;
 mod openings;
 mod pins;
 mod redirect;
+mod undo;
 
 use std::{
     cell::OnceCell,

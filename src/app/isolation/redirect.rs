@@ -26,7 +26,7 @@ impl Places {
     }
 
     /// For our own files. It is in the mirror, so that the run may write there.
-    fn own_folder(&self) -> PathBuf {
+    pub fn own_folder(&self) -> PathBuf {
         self.mirror.join(".vramgate")
     }
 }
