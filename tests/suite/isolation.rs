@@ -192,6 +192,30 @@ fn a_folder_beside_the_checkout_is_there_and_is_left_alone() {
 }
 
 #[test]
+fn the_folder_above_the_checkout_can_be_listed() {
+    let train = "ls .. | grep outside\ncat ../out*/keep\ngpu-user open=0";
+    Checkout::new(Container, train, "").against().exits(0);
+}
+
+#[test]
+fn data_is_there_when_only_the_present_tracks_its_folder() {
+    let checkout = Checkout::new(Container, "cat sets/a/x.bin\ngpu-user open=0", "");
+    checkout
+        .sh("mkdir -p sets/a; touch sets/a/x.bin; echo x.bin > sets/a/.gitignore; git add sets");
+    checkout.against().exits(0);
+}
+
+#[test]
+fn nothing_is_copied_through_a_link_that_has_become_a_folder() {
+    let checkout = Checkout::new(Container, "gpu-user open=0", "ln -s $OUTSIDE sets");
+    checkout
+        .sh("rm sets; mkdir sets; touch sets/x.bin; echo x.bin > sets/.gitignore; git add sets");
+    let before = checkout.state();
+    checkout.against().exits(0);
+    assert!(checkout.state() == before);
+}
+
+#[test]
 fn a_checkout_of_another_owner_can_be_compared() {
     let checkout = Checkout::new(Container, "git status\ngpu-user open=0 alloc=200", "");
     checkout.sh("sed -i '/git/d; s/200/300/' train.sh");

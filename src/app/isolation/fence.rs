@@ -73,7 +73,7 @@ impl Fence {
             self.opened.insert(path.to_owned());
         }
         if is_private {
-            self.mirror.fill(path)?;
+            self.mirror.open(path)?;
         }
         Ok(())
     }

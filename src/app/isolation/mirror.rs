@@ -7,7 +7,7 @@
 use std::{
     collections::{BTreeSet, HashMap, HashSet},
     ffi::OsString,
-    fs::{self, File, Metadata, Permissions},
+    fs::{self, DirEntry, File, Metadata, Permissions},
     io,
     os::unix::fs::{MetadataExt, PermissionsExt, symlink},
     path::{Component, Path, PathBuf},
@@ -65,7 +65,7 @@ pub struct Mirror {
     places: Places,
     /// By inode, which survives a renaming.
     pending: HashMap<u64, Pending>,
-    /// The images of folders that are not listed, such as `/home`. They get only the names asked for.
+    /// The images of folders that are not listed, such as `/home`. They get only the names asked for, until the run opens them.
     sparse: HashSet<PathBuf>,
     asked_for: HashSet<PathBuf>,
     bytes: u64,
@@ -197,6 +197,12 @@ impl Mirror {
         if kinds::is_an_environment(original) && environment::layer_over(original, image) {
             return Ok(());
         }
+        self.entries(original)?
+            .iter()
+            .try_for_each(|entry| self.place(&entry.path(), &image.join(entry.file_name())))
+    }
+
+    fn entries(&mut self, original: &Path) -> io::Result<Vec<DirEntry>> {
         let room = MOST_FILES - self.files;
         let entries = fs::read_dir(original)?.take(room as usize + 1);
         let entries = entries.collect::<io::Result<Vec<_>>>()?;
@@ -204,9 +210,33 @@ impl Mirror {
             return Err(Errno::FBIG.into());
         }
         self.files += entries.len() as u64;
-        entries
-            .iter()
-            .try_for_each(|entry| self.place(&entry.path(), &image.join(entry.file_name())))
+        Ok(entries)
+    }
+
+    /// As `fill`, for what the run opens. It may be about to list a folder above the working tree.
+    pub fn open(&mut self, image: &Path) -> Result<(), Errno> {
+        let Some(original) = self
+            .places
+            .original(image)
+            .filter(|_| self.sparse.remove(image))
+        else {
+            return self.fill(image);
+        };
+        match self.entries(&original) {
+            Ok(entries) => {
+                for entry in entries {
+                    let inner = image.join(entry.file_name());
+                    if entry.path() != self.places.mirror && self.asked_for.insert(inner.clone()) {
+                        let _ = self.add_beside(&inner, false);
+                    }
+                }
+                Ok(())
+            }
+            Err(error) => {
+                self.sparse.insert(image.to_owned());
+                self.remember_failure(&original, Err(error))
+            }
+        }
     }
 
     fn copy(&mut self, original: &Path, image: &Path, size: u64) -> io::Result<()> {

@@ -227,7 +227,9 @@ impl Checkout {
         entries.sort();
         entries.dedup_by(|inner, outer| inner.starts_with(outer));
         for entry in &entries {
-            let _ = mirror.add(entry);
+            if self.make_way_for(entry) {
+                let _ = mirror.add(entry);
+            }
         }
         for file in listing.tracked.iter().map(whole) {
             let image = places.image(&file);
@@ -237,6 +239,26 @@ impl Checkout {
             }
         }
         Ok(entries)
+    }
+
+    /// Makes the folders above an untracked file that only the present tracks, as after adding a
+    /// `.gitkeep`. False if the file belongs to new code, or the revision has no folder there.
+    fn make_way_for(&self, entry: &Path) -> bool {
+        let places = &self.places;
+        let above = entry.ancestors().skip(1);
+        let above = Vec::from_iter(above.take_while(|it| *it != places.present));
+        above.iter().rev().all(|folder| {
+            let image = places.image(folder);
+            match image.symlink_metadata() {
+                // A link may still lead out of the mirror.
+                Ok(about) => about.is_dir(),
+                Err(_) => {
+                    !entry.ends_with("__pycache__")
+                        && !folder.join("__init__.py").exists()
+                        && fs::create_dir(image).is_ok()
+                }
+            }
+        })
     }
 
     /// Where the run cannot be stopped at each use, all is copied first. Returns the watch on the
