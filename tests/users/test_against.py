@@ -241,6 +241,17 @@ def test_a_test_that_the_base_has_and_does_not_pass_is_inconclusive(project, bef
     project.run(command, 1)
 
 
+def test_pytests_outputs_of_an_earlier_run_do_not_stop_the_base(project):
+    project.write("test_a.py", "import torch\ndef test_a(tmp_path): torch.Tensor(9)\n")
+    project.run("git add -A && git commit -qm two")
+    out = project.folder.with_name("artifacts")
+    out.mkdir()
+    flags = f"--junitxml={out}/a.xml --log-file={out}/a.log --basetemp={out}/tmp"
+    for _ in range(2):
+        project.run(f"pytest --vramgate-against HEAD {flags}")
+    assert "test_a" in (out / "a.xml").read_text()
+
+
 def test_pytest_prints_the_setting_that_shares_large_data(project):
     project.write("test_a.py", "import torch\ndef test_a(): open('data/huge'), torch.Tensor(9)\n")
     project.run("truncate -s 5G data/huge && git add -A && git commit -qm two")
