@@ -31,6 +31,30 @@ fn is_distinctive(value: &str) -> bool {
     value.len() >= SHORTEST_DISTINCTIVE_VALUE && !has_only_words || names::looks_random(value)
 }
 
+/// As it is, and as JSON, Python's `repr` and a URL have it.
+fn spellings(value: &str) -> [String; 5] {
+    let escaped = value.replace('\\', r"\\");
+    let in_a_url =
+        value.bytes().map(
+            |byte| match byte.is_ascii_alphanumeric() || b"-._~".contains(&byte) {
+                true => char::from(byte).to_string(),
+                false => format!("%{byte:02X}"),
+            },
+        );
+    let in_a_url = String::from_iter(in_a_url);
+    [
+        value.to_owned(),
+        escaped.replace('"', "\\\""),
+        if value.contains('"') {
+            escaped.replace('\'', r"\'")
+        } else {
+            escaped
+        },
+        in_a_url.replace("%2F", "/"),
+        in_a_url,
+    ]
+}
+
 /// Each word, with the one before it.
 fn with_previous(words: &[String]) -> impl Iterator<Item = (&str, &str)> {
     let words = words.iter().map(String::as_str);
@@ -75,7 +99,7 @@ impl Secrets {
             let lines = value.lines().map(str::trim);
             for value in lines.filter(|line| is_distinctive(line)).chain([value]) {
                 if value.len() >= SHORTEST_VALUE && self.0.len() < MOST_VALUES {
-                    self.0.insert(value.to_owned());
+                    self.0.extend(spellings(value));
                 }
             }
         }

@@ -110,6 +110,14 @@ fn a_known_value_is_masked_wherever_it_stands() {
 }
 
 #[test]
+fn a_known_value_is_masked_where_it_was_escaped() {
+    let secrets = knowing(r#"DB_PASSWORD=made"up\'7/@"#);
+    let printed =
+        r#""made\"up\\'7/@" 'made"up\\\'7/@' made%22up%5C%277/%40 made%22up%5C%277%2F%40"#;
+    assert_eq!(secrets.mask(printed), r#""***" '***' *** ***"#);
+}
+
+#[test]
 fn a_flags_whole_word_is_masked() {
     let command = ["--password", "a b,'c", "--secret=d e", "TOKEN=made-up7 f"].map(String::from);
     assert_eq!(
