@@ -302,6 +302,19 @@ fn a_generated_file_never_stands_in_for_the_bases() {
 }
 
 #[test]
+fn setup_meets_no_build_that_was_configured_for_the_working_tree() {
+    // As CMake does, it refuses a cache that names another source folder.
+    let configure = "for it in out/release ../build .; do mkdir -p $it; it=$it/CMakeCache.txt
+        [ -e $it ] || pwd -P > $it; [ $(cat $it) = $(pwd -P) ]; done";
+    let checkout = Checkout::new(Container, "cat out/data\ngpu-user open=0", "");
+    checkout.project.write("repo/configure", configure);
+    let case = format!("setup: [sh, -e, configure]\n{CASE}");
+    checkout.project.write("repo/cases/train.yaml", &case);
+    checkout.sh(&format!("{COMMIT}; sh -e configure; touch out/data"));
+    checkout.against().exits(0);
+}
+
+#[test]
 fn data_that_was_fetched_after_the_checkout_is_not_taken_for_generated() {
     let checkout = Checkout::new(
         Container,

@@ -57,13 +57,19 @@ pub fn is_the_systems(path: &Path) -> bool {
     SYSTEM_FOLDERS.iter().any(|folder| path.starts_with(folder)) && !path.starts_with("/usr/src")
 }
 
+/// True for what has the working tree's paths written into it, and so cannot be built on elsewhere.
+pub fn is_a_configured_build(path: &Path) -> bool {
+    let markers = ["CMakeCache.txt", "build.ninja", ".rustc_info.json"];
+    has_name(path, &markers) || path.is_dir() && markers.iter().any(|it| path.join(it).exists())
+}
+
 pub fn is_a_build_folder(folder: &Path) -> bool {
-    let markers = ["CACHEDIR.TAG", "CMakeCache.txt", "build.ninja"];
     folder.is_dir()
         && !folder.ends_with(".pytest_cache")
         && !is_an_environment(folder)
         && (has_name(folder, &["build", "target", "dist"])
-            || markers.iter().any(|name| folder.join(name).exists()))
+            || folder.join("CACHEDIR.TAG").exists()
+            || is_a_configured_build(folder))
 }
 
 /// For what git was never given: true if it is part of the change, like a new module, and not data.

@@ -63,6 +63,8 @@ struct Pending {
 
 pub struct Mirror {
     places: Places,
+    /// For a run that builds its own.
+    pub omits_builds: bool,
     /// By inode, which survives a renaming.
     pending: HashMap<u64, Pending>,
     /// The images of folders that are not listed, such as `/home`. They get only the names asked for, until the run opens them.
@@ -82,6 +84,7 @@ impl Mirror {
         Self {
             sparse: above.map(|folder| places.image(folder)).collect(),
             places,
+            omits_builds: false,
             pending: HashMap::new(),
             asked_for: HashSet::new(),
             bytes: 0,
@@ -139,6 +142,9 @@ impl Mirror {
         }
         // Python would trust cached bytecode of the present code, which has its source's name.
         if original.ends_with("__pycache__") {
+            return Ok(());
+        }
+        if self.omits_builds && kinds::is_a_configured_build(original) {
             return Ok(());
         }
         let placeholder = if about.is_dir() {

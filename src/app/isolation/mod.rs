@@ -183,6 +183,7 @@ impl Checkout {
         self.places.shared = self.revision.shared(&scenario.share);
         self.prepare_python()?;
         let fence = Arc::new(Mutex::new(Fence::new(self.places.clone())));
+        lock(&fence).mirror.omits_builds = scenario.setup.is_some();
         let entries = self.add_untracked(&mut lock(&fence).mirror, scenario)?;
         let watch = if FileCalls::is_available() {
             let fence = fence.clone();
