@@ -252,6 +252,15 @@ def test_pytests_outputs_of_an_earlier_run_do_not_stop_the_base(project):
     assert "test_a" in (out / "a.xml").read_text()
 
 
+def test_the_base_does_not_clear_away_the_temporary_folders_of_earlier_runs(project):
+    test = "def test_a(tmp_path): torch.Tensor(9), (tmp_path / 'pyvenv.cfg').touch()\n"
+    project.write("test_a.py", "import torch\n" + test)
+    project.run("git add -A && git commit -qm two")
+    # pytest keeps three, and vramgate would protect these as environments.
+    project.run("for _ in 1 2 3; do pytest --vramgate; done")
+    project.run("pytest --vramgate-against HEAD")
+
+
 def test_pytest_prints_the_setting_that_shares_large_data(project):
     project.write("test_a.py", "import torch\ndef test_a(): open('data/huge'), torch.Tensor(9)\n")
     project.run("truncate -s 5G data/huge && git add -A && git commit -qm two")

@@ -16,6 +16,7 @@ use crate::{
 
 /// Names the file that tells `redirect_imports.py` and the pytest plugin where the two trees are.
 const BASE_VAR: &str = "VRAMGATE_BASE";
+const PYTEST_TEMPORARY_VAR: &str = "PYTEST_DEBUG_TEMPROOT";
 /// A larger file is not looked for among installed packages.
 const LARGEST_COMPARED: u64 = 8 << 20;
 
@@ -123,6 +124,11 @@ impl Sandbox {
         }
         // Bytecode would be written into the user's environment.
         variables.insert("PYTHONDONTWRITEBYTECODE".to_owned(), "1".to_owned());
+        // pytest would delete the `tmp_path` folders of the user's earlier runs.
+        if env::var_os(PYTEST_TEMPORARY_VAR).is_none() {
+            let folder = self.places.mirror.to_string_lossy();
+            variables.insert(PYTEST_TEMPORARY_VAR.to_owned(), folder.into_owned());
+        }
         variables
     }
 
