@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import argparse
 import json
 import os
 import sys
@@ -59,11 +58,14 @@ class Selection:
         items[:] = filter(self.is_wanted, items)
 
 
-def leave_the_outputs_alone(option: argparse.Namespace) -> None:
+def leave_the_outputs_alone(config: pytest.Config) -> None:
     """They are the present run's, and an earlier run may have left them outside the copy."""
+    option = config.option
     for name in ("xmlpath", "htmlpath", "report_log", "log_file"):
         if getattr(option, name, None):
             setattr(option, name, None)
+    # pytest-cov has started already, and holds this.
+    getattr(config.known_args_namespace, "cov_report", {}).clear()
     # pytest would empty it. A new folder inside it is on the disk that the user chose.
     if option.basetemp and os.path.isdir(option.basetemp):
         option.basetemp = os.path.join(option.basetemp, f"base-{os.getpid()}")
@@ -73,7 +75,7 @@ def register(config: pytest.Config) -> None:
     if not TREES:
         return
     config.option.maxfail, config.option.continue_on_collection_errors = 0, True
-    leave_the_outputs_alone(config.option)
+    leave_the_outputs_alone(config)
     if config.option.pyargs:
         return
     if any("::" in word for word in config.args):

@@ -257,7 +257,7 @@ def test_the_base_does_not_clear_away_the_temporary_folders_of_earlier_runs(proj
     project.write("test_a.py", "import torch\n" + test)
     project.run("git add -A && git commit -qm two")
     # pytest keeps three, and vramgate would protect these as environments.
-    project.run("for _ in 1 2 3; do pytest --vramgate; done")
+    project.run("for _ in 1 2 3; do pytest --vramgate-update; done")
     project.run("pytest --vramgate-against HEAD")
 
 
