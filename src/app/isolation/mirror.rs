@@ -7,7 +7,7 @@
 use std::{
     collections::{BTreeSet, HashMap, HashSet},
     ffi::OsString,
-    fs::{self, File, Metadata, Permissions},
+    fs::{self, DirEntry, File, Metadata, Permissions},
     io,
     os::unix::fs::{MetadataExt, PermissionsExt, symlink},
     path::{Component, Path, PathBuf},
@@ -63,9 +63,11 @@ struct Pending {
 
 pub struct Mirror {
     places: Places,
+    /// For a run that builds its own.
+    pub omits_builds: bool,
     /// By inode, which survives a renaming.
     pending: HashMap<u64, Pending>,
-    /// The images of folders that are not listed, such as `/home`. They get only the names asked for.
+    /// The images of folders that are not listed, such as `/home`. They get only the names asked for, until the run opens them.
     sparse: HashSet<PathBuf>,
     asked_for: HashSet<PathBuf>,
     bytes: u64,
@@ -82,6 +84,7 @@ impl Mirror {
         Self {
             sparse: above.map(|folder| places.image(folder)).collect(),
             places,
+            omits_builds: false,
             pending: HashMap::new(),
             asked_for: HashSet::new(),
             bytes: 0,
@@ -103,7 +106,11 @@ impl Mirror {
         self.remember_failure(original, added)
     }
 
-    fn remember_failure(&mut self, original: &Path, result: io::Result<()>) -> Result<(), Errno> {
+    pub fn remember_failure(
+        &mut self,
+        original: &Path,
+        result: io::Result<()>,
+    ) -> Result<(), Errno> {
         result.map_err(|error| {
             let errno = Errno::from_io_error(&error).unwrap_or(Errno::IO);
             let why = match errno {
@@ -135,6 +142,9 @@ impl Mirror {
         }
         // Python would trust cached bytecode of the present code, which has its source's name.
         if original.ends_with("__pycache__") {
+            return Ok(());
+        }
+        if self.omits_builds && kinds::is_a_configured_build(original) {
             return Ok(());
         }
         let placeholder = if about.is_dir() {
@@ -193,6 +203,12 @@ impl Mirror {
         if kinds::is_an_environment(original) && environment::layer_over(original, image) {
             return Ok(());
         }
+        self.entries(original)?
+            .iter()
+            .try_for_each(|entry| self.place(&entry.path(), &image.join(entry.file_name())))
+    }
+
+    fn entries(&mut self, original: &Path) -> io::Result<Vec<DirEntry>> {
         let room = MOST_FILES - self.files;
         let entries = fs::read_dir(original)?.take(room as usize + 1);
         let entries = entries.collect::<io::Result<Vec<_>>>()?;
@@ -200,9 +216,33 @@ impl Mirror {
             return Err(Errno::FBIG.into());
         }
         self.files += entries.len() as u64;
-        entries
-            .iter()
-            .try_for_each(|entry| self.place(&entry.path(), &image.join(entry.file_name())))
+        Ok(entries)
+    }
+
+    /// As `fill`, for what the run opens. It may be about to list a folder above the working tree.
+    pub fn open(&mut self, image: &Path) -> Result<(), Errno> {
+        let Some(original) = self
+            .places
+            .original(image)
+            .filter(|_| self.sparse.remove(image))
+        else {
+            return self.fill(image);
+        };
+        match self.entries(&original) {
+            Ok(entries) => {
+                for entry in entries {
+                    let inner = image.join(entry.file_name());
+                    if entry.path() != self.places.mirror && self.asked_for.insert(inner.clone()) {
+                        let _ = self.add_beside(&inner, false);
+                    }
+                }
+                Ok(())
+            }
+            Err(error) => {
+                self.sparse.insert(image.to_owned());
+                self.remember_failure(&original, Err(error))
+            }
+        }
     }
 
     fn copy(&mut self, original: &Path, image: &Path, size: u64) -> io::Result<()> {
