@@ -1,7 +1,7 @@
 description: A batch over two replicas, each of which takes its own loss.
 source: https://github.com/apache/mxnet/issues/8861
 devices: 2
-requires: {gpu: true, command: [python, cases/installed.py, torch]}
+requires: {command: [python, cases/installed.py, torch]}
 processes:
   trainer:
     run: [python, cases/pytorch/batch.py, even]

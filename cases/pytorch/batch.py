@@ -19,4 +19,6 @@ with torch.no_grad():
         outputs = [torch.cat([output.to(DEVICES[0]) for output in outputs])]
     loss = sum(output.mean().item() for output in outputs) / len(outputs)
 
-torch.testing.assert_close(loss, expected, rtol=1e-3, atol=1e-6)
+# The simulator does not compute tensors of this size.
+if "simulator" not in torch.cuda.get_device_name():
+    torch.testing.assert_close(loss, expected, rtol=1e-3, atol=1e-6)

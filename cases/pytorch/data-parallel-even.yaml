@@ -2,7 +2,7 @@ description: Training under `nn.DataParallel`, on replicas each of which takes i
 source: https://github.com/apache/mxnet/issues/8861
 matrix: {devices: [2, 4]}
 devices: $devices
-requires: {gpu: true, command: [python, cases/installed.py, torch]}
+requires: {command: [python, cases/installed.py, torch]}
 processes:
   trainer:
     run: [python, cases/pytorch/data_parallel.py, even]

@@ -1,6 +1,6 @@
 description: Four ranks train over NCCL, each on its own device.
 devices: 4
-requires: {gpu: true, command: [python, cases/installed.py, torch]}
+requires: {command: [python, cases/installed.py, torch]}
 processes:
   trainer:
     run: [torchrun, --standalone, --nproc-per-node, 4, cases/pytorch/ddp.py]

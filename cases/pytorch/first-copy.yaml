@@ -1,6 +1,6 @@
 description: PyTorch 2.11's first copy between two devices opens a context on every other one.
 devices: 8
-requires: {gpu: true, command: [python, cases/installed.py, torch, 2.11]}
+requires: {command: [python, cases/installed.py, torch, 2.11]}
 processes:
   model:
     run: [python, cases/pytorch/linears.py, 0, 1]

@@ -1,7 +1,7 @@
 description: Each worker selects its device before it uses CUDA.
 source: https://github.com/JuliaGPU/CuArrays.jl/issues/237
 devices: 4
-requires: {gpu: true, command: [python, cases/installed.py, torch]}
+requires: {command: [python, cases/installed.py, torch]}
 processes:
   worker:
     count: 8

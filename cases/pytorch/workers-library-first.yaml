@@ -1,7 +1,7 @@
 description: Each worker uses CUDA before it selects its device.
 source: https://github.com/JuliaGPU/CuArrays.jl/issues/237
 devices: 4
-requires: {gpu: true, command: [python, cases/installed.py, torch]}
+requires: {command: [python, cases/installed.py, torch]}
 processes:
   worker:
     count: 8

@@ -1,4 +1,4 @@
-//! The CUDA runtime on the `folded` rig, with a stand-in for it and for its libraries.
+//! The CUDA runtime on the `folded` rig, with the simulated one and stand-ins for its libraries.
 
 use std::fs;
 
@@ -25,11 +25,11 @@ fn project(gpus: usize, group: &str, words: &str, rest: &str) -> Project {
     );
     let project = Project::with_case(&case).on(&format!("gpus {gpus}\nkernel_mib 2"));
     for library in LIBRARIES {
-        fs::copy(
-            example("libstand_in.so"),
-            project.path("machine").join(library),
-        )
-        .unwrap();
+        let source = match library.starts_with("libcudart") {
+            true => concat!(env!("OUT_DIR"), "/runtime.so").into(),
+            false => example("libnvidia_library.so"),
+        };
+        fs::copy(source, project.path("machine").join(library)).unwrap();
     }
     project
 }

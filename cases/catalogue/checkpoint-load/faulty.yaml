@@ -1,7 +1,7 @@
 description: Every rank restores a checkpoint to the device that saved it.
 source: https://github.com/pytorch/pytorch/issues/23138
 devices: 2
-requires: {gpu: true, command: [python, cases/installed.py, torch]}
+requires: {command: [python, cases/installed.py, torch]}
 processes:
   trainer:
     count: 2

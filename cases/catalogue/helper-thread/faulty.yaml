@@ -1,7 +1,7 @@
 description: A helper thread calls CUDA without selecting the rank's device.
 source: https://github.com/pytorch/pytorch/issues/58626
 devices: 2
-requires: {gpu: true, command: [python, cases/installed.py, torch]}
+requires: {command: [python, cases/installed.py, torch]}
 processes:
   trainer:
     count: 2

@@ -1,6 +1,6 @@
 description: A parent that only starts a worker holds a context, because of an import.
 source: https://github.com/rapidsai/dask-cuda/issues/867
-requires: {gpu: true, command: [python, cases/installed.py, torch]}
+requires: {command: [python, cases/installed.py, torch]}
 processes:
   cluster:
     run: [python, cases/catalogue/import/cluster.py, eager_library]

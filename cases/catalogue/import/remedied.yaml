@@ -1,6 +1,6 @@
 description: The imported library waits with CUDA until it is used.
 source: https://github.com/rapidsai/dask-cuda/issues/867
-requires: {gpu: true, command: [python, cases/installed.py, torch]}
+requires: {command: [python, cases/installed.py, torch]}
 processes:
   cluster:
     run: [python, cases/catalogue/import/cluster.py, lazy_library]

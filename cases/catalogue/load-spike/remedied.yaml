@@ -1,6 +1,6 @@
 description: A checkpoint is loaded on the CPU and copied into the model.
 source: https://github.com/huggingface/transformers/issues/20920
-requires: {gpu: true, command: [python, cases/installed.py, torch]}
+requires: {command: [python, cases/installed.py, torch]}
 processes:
   trainer:
     run: [python, cases/catalogue/load-spike/load_model.py, remedied]

@@ -11,7 +11,7 @@ def work(engine: Connection) -> None:
     import torch
 
     weights = torch.ones(16 << 20, device="cuda")
-    engine.send(weights.sum().item())
+    engine.send(weights.numel())
     parent = multiprocessing.parent_process()
     if sys.argv[1] == "remedied" and parent:
         parent.join()

@@ -1,6 +1,6 @@
 description: The loss is kept as a Python number.
 source: https://github.com/IBM/mi-prometheus/issues/111
-requires: {gpu: true, command: [python, cases/installed.py, torch]}
+requires: {command: [python, cases/installed.py, torch]}
 processes:
   trainer:
     run: [python, cases/catalogue/small-leak/losses.py, remedied]

@@ -9,11 +9,7 @@ use std::{
     },
 };
 
-use crate::{
-    binding,
-    driver::{self, INVALID_DEVICE, Outcome, Status, ask, call},
-    runner, values,
-};
+use crate::driver::{self, INVALID_DEVICE, Outcome, Status, ask, call};
 
 /// The private table that every real runtime asks for.
 const RUNTIME_TABLE: [u8; 16] = 0x6bd5fb6c_5bf4_e74a_8987_d93912fd9df9_u128.to_be_bytes();
@@ -27,15 +23,14 @@ thread_local! {
     static CHOSEN: Cell<i32> = const { Cell::new(0) };
 }
 
+/// Does what tells the shim that a real runtime has started.
+pub fn pose_as_the_real_runtime() {
+    let _ = ask!(cuGetExportTable(RUNTIME_TABLE.as_ptr()));
+}
+
 fn start() -> Outcome<Vec<usize>> {
     call!(cuInit(0))?;
-    if binding::is_serving_pytorch() {
-        values::start()?;
-        runner::started();
-    } else {
-        // Only PyTorch's values are kept. On `sim` this request ends the run as inconclusive.
-        let _ = ask!(cuGetExportTable(RUNTIME_TABLE.as_ptr()));
-    }
+    crate::on_start()?;
     let primary: extern "C" fn(&mut usize, i32) -> Status =
         driver::private_table(b"primary contexts")?;
     let handle = |ordinal| {

@@ -3,6 +3,7 @@
 mod cudnn;
 mod nccl;
 mod recurrent;
+mod sparse;
 pub mod table;
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};

@@ -15,6 +15,7 @@ pub enum Binding {
 enum Effect {
     Fails(Status),
     Launches,
+    Reads,
     Handle(usize),
     Int(usize),
     Size(usize),
@@ -41,6 +42,7 @@ fn row(line: &'static str) -> Option<Row> {
             "real" | "driver" | "refused" | "succeeds" => return None,
             "fails" => Effect::Fails(number() as Status),
             "launches" => Effect::Launches,
+            "reads" => Effect::Reads,
             "handle" => Effect::Handle(number()),
             "int" => Effect::Int(number()),
             "size" => Effect::Size(number()),
@@ -86,15 +88,15 @@ pub fn binding(function: &str) -> Option<Binding> {
 
 type N = usize;
 /// It reads more arguments than most callers pass, which the C calling convention allows.
-type Function = extern "C" fn(N, N, N, N, N, N, N, N, N, N, N, N, N, N, N, N, N, N, N) -> Status;
+type Function = extern "C" fn(N, N, N, N, N, N, N, N, N, N, N, N, N, N, N, N, N, N, N, N) -> Status;
 
 static FUNCTIONS: [[Function; 16]; 6] = instances!(function [0 1 2 3 4 5]);
 
 #[rustfmt::skip]
 extern "C" fn function<const ROW: usize, const COLUMN: usize>(
-    a: N, b: N, c: N, d: N, e: N, f: N, g: N, h: N, i: N, j: N, k: N, l: N, m: N, n: N, o: N, p: N, q: N, r: N, s: N,
+    a: N, b: N, c: N, d: N, e: N, f: N, g: N, h: N, i: N, j: N, k: N, l: N, m: N, n: N, o: N, p: N, q: N, r: N, s: N, t: N,
 ) -> Status {
-    behave(ROW * 16 + COLUMN, &[a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p, q, r, s])
+    behave(ROW * 16 + COLUMN, &[a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p, q, r, s, t])
 }
 
 #[inline(never)]
@@ -109,6 +111,7 @@ fn behave(row: usize, arguments: &[usize]) -> Status {
         match effect {
             Effect::Fails(status) => return *status,
             Effect::Launches => operators::note_launch(None),
+            Effect::Reads => operators::note_uncomputed_read(),
             Effect::Handle(at) => answer(arguments[*at], new_handle()),
             Effect::Int(at) => answer(arguments[*at], 0_u32),
             Effect::Size(at) => answer(arguments[*at], 0_usize),

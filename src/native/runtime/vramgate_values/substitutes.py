@@ -12,11 +12,16 @@ from typing import Any
 import torch
 
 aten = torch.ops.aten
-SUBSTITUTES: dict[str, Callable[..., Any]] = {}
+Function = Callable[..., Any]
+SUBSTITUTES: dict[str, Function] = {}
 
 
-def substitute(*names: str) -> Callable[[Callable[..., Any]], None]:
-    return lambda function: SUBSTITUTES.update(dict.fromkeys(names, function))
+def substitute(*names: str) -> Callable[[Function], Function]:
+    def register(function: Function) -> Function:
+        SUBSTITUTES.update(dict.fromkeys(names, function))
+        return function
+
+    return register
 
 
 @substitute("native_dropout")

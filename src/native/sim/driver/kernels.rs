@@ -164,7 +164,8 @@ export! {
     [cuModuleLoadData, cuModuleLoadDataEx](out: Out<Handle>, image: *const u8) => |p| load_module(p, out, image);
     [cuModuleGetFunction](out: Out<Handle>, module: Handle, name: *const c_char) => |p| find_kernel(p, out, module, name);
     [cuFuncGetAttribute](out: Out<i32>, attribute: u32) => |_| put(out, kernel_attribute(attribute));
-    [cuFuncSetCacheConfig]() => |_| Ok(());
+    // The simulated driver logs nothing.
+    [cuFuncSetCacheConfig, cuLogsRegisterCallback, cuLogsUnregisterCallback]() => |_| Ok(());
     [cuOccupancyMaxActiveBlocksPerMultiprocessor](out: Out<i32>, _kernel: Handle, threads: i32) =>
         |_| put(out, (THREADS_PER_MULTIPROCESSOR as i32 / threads.max(1)).clamp(1, 32));
     [cuOccupancyMaxActiveClusters](out: Out<i32>) => |_| put(out, MULTIPROCESSORS as i32);
