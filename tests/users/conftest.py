@@ -1,10 +1,12 @@
 """vramgate as its users get it, and as other tools read it. `.ci/run` installs what these need."""
 
+import fcntl
 import os
 import re
 import shutil
 import subprocess
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -13,6 +15,19 @@ REPOSITORY = Path(__file__).resolve().parents[2]
 BUILT = REPOSITORY / "target/debug"
 # Shared, so that each dependency is built once for all the ways of installing.
 TARGET = REPOSITORY / "target/users"
+CARGO = {
+    "CARGO_TARGET_DIR": str(TARGET),
+    "CARGO_INCREMENTAL": "0",
+    "RUSTC": str(REPOSITORY / ".ci/rustc"),
+    # As in Cargo.toml, so that a user's crate too can take the dependencies of `cargo test`.
+    "CARGO_PROFILE_DEV_DEBUG": "line-tables-only",
+    # Optimising would take most of these tests' time. The embedded libraries are optimised anyway.
+    "CARGO_PROFILE_RELEASE_OPT_LEVEL": "0",
+}
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "xdist_group(name): tests that one worker runs in turn")
 
 
 class Shell:
@@ -20,9 +35,9 @@ class Shell:
 
     def __init__(self, folder):
         self.folder = folder
-        foreign = ("CI", "GITHUB_", "VRAMGATE_", "INSTA_", "NEXTEST")
+        foreign = ("CI", "GITHUB_", "VRAMGATE_", "INSTA_", "NEXTEST", "PYTEST_XDIST_")
         self.env = {k: v for k, v in os.environ.items() if not k.startswith(foreign)}
-        self.env.update(CARGO_TARGET_DIR=str(TARGET), CUDA_VISIBLE_DEVICES="")
+        self.env.update(CARGO, CUDA_VISIBLE_DEVICES="")
 
     def prefer(self, *folders):
         self.env["PATH"] = ":".join([*map(str, folders), self.env["PATH"]])
@@ -73,15 +88,56 @@ def shell(newcomer):
     return newcomer
 
 
+@contextmanager
+def locked(path):
+    with path.open("w") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        yield
+
+
 @pytest.fixture(scope="session")
-def clone(tmp_path_factory):
+def shared(tmp_path_factory):
+    """A folder that all of xdist's workers have in common."""
+    own = tmp_path_factory.getbasetemp()
+    return own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
+
+
+def made_once(folder, *scripts):
+    """The first worker that asks runs the scripts in the folder, and the others wait."""
+    with locked(folder.with_suffix(".lock")):
+        if not (done := folder.with_suffix(".done")).exists():
+            shutil.rmtree(folder, ignore_errors=True)
+            folder.mkdir()
+            Shell(folder).run("\n".join(scripts))
+            done.touch()
+    return folder
+
+
+@pytest.fixture(scope="session")
+def clone(shared):
     """A repository that has the working tree as its one commit."""
-    shell = Shell(tmp_path_factory.mktemp("clone"))
     listed = f"git -C '{REPOSITORY}' ls-files -z --cached --others --exclude-standard"
-    shell.run(f"{listed} | tar -C '{REPOSITORY}' --null --ignore-failed-read -cT - | tar -x")
-    author = "-c user.name=test -c user.email=test@localhost"
-    shell.run(f"git init -q && git add -A && git {author} commit -qm test")
-    return shell.folder
+    return made_once(
+        shared / "clone",
+        f"{listed} | tar -C '{REPOSITORY}' --null --ignore-failed-read -cT - | tar -x",
+        "git init -q",
+        "git add -A",
+        "git -c user.name=test -c user.email=test@localhost commit -qm test",
+    )
+
+
+@pytest.fixture(scope="session")
+def dependencies(shared):
+    """Starts TARGET afresh, with what `cargo test` compiled of crates other than ours."""
+    ours = "--exclude '*vramgate*' --exclude 'deps/suite-*' --exclude 'deps/gpu-*'"
+    # The POSIX format keeps the fractions of a second that cargo compares.
+    pack = f"tar -C '{BUILT}' --format posix {ours} -c .fingerprint build deps"
+    made_once(
+        shared / "dependencies",
+        f"rm -rf '{TARGET}'",
+        f"mkdir -p '{TARGET}/debug'",
+        f"{pack} | tar -C '{TARGET}/debug' -x",
+    )
 
 
 def blocks(page, language):
@@ -100,15 +156,26 @@ def readme_line(start):
 
 
 @pytest.fixture(scope="session")
-def environment(request, tmp_path_factory):
+def environment(request, shared):
     """A virtual environment with the wheel, pytest and some of its plugins."""
     if ready := os.environ.get("VRAMGATE_TEST_VENV"):
         return Path(ready)
-    shell = Shell(tmp_path_factory.mktemp("environment"))
-    shell.env["URL"] = request.getfixturevalue("clone").as_uri()
-    shell.run(f"{sys.executable} -m venv venv && . venv/bin/activate && {readme_line('pip ')}")
-    shell.run("venv/bin/pip install pytest pytest-xdist pytest-rerunfailures pytest-random-order")
-    return shell.folder / "venv"
+    request.getfixturevalue("dependencies")
+    return made_once(
+        shared / "environment",
+        f"URL={request.getfixturevalue('clone').as_uri()}",
+        f"{sys.executable} -m venv .",
+        ". bin/activate",
+        readme_line("pip "),
+        "pip install pytest pytest-xdist pytest-rerunfailures pytest-random-order",
+    )
+
+
+@pytest.fixture
+def builds(shared, dependencies, environment):
+    """Builds overwrite each other's binaries, so they take turns, after the wheel's."""
+    with locked(shared / "builds.lock"):
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -3,7 +3,11 @@
 import shutil
 import sys
 
+import pytest
 from conftest import REPOSITORY, TARGET, blocks, readme_block, readme_line
+
+# On one worker, so that the others do not spend their time waiting for a turn to build.
+pytestmark = [pytest.mark.xdist_group("builds"), pytest.mark.usefixtures("builds")]
 
 # The README's train.py needs PyTorch. These keep its shape, on the driver API.
 TRAIN = """import ctypes as c, os, vramgate
@@ -53,7 +57,8 @@ def test_cargo_install_from_git(newcomer, clone):
 
 def test_cargo_install_from_the_packaged_crate(newcomer, clone):
     newcomer.run(f"cd {clone} && cargo package --locked --no-verify")
-    newcomer.run(f"tar xf {TARGET}/package/vramgate-*.crate")
+    # With the archive's old dates, cargo would take an earlier build for this one's.
+    newcomer.run(f"tar xmf {TARGET}/package/vramgate-*.crate")
     newcomer.run("cargo install --locked --root tool --path vramgate-*/")
     newcomer.prefer(newcomer.folder / "tool/bin")
     gates_a_first_case(newcomer)
