@@ -11,9 +11,14 @@ permissions:
 jobs:
   simulator:
     runs-on: ubuntu-latest
-    timeout-minutes: 45
+    timeout-minutes: 60
     steps:
+      # PyTorch's CUDA build takes 5 GB and the builds more, where only 14 GB are promised.
+      - run: sudo rm -rf /usr/local/lib/android /usr/share/dotnet
       - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
       - uses: dtolnay/rust-toolchain@1.95.0
         with:
           components: rustfmt, clippy
