@@ -139,3 +139,53 @@ fn in_a_workspace_the_workflow_goes_to_the_top_and_names_the_package() {
             && project.path("crates/a/tests/gpu.rs").exists()
     );
 }
+
+#[test]
+fn the_simulators_workflow_installs_what_the_project_declares() {
+    for (file, text, packages) in [
+        ("pyproject.toml", "[tool.ruff]", "torch"),
+        ("pyproject.toml", "[project]\nname = 'a'", "torch -e ."),
+        ("setup.py", "", "torch -e ."),
+        ("requirements.txt", "", "torch -r requirements.txt"),
+    ] {
+        let project = Project::new();
+        project.write(file, text);
+        project
+            .vramgate("init --rig sim")
+            .exits(0)
+            .says("`vramgate run --update --rig sim`");
+        let workflow = project.read(".github/workflows/vramgate-sim.yml");
+        assert!(workflow.contains(&format!("--no-cache-dir {packages}\n")));
+        assert!(workflow.ends_with("with:\n          rig: sim\n"));
+        assert!(!project.path(".github/workflows/vramgate.yml").exists());
+    }
+}
+
+#[test]
+fn only_a_pytorch_project_is_told_of_the_simulator() {
+    let project = Project::new();
+    project.write("requirements.txt", "jax");
+    project.vramgate("init").exits(0).never_says("--rig sim");
+    project.write("requirements.txt", "torch==2.11.0");
+    project.vramgate("init").says("`vramgate init --rig sim`");
+    project
+        .vramgate("init --pytest")
+        .says("`vramgate init --rig sim --pytest`");
+    project.vramgate("init --rig sim").never_says("delete");
+}
+
+#[test]
+fn a_pytest_suite_gets_a_workflow_and_nothing_for_scenarios() {
+    let project = Project::new();
+    project.write("Cargo.toml", "[workspace]");
+    project.write("a/Cargo.toml", MANIFEST);
+    project
+        .vramgate("init --pytest --rig sim --root a")
+        .exits(0)
+        .says("`pytest --vramgate-update --vramgate-rig sim`");
+    let workflow = project.read(".github/workflows/vramgate-pytest-sim.yml");
+    assert!(workflow.contains("torch pytest\n        working-directory: \"a\"\n"));
+    assert!(workflow.ends_with("rig: sim\n          pytest: true\n          root: \"a\"\n"));
+    assert_eq!(files(&project.path("a")), [".gitignore", "Cargo.toml"]);
+    assert_eq!(project.read("a/Cargo.toml"), MANIFEST);
+}

@@ -101,6 +101,8 @@ enum Command {
     /// Add a first case, its schema and a CI workflow; overwrites nothing
     Init {
         #[command(flatten)]
+        workflow: init::Workflow,
+        #[command(flatten)]
         root: RootFlag,
     },
     /// Say what can be measured on this machine, and what to do about the rest
@@ -149,7 +151,7 @@ pub fn main() -> ExitCode {
         } => accept::accept(&filters, from, root),
         Command::Rename { old, new, root } => orphans::rename(&old, &new, root),
         Command::Prune { delete, root } => orphans::prune(delete, root),
-        Command::Init { root } => init::init(root),
+        Command::Init { workflow, root } => init::init(&workflow, root),
         Command::Doctor => doctor::doctor(),
         Command::Schema => print(&scenario::schema()),
         Command::Completions { shell } => {

@@ -1,5 +1,7 @@
 //! `vramgate init`. It makes new files and adds to the end of a few others, and changes nothing that is there.
 
+mod workflow;
+
 use std::{
     fs::{self, File},
     io::{self, ErrorKind, Write},
@@ -8,6 +10,7 @@ use std::{
 
 use toml_edit::{DocumentMut, TomlError};
 
+pub(super) use self::workflow::Workflow;
 use super::{Abort, Exit, say, unwritable};
 use crate::{
     app::options::RootFlag,
@@ -154,15 +157,18 @@ fn has_entry(document: &DocumentMut, table: &str, key: &str) -> bool {
         .is_some_and(|table| table.get(key).is_some())
 }
 
-pub(super) fn init(root: RootFlag) -> Result<Exit, Abort> {
+pub(super) fn init(workflow: &Workflow, root: RootFlag) -> Result<Exit, Abort> {
     let root = root.resolve()?;
     let project = Project(&root);
     let manifest = project.toml(MANIFEST)?;
-    // A project that has cases needs no example among them.
-    if scenario::load_all(&root).is_ok_and(|scenarios| scenarios.is_empty()) {
-        project.create(&format!("{CASES}/first.yaml"), include_str!("first.yaml"))?;
+    let has_scenarios = !workflow.pytest;
+    if has_scenarios {
+        // A project that has cases needs no example among them.
+        if scenario::load_all(&root).is_ok_and(|scenarios| scenarios.is_empty()) {
+            project.create(&format!("{CASES}/first.yaml"), include_str!("first.yaml"))?;
+        }
+        project.create("vramgate.schema.json", &scenario::schema())?;
     }
-    project.create("vramgate.schema.json", &scenario::schema())?;
     // GitHub and nextest look for their files at the top of a workspace.
     let is_workspace = |folder: &&Path| {
         Project(folder)
@@ -174,18 +180,15 @@ pub(super) fn init(root: RootFlag) -> Result<Exit, Abort> {
         .find(is_workspace)
         .filter(|_| manifest.contains_key("package"))
         .unwrap_or(&root);
-    let (workspace, mut workflow) = (Project(top), include_str!("workflow.yml").to_owned());
-    if let Some(package) = root.strip_prefix(top).ok().filter(|_| top != root) {
-        workflow += &format!(
-            "        with:\n          root: {}\n",
-            serde_json::Value::from(package.to_string_lossy())
-        );
+    let workspace = Project(top);
+    let package = root.strip_prefix(top).ok().filter(|_| top != root);
+    if package.is_some() {
         say(format!(
             "the workflow and nextest's settings go to the workspace, {}\n",
             top.display()
         ));
     }
-    workspace.create(".github/workflows/vramgate.yml", &workflow)?;
+    workspace.create(&workflow.file(), &workflow.text(&project, package))?;
     if project
         .read(".gitignore")
         .lines()
@@ -196,15 +199,15 @@ pub(super) fn init(root: RootFlag) -> Result<Exit, Abort> {
         project.append(".gitignore", &format!("{PENDING_FILES}\n"))?;
     }
     let mut next = Vec::new();
-    if manifest.contains_key("package") {
+    if has_scenarios && manifest.contains_key("package") {
         next = project.add_test(&manifest, &workspace)?;
-    } else if root.join(MANIFEST).exists() {
+    } else if has_scenarios && root.join(MANIFEST).exists() {
         next.push(
             "for `cargo test --test gpu`, run `vramgate init` in one of the workspace's packages",
         );
     }
-    next.push("run `vramgate run --update` to record the first snapshots, and commit them");
-    next.push("set the two variables that .github/workflows/vramgate.yml names");
+    let last = workflow.next_steps(&project);
+    next.extend(last.iter().map(String::as_str));
     say("\nnext:\n");
     next.iter().for_each(|step| say(format!("  - {step}\n")));
     Ok(Exit::Passed)

@@ -1,0 +1,31 @@
+# Set the repository variable VRAMGATE_REPOSITORY to the OWNER/NAME that you have vramgate from.
+name: GPU memory on the simulator
+
+on:
+  push:
+    branches: [main]
+  pull_request:
+
+permissions:
+  contents: read
+
+jobs:
+  vramgate:
+    runs-on: ubuntu-latest
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v4
+      - name: Check the settings
+        if: vars.VRAMGATE_REPOSITORY == ''
+        run: echo "::error::set the repository variable VRAMGATE_REPOSITORY" && false
+      - uses: actions/checkout@v4
+        with:
+          repository: ${{ vars.VRAMGATE_REPOSITORY }}
+          path: .vramgate
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.12"
+      # The simulator needs PyTorch's CUDA build, which is pip's default, and not a `+cpu` one.
+      # Pin the versions that you record snapshots with: another release may hold other amounts.
+      - name: Install the project
+        run: python -m pip install --no-cache-dir $PACKAGES
