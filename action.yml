@@ -3,7 +3,7 @@ description: Gate GPU memory behaviour, and hand back the reports, recordings an
 
 inputs:
   root:
-    description: The folder that holds `cases` and `snapshots`.
+    description: The folder that holds `cases` and `snapshots`. For `pytest`, its rootdir.
     default: .
   filters:
     description: Run only scenarios whose name contains one of these, with spaces between them.
@@ -12,8 +12,11 @@ inputs:
     description: Leave out scenarios whose name contains one of these, with commas between them.
     default: ""
   rig:
-    description: auto, real, folded or sim.
+    description: auto, real, folded or sim. With sim the runner needs no GPU, even for PyTorch programs.
     default: auto
+  pytest:
+    description: Gate a pytest suite in place of scenarios. Give true, or pytest's arguments, quoted as in a shell.
+    default: "false"
   against:
     description: A git revision to measure and use in place of snapshots, such as the pull request's base.
     default: ""
@@ -26,27 +29,40 @@ runs:
   steps:
     - name: Build vramgate, unless it is installed
       shell: bash
+      env:
+        SUITE: ${{ inputs.pytest }}
       run: |
-        if ! command -v vramgate >/dev/null; then
-          if ! command -v cargo >/dev/null; then
-            echo "::error::install vramgate's wheel, or Rust 1.95 or later, before this action"
-            exit 1
-          fi
-          # Inside the checkout, cargo would take it for a stray member of the user's workspace.
-          rm -rf "$RUNNER_TEMP/vramgate-source" && mkdir -p "$RUNNER_TEMP/vramgate-source"
-          tar -C "$GITHUB_ACTION_PATH" --exclude=./target --exclude=./.git -c . | tar -C "$RUNNER_TEMP/vramgate-source" -x
-          cd "$RUNNER_TEMP/vramgate-source" || exit
+        if [ "${SUITE:-false}" = false ]; then
+          command -v vramgate >/dev/null && exit
+        elif ! python -c 'import pytest' 2>/dev/null; then
+          echo "::error::install pytest and your project, for the \`python\` on PATH, before this action"
+          exit 1
+        elif python -c 'import vramgate.plugin' 2>/dev/null; then
+          exit 0
+        fi
+        if ! command -v cargo >/dev/null; then
+          echo "::error::install vramgate's wheel, or Rust 1.95 or later, before this action"
+          exit 1
+        fi
+        # Inside the checkout, cargo would take it for a stray member of the user's workspace.
+        rm -rf "$RUNNER_TEMP/vramgate-source" && mkdir -p "$RUNNER_TEMP/vramgate-source"
+        tar -C "$GITHUB_ACTION_PATH" --exclude=./target --exclude=./.git -c . | tar -C "$RUNNER_TEMP/vramgate-source" -x
+        cd "$RUNNER_TEMP/vramgate-source" || exit
+        if [ "${SUITE:-false}" != false ]; then
+          python -m pip install .
+        else
           cargo install --locked --path . --root "$RUNNER_TEMP/vramgate-tool"
           echo "$RUNNER_TEMP/vramgate-tool/bin" >>"$GITHUB_PATH"
         fi
 
-    - name: Run the scenarios
+    - name: Run the scenarios or the tests
       shell: bash
       env:
         VRAMGATE_ROOT: ${{ inputs.root }}
         VRAMGATE_SKIP: ${{ inputs.skip }}
         VRAMGATE_RIG: ${{ inputs.rig }}
         VRAMGATE_AGAINST: ${{ inputs.against }}
+        SUITE: ${{ inputs.pytest }}
         FILTERS: ${{ inputs.filters }}
         ARTIFACT: ${{ inputs.artifact }}
       run: |
@@ -62,9 +78,22 @@ runs:
           fi
         fi
         status=0
-        vramgate run --strict --json "$out/report.json" --junit "$out/report.xml" \
-          --markdown "$out/report.md" --html "$out/report.html" --record "$out/recordings" \
-          -- "${words[@]}" || status=$?
+        if [ "${SUITE:-false}" = false ]; then
+          vramgate run --strict --json "$out/report.json" --junit "$out/report.xml" \
+            --markdown "$out/report.md" --html "$out/report.html" --record "$out/recordings" \
+            -- "${words[@]}" || status=$?
+        elif [ -n "$FILTERS$VRAMGATE_SKIP" ]; then
+          echo "::error::\`filters\` and \`skip\` pick scenarios; pick tests in \`pytest\`, with paths or -k"
+          exit 2
+        else
+          [ "$SUITE" != true ] || SUITE=""
+          # xargs honours quotes, and expands nothing.
+          xargs -r printf '%s\0' <<<"$SUITE" >"$RUNNER_TEMP/vramgate-arguments"
+          mapfile -d '' words <"$RUNNER_TEMP/vramgate-arguments"
+          export VRAMGATE_JSON="$out/report.json" VRAMGATE_JUNIT="$out/report.xml" VRAMGATE_RECORD="$out/recordings"
+          export VRAMGATE_MARKDOWN="$out/report.md" VRAMGATE_HTML="$out/report.html"
+          (cd "$VRAMGATE_ROOT" && python -m pytest --vramgate-strict "${words[@]}") || status=$?
+        fi
         if [ -d "$VRAMGATE_ROOT/snapshots" ]; then
           (cd "$VRAMGATE_ROOT" && find -L snapshots -name '*.snap.new' -exec cp --parents -t "$out" {} +)
         fi

@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+import sys
 
 import jsonschema
 import pytest
@@ -15,6 +16,16 @@ SCENARIOS = [block for block in EXAMPLES if "processes" in yaml.safe_load(block)
 WORKFLOWS = [block for block in EXAMPLES if "jobs" in yaml.safe_load(block)]
 SCHEMA = jsonschema.Draft7Validator(json.loads((REPOSITORY / "vramgate.schema.json").read_text()))
 ACTION = yaml.safe_load((REPOSITORY / "action.yml").read_text())
+COMMIT = "git add -A && git -c user.name=test -c user.email=test@localhost commit -qm test"
+SUITE = """import ctypes as c
+def test_holds():
+    cuda, context, block = c.CDLL("libcuda.so.1"), c.c_void_p(), c.c_void_p()
+    cuda.cuInit(0)
+    cuda.cuDevicePrimaryCtxRetain(c.byref(context), 0)
+    cuda.cuCtxSetCurrent(context)
+    assert cuda.cuMemAlloc_v2(c.byref(block), c.c_size_t(64 << 20)) == 0
+    cuda.cuMemFree_v2(block)
+"""
 
 
 def run_action(shell, code, **inputs):
@@ -23,8 +34,10 @@ def run_action(shell, code, **inputs):
     shell.env.update(GITHUB_STEP_SUMMARY=str(shell.folder / "summary"), GITHUB_ACTIONS="true")
     install, gate, upload = ACTION["runs"]["steps"]
     assert upload["with"]["path"] == "${{ runner.temp }}/vramgate-out"
+    assert install["env"].items() <= gate["env"].items()
     for name, value in gate["env"].items():
-        shell.env[name] = inputs[re.fullmatch(r"\$\{\{ inputs\.(\w+) \}\}", value)[1]]
+        given = inputs[re.fullmatch(r"\$\{\{ inputs\.(\w+) \}\}", value)[1]]
+        shell.env[name] = "true" if given is True else given
     shell.run(install["run"])
     return shell.run(gate["run"], code)
 
@@ -75,12 +88,11 @@ def test_the_action_builds_inside_a_cargo_workspace(shell):
 
 
 def test_the_action_fetches_the_base_into_a_shallow_clone(shell):
-    commit = "git add -A && git -c user.name=test -c user.email=test@localhost commit -qm test"
     shell.plug_in_a_gpu()
     shell.write("origin/cases/a.yaml", "processes: {p: {run: [gpu-user, open=0, alloc=10]}}")
-    shell.run(f"cd origin && git init -q && {commit} && git branch base")
+    shell.run(f"cd origin && git init -q && {COMMIT} && git branch base")
     shell.edit("origin/cases/a.yaml", "10", "30")
-    shell.run(f"(cd origin && {commit}) && git clone -q --depth 1 file://$PWD/origin clone")
+    shell.run(f"(cd origin && {COMMIT}) && git clone -q --depth 1 file://$PWD/origin clone")
     run_action(shell, 1, root="clone", against="origin/base")
     assert "holds 20 MiB more at peak than at " in shell.read("temp/vramgate-out/report.md")
 
@@ -91,10 +103,80 @@ def test_the_action_never_assumes_the_simulator(shell):
     run_action(shell, 0, rig="sim")
 
 
+@pytest.fixture
+def hosted(newcomer, environment):
+    """A runner with the wheel and no GPU, and a project with a pytest suite."""
+    newcomer.prefer(environment / "bin")
+    newcomer.env.pop("PYTEST_CURRENT_TEST")
+    newcomer.write("tests/test_model.py", SUITE)
+    return newcomer
+
+
+def inputs_from_init(shell, flags):
+    shell.run(f"vramgate init {flags}")
+    [workflow] = shell.folder.glob(".github/workflows/*")
+    job = yaml.safe_load(workflow.read_text())["jobs"]["vramgate"]
+    assert job["runs-on"] == "ubuntu-latest" and "if" not in job
+    return job["steps"][-1]["with"]
+
+
+def test_inits_workflow_gates_scenarios_with_no_gpu(shell):
+    inputs = inputs_from_init(shell, "--rig sim")
+    shell.run("vramgate run --update --rig sim")
+    run_action(shell, 0, **inputs)
+    shell.edit("cases/first.yaml", "size: 64", "size: 96")
+    run_action(shell, 1, **inputs)
+
+
+def test_inits_workflow_gates_a_pytest_suite_with_no_gpu(hosted):
+    inputs = inputs_from_init(hosted, "--rig sim --pytest")
+    run_action(hosted, 1, **inputs)
+    hosted.run("rm -r snapshots && vramgate accept --from temp/vramgate-out")
+    run_action(hosted, 0, **inputs)
+    hosted.edit("tests/test_model.py", "64 <<", "128 <<")
+    assert "::error file=tests/test_model.py,line=7" in run_action(hosted, 1, **inputs)
+    assert "64 MiB more than recorded" in hosted.read("summary")
+    assert hosted.run("ls temp/vramgate-out").split() == [
+        "recordings",
+        *(f"report.{ending}" for ending in ("html", "json", "md", "xml")),
+        "snapshots",
+    ]
+    run_action(hosted, 3, pytest=True)
+
+
+def test_the_action_gives_pytest_its_root_arguments_and_base(hosted):
+    hosted.write("tests/test_other.py", "def test_broken(): assert False\n")
+    hosted.run(f"mkdir 'my root' && mv tests 'my root' && git init -q && {COMMIT}")
+    arguments = "tests -k 'not broken'\n--deselect $(touch${IFS}x)"
+    inputs = {"root": "my root", "rig": "sim", "against": "HEAD", "pytest": arguments}
+    assert "1 passed, 1 deselected" in run_action(hosted, 0, **inputs)
+    assert not list(hosted.folder.glob("**/x"))
+    hosted.edit("my root/tests/test_model.py", "64 <<", "128 <<")
+    assert "64 MiB more than at HEAD" in run_action(hosted, 1, **inputs)
+    assert "with paths or -k" in run_action(hosted, 2, **inputs, skip="broken")
+    assert "quote" in run_action(hosted, 1, **inputs | {"pytest": "-k 'not"})
+
+
+def test_the_action_installs_the_wheel_for_pytest_even_beside_the_command(shell, clone):
+    """A stand-in for pip says what it was given, and builds nothing."""
+    install = ACTION["runs"]["steps"][0]["run"]
+    shell.run(f"{sys.executable} -m venv --without-pip venv")
+    shell.prefer(shell.folder / "venv/bin")
+    shell.env.update(RUNNER_TEMP=str(shell.folder / "temp"), GITHUB_ACTION_PATH=str(clone))
+    shell.env.update(SUITE="true", PYTHONPATH=str(shell.folder / "site"))
+    assert "install pytest and your project" in shell.run(install, 1)
+    shell.write("site/pytest.py", "")
+    shell.write("site/pip.py", "import sys; print(sys.argv[1:], open('pyproject.toml').read())")
+    output = shell.run(install)
+    assert output.startswith("['install', '.']") and 'name = "vramgate"' in output
+
+
 def test_workflows_pass_actionlint(shell):
     shell.run(
         f"git init -q && vramgate init && cp {REPOSITORY}/.github/workflows/* .github/workflows"
     )
+    shell.run("vramgate init --rig sim && vramgate init --pytest --rig folded")
+    shell.run("touch requirements.txt setup.py && vramgate init --pytest --rig sim")
     shell.run(f"mkdir .vramgate && cp {REPOSITORY}/action.yml . && cp action.yml .vramgate")
     for index, workflow in enumerate(WORKFLOWS):
         shell.write(f".github/workflows/docs{index}.yml", workflow)
