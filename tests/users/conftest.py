@@ -128,13 +128,13 @@ def clone(shared):
 
 @pytest.fixture(scope="session")
 def dependencies(shared):
-    """Starts TARGET afresh, with what `cargo test` compiled of crates other than ours."""
+    """Starts the debug builds from what `cargo test` compiled of crates other than ours."""
     ours = "--exclude '*vramgate*' --exclude 'deps/suite-*' --exclude 'deps/gpu-*'"
     # The POSIX format keeps the fractions of a second that cargo compares.
     pack = f"tar -C '{BUILT}' --format posix {ours} -c .fingerprint build deps"
     made_once(
         shared / "dependencies",
-        f"rm -rf '{TARGET}'",
+        f"rm -rf '{TARGET}/debug'",
         f"mkdir -p '{TARGET}/debug'",
         f"{pack} | tar -C '{TARGET}/debug' -x",
     )
