@@ -134,7 +134,8 @@ def dependencies(shared):
     pack = f"tar -C '{BUILT}' --format posix {ours} -c .fingerprint build deps"
     made_once(
         shared / "dependencies",
-        f"rm -rf '{TARGET}/debug'",
+        # cargo trusts a git checkout not to change, and would install the last run's binary.
+        f"rm -rf '{TARGET}/debug' '{TARGET}'/release/.fingerprint/vramgate-*",
         f"mkdir -p '{TARGET}/debug'",
         f"{pack} | tar -C '{TARGET}/debug' -x",
     )

@@ -106,6 +106,8 @@ def test_a_crate_with_its_own_cudarc(newcomer, clone, environment):
     features = "std,driver,dynamic-loading,cuda-13000"
     newcomer.run(f"cargo add cudarc@0.19 --no-default-features --features {features}")
     newcomer.run("cargo remove --dev vramgate")
+    # That has unlocked the dependencies, whose newer versions would all need building.
+    shutil.copy(REPOSITORY / "Cargo.lock", newcomer.folder)
     newcomer.run('cargo add --dev vramgate --git "$URL" --no-default-features')
     program = """fn main() {
         let stream = cudarc::driver::CudaContext::new(0).unwrap().default_stream();
