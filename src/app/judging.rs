@@ -91,7 +91,7 @@ impl Snapshots<'_> {
                 .into_iter()
                 .map(store),
         );
-        if self.base.is_none() || !reviews.is_empty() {
+        if !reviews.is_empty() {
             baseline::explain(&reviews, scenario, measurement, self.strict, judgement);
         }
         match self.base {

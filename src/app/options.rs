@@ -46,7 +46,7 @@ pub struct ReportFlags {
 pub struct JudgeFlags {
     #[command(flatten)]
     root: RootFlag,
-    /// The label for GPU-dependent bounds, in place of the GPU's model
+    /// The label for GPU-dependent bounds, in place of the GPU's model. The simulator's is `sim`, or one that starts with `sim-`
     #[arg(long, value_name = "NAME", env = "VRAMGATE_TESTBED")]
     testbed: Option<String>,
     /// Fail on skips and missing testbed bounds, and never assume the simulator; on under CI [env: VRAMGATE_STRICT]

@@ -52,6 +52,17 @@ impl RigInfo {
         format!("{}, driver {}, CUDA {}", self.gpu, self.driver, self.cuda)
     }
 
+    /// The testbed of a run for which the user has `chosen` this one. A name that is set for GPU
+    /// runs must never get simulated figures, so the simulator takes only names such as `sim-old`.
+    pub fn chosen_testbed(&self, chosen: Option<&str>) -> String {
+        match (self.kind, chosen) {
+            (RigKind::Sim, Some(name)) if name.starts_with("sim-") => name.to_owned(),
+            (RigKind::Sim, _) => self.kind.to_string(),
+            (_, Some(name)) => name.to_owned(),
+            (_, None) => self.testbed(),
+        }
+    }
+
     /// The whole model name, since the variants of a chip differ in what a context costs.
     pub fn testbed(&self) -> String {
         let name = self.gpu.to_lowercase();

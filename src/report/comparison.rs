@@ -28,7 +28,10 @@ pub fn main_figures(outcome: &Outcome) -> &'static [Figure] {
             .iter()
             .any(|bound| bound.fact.key.figure == figure)
     };
-    if has(Figure::Live) {
+    if has(Figure::Live) && !has(Figure::Used) {
+        // The simulator's snapshots leave `used` out.
+        &[Figure::Live, Figure::Cache]
+    } else if has(Figure::Live) {
         &[Figure::Used, Figure::Live, Figure::Cache]
     } else if has(Figure::Allocated) && !has(Figure::Used) {
         // A step scenario has `used` only where its testbed has a snapshot.

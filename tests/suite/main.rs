@@ -43,6 +43,7 @@ mod reports;
 mod rigs;
 mod secrets;
 mod simulated_runtime;
+mod simulated_snapshots;
 mod snapshots;
 mod spans;
 mod spellings;

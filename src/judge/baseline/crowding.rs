@@ -76,7 +76,7 @@ impl Review {
         let rises = Vec::from_iter(changes.iter().filter(counts));
         let sites = recorded
             .has_parts()
-            .then(|| sites::changes(&recorded.sites, measurement));
+            .then(|| sites::changes(recorded, measurement));
         (!rises.is_empty())
             .then(|| describe(rises, sites.as_deref(), "recorded", scenario, measurement))
     }

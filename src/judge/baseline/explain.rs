@@ -45,7 +45,7 @@ fn remember(
             .bounds
             .extend(bounds::with_bounds(&recorded.facts, scenario.tolerance));
         if recorded.has_parts() {
-            judgement.recorded.sites = sites::changes(&recorded.sites, measurement);
+            judgement.recorded.sites = sites::changes(recorded, measurement);
         }
     }
 }
@@ -57,11 +57,6 @@ pub fn explain(
     strict: bool,
     judgement: &mut Judgement,
 ) {
-    if reviews.is_empty() {
-        judgement.notes.push(
-            "a program has no snapshot on the simulator, so only its checks apply".to_owned(),
-        );
-    }
     judgement.recorded.is_all_pending = reviews.iter().all(|(review, written)| match written {
         Written::Nothing => matches!(review.status, Status::Matches | Status::OlderFormat),
         written => *written == Written::Pending,
@@ -102,8 +97,9 @@ pub fn explain(
                 format!("{file} gates `live`, which this recording is too old to have"),
                 "record the run again",
             )),
-            Status::Missing if review.slot.hardware.is_some() && !strict => {
-                judgement.notes.push(format!("{file} does not exist, so this GPU's figures have no bounds; {remedy}"));
+            Status::Missing if !review.slot.is_required(strict, measurement) => {
+                let whose = if review.slot.is_simulated { "the simulated" } else { "this GPU's" };
+                judgement.notes.push(format!("{file} does not exist, so {whose} figures have no bounds; {remedy}"));
             }
             Status::Missing => fail(format!("{file} does not exist"), remedy),
             Status::Unreadable(error) => fail(error.in_file(file), error.help.to_owned()),

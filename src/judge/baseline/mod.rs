@@ -35,6 +35,16 @@ pub const FORMAT_1_FIGURES: [Figure; 5] = [
     Figure::Other,
 ];
 
+/// Those that do not depend on what kernels and NVIDIA's libraries take.
+const SIMULATED_FIGURES: [Figure; 6] = [
+    Figure::ContextCount,
+    Figure::ContextBytes,
+    Figure::Allocated,
+    Figure::Live,
+    Figure::Cache,
+    Figure::Tensors,
+];
+
 /// One of the snapshots that a run is compared with.
 #[derive(Debug)]
 pub struct Slot {
@@ -43,9 +53,17 @@ pub struct Slot {
     figures: &'static [Figure],
     /// The GPU and driver, if the snapshot is a testbed's.
     hardware: Option<String>,
+    is_simulated: bool,
 }
 
 impl Slot {
+    /// Whether a run fails if the snapshot does not exist.
+    fn is_required(&self, strict: bool, measurement: &Measurement) -> bool {
+        // A program that calls only the driver can be gated on the simulator by its checks alone.
+        let may_do_without = self.is_simulated && !measurement.has_simulated_runtime();
+        !self.is_a_testbeds() || strict && !may_do_without
+    }
+
     pub fn is_a_testbeds(&self) -> bool {
         self.hardware.is_some()
     }
@@ -53,40 +71,46 @@ impl Slot {
     /// For comparing one run with another, with every figure that both have.
     pub fn for_runs(name: String, rig: &RigInfo, runs: [&Measurement; 2]) -> Self {
         let both_have_parts = runs.iter().all(|run| run.knows(Figure::Live));
+        let lacks_other = runs.iter().any(|run| run.has_simulated_runtime());
         Self {
             file: name,
-            figures: if both_have_parts {
-                &Figure::ALL
-            } else {
-                &FORMAT_1_FIGURES
+            figures: match (both_have_parts, lacks_other) {
+                (true, false) => &Figure::ALL,
+                (true, true) => &SIMULATED_FIGURES,
+                (false, false) => &FORMAT_1_FIGURES,
+                (false, true) => &[
+                    Figure::ContextCount,
+                    Figure::ContextBytes,
+                    Figure::Allocated,
+                ],
             },
             hardware: Some(rig.hardware()),
+            is_simulated: rig.kind == RigKind::Sim,
         }
     }
 }
 
 pub fn slots(scenario: &Scenario, rig: &RigInfo, testbed: Option<&str>) -> Vec<Slot> {
-    let slot = |suffix: &str, figures, hardware| Slot {
+    let is_simulated = rig.kind == RigKind::Sim;
+    let slot = |suffix: &str, figures: &'static [Figure], hardware| Slot {
         file: format!("{SNAPSHOTS}/{}{suffix}.snap", scenario.name),
         figures,
         hardware,
+        is_simulated,
     };
-    let mut slots = Vec::new();
+    let suffix = format!("@{}", rig.chosen_testbed(testbed));
+    let on_testbed = |figures| slot(&suffix, figures, Some(rig.hardware()));
     // What steps allocate is the same on every GPU. What a program allocates is not.
-    let mut on_testbed = &Figure::ALL[..];
-    if !scenario.has_programs() {
-        slots.push(slot("", &[Figure::ContextCount, Figure::Allocated], None));
-        on_testbed = &[Figure::Used, Figure::ContextBytes];
+    let everywhere = || slot("", &[Figure::ContextCount, Figure::Allocated], None);
+    match (scenario.has_programs(), is_simulated) {
+        (true, false) => vec![on_testbed(&Figure::ALL)],
+        (true, true) => vec![on_testbed(&SIMULATED_FIGURES)],
+        (false, false) => vec![
+            everywhere(),
+            on_testbed(&[Figure::Used, Figure::ContextBytes]),
+        ],
+        (false, true) => vec![everywhere()],
     }
-    if rig.kind != RigKind::Sim {
-        let testbed = testbed.map_or_else(|| rig.testbed(), String::from);
-        slots.push(slot(
-            &format!("@{testbed}"),
-            on_testbed,
-            Some(rig.hardware()),
-        ));
-    }
-    slots
 }
 
 /// The contents of a snapshot.
@@ -124,7 +148,7 @@ impl Baseline {
             sites: Vec::new(),
         };
         if baseline.has_parts() {
-            baseline.sites = sites::records(measurement, &[]);
+            baseline.sites = sites::records(measurement, &baseline.facts, &[]);
         }
         baseline
     }
@@ -245,7 +269,7 @@ fn compare_with(
             excused.extend(changes.extract_if(.., |change| {
                 gradients::explain(change, [recorded, proposal])
             }));
-            proposal.sites = sites::records(measurement, &recorded.sites);
+            proposal.sites = sites::records(measurement, &proposal.facts, &recorded.sites);
         }
         if changes.is_empty() {
             *proposal = Baseline {

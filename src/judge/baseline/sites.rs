@@ -2,7 +2,7 @@
 
 use std::{cmp::Reverse, collections::BTreeMap};
 
-use super::matching;
+use super::{Baseline, Fact, matching};
 use crate::{
     judge::{Amount, Cause, blame},
     ledger::{Holding, Measurement},
@@ -67,10 +67,14 @@ pub fn storable(key: SiteKey) -> SiteKey {
     }
 }
 
-/// Those that round to at least 1 MiB, largest first.
-fn lines(measurement: &Measurement) -> Vec<Line> {
+/// Those that round to at least 1 MiB, largest first. A figure that `facts` leave out has none.
+fn lines(measurement: &Measurement, facts: &[Fact]) -> Vec<Line> {
     let mut lines = Vec::new();
-    for (figure, kinds) in LISTED {
+    let is_recorded = |figure| facts.iter().any(|fact| fact.key.figure == figure);
+    for (figure, kinds) in LISTED
+        .into_iter()
+        .filter(|(figure, _)| is_recorded(*figure))
+    {
         let mut bytes = BTreeMap::<SiteId, Vec<u64>>::new();
         for (device, usage) in measurement.peak().iter().enumerate() {
             for (line, high) in kinds.iter().flat_map(|&kind| &usage.highs(kind).lines) {
@@ -97,7 +101,11 @@ fn lines(measurement: &Measurement) -> Vec<Line> {
 
 /// The sites for a new snapshot. One that has not changed keeps its `earlier` figures, so that a
 /// reviewer's diff shows only what did. They are in the order of their keys, for the same reason.
-pub fn records(measurement: &Measurement, earlier: &[SiteRecord]) -> Vec<SiteRecord> {
+pub fn records(
+    measurement: &Measurement,
+    facts: &[Fact],
+    earlier: &[SiteRecord],
+) -> Vec<SiteRecord> {
     let settled = |Line { record, .. }| {
         let is_same = |old: &&SiteRecord| {
             (old.figure, &old.key) == (record.figure, &record.key) && is_as_large(old, &record)
@@ -105,7 +113,7 @@ pub fn records(measurement: &Measurement, earlier: &[SiteRecord]) -> Vec<SiteRec
         earlier.iter().find(is_same).cloned().unwrap_or(record)
     };
     let mut records = Vec::from_iter(
-        lines(measurement)
+        lines(measurement, facts)
             .into_iter()
             .take(MOST_LISTED)
             .map(settled),
@@ -135,8 +143,8 @@ pub struct SiteChange {
 }
 
 /// Every line that is recorded or present, on every device.
-pub fn changes(recorded: &[SiteRecord], measurement: &Measurement) -> Vec<SiteChange> {
-    let mut present = lines(measurement);
+pub fn changes(baseline: &Baseline, measurement: &Measurement) -> Vec<SiteChange> {
+    let (recorded, mut present) = (&baseline.sites, lines(measurement, &baseline.facts));
     present.truncate(4 * MOST_LISTED);
     let (partners, is_taken) = matching::match_lines(
         recorded,
