@@ -17,7 +17,7 @@ import pytest
 from _pytest import runner as pytests_runner
 from _pytest.assertion import rewrite
 
-from . import _base, _names
+from . import _base, _doubts, _names
 from ._socket import exchange
 
 Wrapper = Generator[None, Any, None]
@@ -37,6 +37,9 @@ def ask(request: object) -> Any:
     return loads(answer)
 
 
+SCOPES = _doubts.Scopes(ask)
+
+
 @functools.cache
 def size(text: str, place: str) -> int:
     answer: int | str = ask({"size": text})
@@ -53,17 +56,35 @@ def collect_garbage(limits: dict[str, int]) -> None:
             gc.collect()
 
 
-def end(ending: str, limits: dict[str, int]) -> str:
-    """Returns why the test fails, if it does."""
-    if ending == "passed":
+def begin(test: dict[str, str]) -> None:
+    ask({"begin": test})
+    SCOPES.begin()
+
+
+def end(ending: str, limits: dict[str, int]) -> tuple[str, _doubts.Doubts]:
+    """Returns why the test fails, if it does, and what the simulator has disclosed during it."""
+    doubts = SCOPES.end()
+    if ending == "passed" and doubts.spoiler:
+        ending = "not_simulated"
+    elif ending == "passed":
         collect_garbage(limits)
-    return ask({"end": {"ending": ending, "limits": limits}}) or ""
+    return ask({"end": {"ending": ending, "limits": limits}}) or "", doubts
 
 
 def post_mortem(test: dict[str, str], *errors: str) -> str:
     """Empty unless one of the errors is that the GPU ran out of memory."""
     error = "\n".join(text[-LAST_WORDS:] for text in errors).encode(errors="replace").decode()
     return ask({"failed": {"id": test, "error": error}}) or ""
+
+
+def explain_failure(test: dict[str, str], *errors: str) -> tuple[str, str]:
+    """Why it is not the user's, or else its post-mortem. Both may be empty."""
+    doubts = SCOPES.innermost()
+    if doubts.spoiler:
+        return doubts.spoiler, ""
+    # Running out of memory is no placeholder's doing.
+    text = post_mortem(test, *errors) if errors else ""
+    return "" if text else doubts.excuse, text
 
 
 def add_to_failure(report: Any, text: str) -> None:
@@ -100,18 +121,20 @@ def measure_conftests(config: pytest.Config) -> None:
         file, ending = _names.file_of(path, config), "failed"
         if file in files:
             return import_conftest(path, *arguments, **keywords)
-        ask({"begin": {"file": file, "name": "(import)"}})
+        begin({"file": file, "name": "(import)"})
+        SCOPES.inherit(path)
         try:
             module = import_conftest(path, *arguments, **keywords)
             ending = "passed"
             files.add(file)
             return module
         except Exception as error:
-            if text := post_mortem({"file": file, "name": "(import)"}, str(error)):
-                print(text, file=sys.stderr)
+            reason, text = explain_failure({"file": file, "name": "(import)"}, str(error))
+            if reason or text:
+                print(text or f"{file}: {_doubts.not_measured(reason)}", file=sys.stderr)
             raise
         finally:
-            end(ending, {})
+            SCOPES.keep_import(path.parent, end(ending, {})[1])
 
     config.pluginmanager._importconftest = measured  # type: ignore[method-assign, assignment]
 
@@ -130,6 +153,12 @@ class Tests:
         self.limits: dict[str, int] = {}
         self.is_tearing_down = False
         self.torn_down: list[object] = []
+        # Why the simulator could not measure it.
+        self.not_simulated = ""
+        # Whether its setup or its call has already failed or skipped.
+        self.has_a_result = False
+        # From shared fixtures that were torn down in the present phase. It holds for no later one.
+        self.teardowns_excuse = ""
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_make_collect_report(self, collector: pytest.Collector) -> Wrapper:
@@ -138,14 +167,19 @@ class Tests:
             isinstance(collector, pytest.Module),
         )
         if is_module:
-            ask({"begin": {"file": file, "name": "(import)"}})
+            begin({"file": file, "name": "(import)"})
+            SCOPES.inherit(collector.path)
         result = yield
         is_whole = result.excinfo is None and result.get_result().passed
+        ending = "passed" if is_whole else "failed"
         if is_module and result.excinfo is None and (report := result.get_result()).failed:
-            text = post_mortem({"file": file, "name": "(import)"}, report.longreprtext)
+            reason, text = explain_failure({"file": file, "name": "(import)"}, report.longreprtext)
             add_to_failure(report, text)
+            if reason:
+                ending = "not_simulated"
+                _doubts.skip(report, collector.path, 1, reason)
         if is_module:
-            end("passed" if is_whole else "failed", {})
+            SCOPES.keep_import(collector.path, end(ending, {})[1])
             self.collected.setdefault(file, [])
         if not is_whole:
             self.partly_collected.add(file)
@@ -196,10 +230,11 @@ class Tests:
             return
         fixture = _names.of_fixture(request, fixturedef.baseid, variant)
         # Its teardown is no test's either. Finalisers run in reverse.
-        request.addfinalizer(lambda: end("left_out", {}))
-        ask({"begin": fixture})
+        request.addfinalizer(lambda: self.end_teardown(fixturedef))
+        begin(fixture)
+        SCOPES.inherit(request.node.path, fixturedef.argnames)
         result = yield
-        end("failed" if result.excinfo else "passed", {})
+        SCOPES.keep_fixture(fixturedef, end("failed" if result.excinfo else "passed", {})[1])
         request.addfinalizer(lambda: self.begin_teardown(fixture["file"], fixturedef))
 
     def begin_teardown(self, file: str, fixturedef: Any) -> None:
@@ -209,7 +244,12 @@ class Tests:
         # pytest itself holds these values until the test's teardown is over.
         is_held = self.is_tearing_down and fixturedef.argname in getattr(self.test, "funcargs", ())
         self.torn_down.append(fixturedef.cached_result if is_held else None)
-        ask({"begin": {"file": file, "name": "(teardown)"}})
+        begin({"file": file, "name": "(teardown)"})
+
+    def end_teardown(self, fixturedef: Any) -> None:
+        _, doubts = end("left_out", {})
+        doubts.inherit(SCOPES.fixtures.pop(fixturedef, _doubts.Doubts()))
+        self.teardowns_excuse = doubts.spoiler or doubts.excuse or self.teardowns_excuse
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_runtest_teardown(self) -> Wrapper:
@@ -233,20 +273,39 @@ class Tests:
         # When the collector next runs would otherwise depend on the tests before this one.
         if gc.isenabled():
             gc.collect(1)
-        ask({"begin": _names.of_test(item)})
+        self.not_simulated = self.teardowns_excuse = ""
+        begin(_names.of_test(item))
 
     def end(self, ending: str) -> str:
-        self.ending, text = None, end(ending, self.limits)
+        if self.not_simulated and ending in ("passed", "skipped"):
+            ending = "not_simulated"
+        self.ending, (text, _) = None, end(ending, self.limits)
         self.torn_down.clear()
         return text
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_makereport(self, item: pytest.Item, call: pytest.CallInfo[None]) -> Wrapper:
         result = yield
-        if result.excinfo is None and (report := result.get_result()).failed and call.excinfo:
+        if result.excinfo is not None:
+            return
+        report, reason = result.get_result(), ""
+        SCOPES.inherit(item.path, _doubts.fixtures_of(item))
+        if report.failed:
             # A child process's error is only in the output.
-            errors = [call.excinfo.exconly(), report.capstderr if call.when == "call" else ""]
-            add_to_failure(report, post_mortem(_names.of_test(item), *errors))
+            output = report.capstderr if call.when == "call" else ""
+            errors = [call.excinfo.exconly(), output] if call.excinfo else []
+            reason, text = explain_failure(_names.of_test(item), *errors)
+            reason = reason or ("" if text else self.teardowns_excuse)
+            add_to_failure(report, text)
+        elif report.passed and self.ending != "left_out":
+            # A test is not measured as a whole if one of its subtests was not.
+            reason = SCOPES.innermost().spoiler or self.not_simulated
+        self.not_simulated, self.teardowns_excuse = self.not_simulated or reason, ""
+        if reason and call.when == "teardown" and self.has_a_result:
+            _doubts.clear(report)
+        elif reason:
+            _doubts.skip_test(report, item, reason)
+        self.has_a_result = not report.passed
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         is_a_subtest = hasattr(report, "context")
@@ -265,6 +324,10 @@ class Tests:
                 return True
         item.ihook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
         reports = pytests_runner.runtestprotocol(item, log=False, nextitem=nextitem)
+        if self.not_simulated and reports[-1].skipped and reports[-2].passed:
+            # Only its teardown showed that, and the test must not count as passed too.
+            _doubts.skip_test(reports[-2], item, self.not_simulated)
+            _doubts.clear(reports[-1])
         for report in reports:
             self.pytest_runtest_logreport(report)
         text = self.end(self.ending or "failed")

@@ -23,6 +23,7 @@ RUNNER = "VRAMGATE_PYTEST"
 # pytest's options under which no test runs.
 LISTINGS = ["help", "version", "collectonly", "setuponly", "setupplan", "markers", "cacheshow"]
 LISTINGS += ["showfixtures", "show_fixtures_per_test"]
+RIGS = ["auto", "real", "folded", "sim"]
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -30,6 +31,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     flag("--vramgate", action="store_true", help="fail tests whose GPU memory has grown")
     flag("--vramgate-update", action="store_true", help="record each test's memory in snapshots/")
     flag("--vramgate-devices", metavar="N", type=int, help="fold N devices onto one GPU if need be")
+    flag("--vramgate-rig", choices=RIGS, help="what supplies the devices; `sim` needs no GPU")
     flag("--vramgate-against", metavar="REV", help="compare with this git revision, not snapshots")
     flag("--vramgate-strict", action="store_true", help="fail what has no snapshot, as under CI")
     parser.addini("vramgate_strict", "as --vramgate-strict", type="bool")
@@ -38,10 +40,11 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addini("vramgate_leak", "the most that a test may leave behind on a device")
     parser.addini("vramgate_tolerance", "how far a test may exceed its line: a size or a share")
     parser.addini("vramgate_devices", "the default of --vramgate-devices")
+    parser.addini("vramgate_rig", "the default of --vramgate-rig and VRAMGATE_RIG")
 
 
 def is_wanted(options: argparse.Namespace) -> bool:
-    flags = ("vramgate", "vramgate_update", "vramgate_against", "vramgate_strict")
+    flags = ("vramgate", "vramgate_update", "vramgate_against", "vramgate_strict", "vramgate_rig")
     is_asked_for = any(getattr(options, flag) for flag in flags)
     runs_no_test = any(getattr(options, name, False) for name in LISTINGS)
     return (is_asked_for or options.vramgate_devices is not None) and not runs_no_test
@@ -73,6 +76,18 @@ def folder_at_start() -> str:
     return os.environ["PWD"] if has_moved and os.path.isdir(os.getenv("PWD", "")) else os.getcwd()
 
 
+def chosen_rig(config: pytest.Config) -> str:
+    """Empty where the runner decides, by VRAMGATE_RIG or by what the machine has."""
+    default = str(config.getini("vramgate_rig"))
+    if default and default not in RIGS:
+        raise pytest.UsageError(
+            f"{config.inipath}: vramgate_rig is `{default}`: write one of {', '.join(RIGS)}"
+        )
+    return config.known_args_namespace.vramgate_rig or (
+        "" if os.getenv("VRAMGATE_RIG") else default
+    )
+
+
 def restart_under_the_runner(config: pytest.Config) -> NoReturn:
     if "VRAMGATE_MARK" in os.environ:
         raise pytest.UsageError("--vramgate starts its own runner: leave it out under `vramgate`")
@@ -90,6 +105,7 @@ def restart_under_the_runner(config: pytest.Config) -> NoReturn:
     settings = {
         "root": config.rootpath,
         "devices": config.getini("vramgate_devices") if devices is None else devices,
+        "rig": chosen_rig(config),
         "tolerance": config.getini("vramgate_tolerance"),
         "against": options.vramgate_against or "",
     }

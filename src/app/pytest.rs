@@ -15,11 +15,12 @@ use crate::{
     judge::{
         self, Finding, Outcome,
         pytest::{BaseTests, Gate, RecordedTests, Reference},
+        simulator,
     },
     ledger::{Ledger, Measurement},
     model::{
         CheckKind, Event, Problem, RigInfo, RigKind,
-        pytest::{PytestEvent, TestId},
+        pytest::{Doubts, PytestEvent, TestId},
         text,
     },
     report::{terminal, tests_summary},
@@ -97,16 +98,7 @@ impl Session {
             ..
         }: &Snapshots,
     ) -> Result<Self, Problem> {
-        let mut testbed = testbed.map_or_else(
-            || {
-                if rig.kind == RigKind::Sim {
-                    rig.kind.to_string()
-                } else {
-                    rig.testbed()
-                }
-            },
-            String::from,
-        );
+        let mut testbed = rig.chosen_testbed(testbed);
         // Tests look at how many devices there are.
         if rig.devices > 1 {
             testbed += &format!("-x{}", rig.devices);
@@ -193,6 +185,18 @@ impl Session {
                 let findings = state.gate.ended(usage, ledger.sites());
                 state.answer = state.report(&usage.id, findings).into();
             }
+            PytestEvent::Doubted(Doubts {
+                spoiler,
+                placeholder,
+            }) => {
+                let [spoiler, excuse] = [spoiler, placeholder].map(|it| {
+                    Some(text::inert(&simulator::reason(
+                        it.as_ref()?,
+                        ledger.sites(),
+                    )))
+                });
+                state.answer = json!({"spoiler": spoiler, "excuse": excuse});
+            }
             PytestEvent::NothingLeftOut => state.gate.is_the_whole_suite = true,
             PytestEvent::Finished => self.finish(state, ledger),
         }
@@ -218,7 +222,15 @@ impl Session {
                 .into_iter()
                 .map(|(id, findings)| json!([id.file, id.name, state.report(&id, findings)])),
         );
-        state.answer = json!({"failures": failures, "summary": tests_summary::lines(&self.rig, &state.gate.results, &state.notes)});
+        let mut of_the_run = Vec::new();
+        if self.rig.kind == RigKind::Sim {
+            let so_far = ledger.clone().finish();
+            state.notes.extend(simulator::advice_if_unused(&so_far));
+            // The other reports get these when the whole run is judged.
+            of_the_run = simulator::notes(&so_far);
+        }
+        let notes = [&state.notes[..], &of_the_run].concat();
+        state.answer = json!({"failures": failures, "summary": tests_summary::lines(&self.rig, &state.gate.results, &notes)});
     }
 
     /// Also returns the findings that came too late for pytest to show.

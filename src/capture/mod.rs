@@ -83,6 +83,9 @@ pub trait Sink {
     /// The bytes that the process's innermost test has taken and not freed.
     fn left_by_test(&self, process: ProcessId) -> u64;
 
+    /// Makes an event of the doubts that the process's innermost test has gained, if any.
+    fn report_doubts(&mut self, process: ProcessId);
+
     fn end_test(&mut self, process: ProcessId, ending: TestEnding, limits: TestLimits);
 
     /// Called every few milliseconds while programs run, after the journals have been read.

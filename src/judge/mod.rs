@@ -97,10 +97,7 @@ pub fn judge(scenario: &Scenario, measurement: &Measurement) -> Judgement {
             .findings
             .push(Finding::unmeasured(CheckKind::Measurement, message, ""));
     }
-    judgement.notes.extend(simulator::notes(
-        &measurement.disclosures,
-        &measurement.sites,
-    ));
+    judgement.notes.extend(simulator::notes(measurement));
     judgement.notes.extend(opaque::notes(measurement));
     if measurement.has_managed_memory {
         judgement.notes.push("managed memory counts as `live` by what was requested, wherever its pages are. `nvidia-smi` leaves it out".to_owned());

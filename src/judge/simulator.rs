@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use super::{Cause, Finding, Kind};
 use crate::{
     ledger::Measurement,
-    model::{CheckKind, Disclosure, Disclosures, Frame, Site, text},
+    model::{CheckKind, Disclosure, Frame, Site, text},
     native::wire::Topic,
 };
 
@@ -14,6 +14,7 @@ const SHOWN: usize = 5;
 
 pub const NOT_INCLUDED: &str = "`used`, headroom and whether it fits are not a GPU's: loaded kernels, the libraries' own memory and any workspaces are not included on the simulator";
 pub const USE_A_GPU: &str = "run it on a GPU; `requires: {gpu: true}` skips it on the simulator";
+const AFTER_A_PLACEHOLDER: &str = "after reading a value that the simulator did not compute";
 const INSTALL_TORCH: &str = "the simulator needs PyTorch's CUDA build, which on Linux is PyPI's: `pip install --force-reinstall torch`, without a CPU index";
 
 /// `train.py:12`, or the function where the line is not known.
@@ -57,7 +58,17 @@ fn what_spoils(disclosure: &Disclosure) -> String {
     }
 }
 
-pub fn notes(disclosures: &Disclosures, sites: &[Site]) -> Vec<String> {
+/// Why a test that met this disclosure was not measured.
+pub fn reason(disclosure: &Disclosure, sites: &[Site]) -> String {
+    let what = match disclosure.spoils_figures() {
+        true => what_spoils(disclosure),
+        false => format!("it failed {AFTER_A_PLACEHOLDER}"),
+    };
+    format!("{what}, at {}", place(disclosure, sites))
+}
+
+pub fn notes(measurement: &Measurement) -> Vec<String> {
+    let (disclosures, sites) = (&measurement.disclosures, &measurement.sites);
     let lines = |topic| list(disclosures.about(topic).map(|it| place(it, sites)), "line");
     let libraries = disclosures
         .about(Topic::Workspace)
@@ -73,7 +84,14 @@ pub fn notes(disclosures: &Disclosures, sites: &[Site]) -> Vec<String> {
             "values that the simulator did not compute were read, and were placeholders: {lines}"
         )
     });
-    [not_included, workspaces, placeholders]
+    // Outside pytest these are findings.
+    let spoilers = disclosures.spoilers().filter(|_| measurement.is_of_tests);
+    let spoilers = list(
+        spoilers.map(|it| format!("`{}` at {}", it.subject, place(it, sites))),
+        "call",
+    )
+    .map(|calls| format!("the simulator could not answer as a GPU would: {calls}"));
+    [not_included, workspaces, placeholders, spoilers]
         .into_iter()
         .flatten()
         .collect()
@@ -115,7 +133,7 @@ pub fn excuse_after_placeholder(failure: &mut Finding, measurement: &Measurement
         return;
     }
     failure.kind = Kind::Unmeasured;
-    failure.message += ", after reading a value that the simulator did not compute";
+    failure.message += &format!(", {AFTER_A_PLACEHOLDER}");
     failure.help = format!(
         "the placeholder may be the cause, so make the program's course independent of that value, or {USE_A_GPU}"
     );

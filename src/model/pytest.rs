@@ -4,8 +4,8 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{CheckKind, SiteId};
-use crate::native::wire::Allocator;
+use super::{CheckKind, Disclosure, SiteId};
+use crate::native::wire::{Allocator, Topic};
 
 /// A test, or something that tests share: a fixture, or the import of their module.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -55,6 +55,27 @@ pub enum TestEnding {
     Skipped,
     /// By its marker.
     LeftOut,
+    /// The simulator could not run it as a GPU would.
+    NotSimulated,
+}
+
+/// What the simulator has disclosed during a test that stands in the way of judging it.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Doubts {
+    /// The first that spoils its figures.
+    pub spoiler: Option<Disclosure>,
+    /// The latest placeholder that it read.
+    pub placeholder: Option<Disclosure>,
+}
+
+impl Doubts {
+    pub fn add(&mut self, disclosure: &Disclosure) {
+        if disclosure.topic == Topic::Value {
+            self.placeholder = Some(disclosure.clone());
+        } else if disclosure.spoils_figures() && self.spoiler.is_none() {
+            self.spoiler = Some(disclosure.clone());
+        }
+    }
 }
 
 /// From a marker or the ini file, in bytes.
@@ -77,6 +98,10 @@ pub enum PluginRequest {
     Begin(TestId),
     /// Answered with the bytes that the sender's innermost test has taken and not freed.
     Left,
+    /// Answered with the rig's kind.
+    Rig,
+    /// Answered with the innermost test's [`Doubts`] in words, if it has any since it last asked.
+    Doubts,
     /// Answered with a post-mortem, if the error is that the GPU ran out of memory.
     Failed {
         id: TestId,
@@ -103,6 +128,7 @@ pub enum PytestEvent {
         id: TestId,
         process: usize,
     },
+    Doubted(Doubts),
     Ended(TestUsage),
     /// No option or argument has narrowed the tests that were asked for.
     NothingLeftOut,

@@ -187,7 +187,11 @@ impl Sink for Recorder<'_> {
                     .empty(*process, matches!(event, Event::Gone { .. }));
             }
             Event::Recovered { process } => return self.note_success(*process),
-            Event::Disclosed { disclosure, .. } => {
+            Event::Disclosed {
+                process,
+                disclosure,
+            } => {
+                self.owners.disclose(*process, disclosure);
                 let of_line = Disclosure {
                     site: self.lines.of(disclosure.site),
                     ..disclosure.clone()
@@ -259,6 +263,12 @@ impl Sink for Recorder<'_> {
 
     fn left_by_test(&self, process: ProcessId) -> u64 {
         self.owners.left(process)
+    }
+
+    fn report_doubts(&mut self, process: ProcessId) {
+        if let Some(doubts) = self.owners.take_doubts(process) {
+            self.emit(Event::Pytest(PytestEvent::Doubted(doubts)));
+        }
     }
 
     fn end_test(&mut self, process: ProcessId, ending: TestEnding, limits: TestLimits) {

@@ -168,6 +168,10 @@ impl<'a> Validator<'a> {
             }
             Event::Pytest(PytestEvent::Ended(usage)) => self.test(usage)?,
             Event::Pytest(PytestEvent::RanOut { process, .. }) => _ = self.process(*process)?,
+            Event::Pytest(PytestEvent::Doubted(doubts)) => {
+                let mut disclosures = doubts.spoiler.iter().chain(&doubts.placeholder);
+                disclosures.try_for_each(|it| self.site(it.site))?;
+            }
             Event::Pytest(_) => {}
             Event::Gone { process } => self.process(*process)?.is_gone = true,
             Event::OutOfMemory(refusal) => {

@@ -1,17 +1,38 @@
 //! The section that closes pytest's output.
 
-use std::{cmp::Reverse, collections::BTreeSet};
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+};
 
 use super::wording;
 use crate::{
     judge::pytest::TestResult,
     model::{
-        RigInfo, RigKind, pytest,
+        RigInfo, RigKind,
+        pytest::{self, TestEnding},
         text::{self, grouped, to_mib},
     },
 };
 
 const HEAVIEST: usize = 5;
+
+/// Of a test that was run again, only the last attempt counts.
+fn not_measured(results: &[TestResult]) -> String {
+    let mut endings = BTreeMap::from_iter(results.iter().map(|it| (&it.id, it.ending)));
+    endings.retain(|_, ending| *ending != TestEnding::Passed);
+    let not_simulated = endings
+        .values()
+        .filter(|it| **it == TestEnding::NotSimulated);
+    let because = match not_simulated.count() {
+        0 => String::new(),
+        count => format!(", {count} because of the simulator; `-rs` gives each reason"),
+    };
+    format!(
+        "{} not measured{because}",
+        text::count(endings.len() as u64, "test")
+    )
+}
 
 pub fn lines(rig: &RigInfo, results: &[TestResult], notes: &[String]) -> Vec<String> {
     let judged = Vec::from_iter(
@@ -29,6 +50,7 @@ pub fn lines(rig: &RigInfo, results: &[TestResult], notes: &[String]) -> Vec<Str
         text::count(tests.count() as u64, "test"),
         wording::devices_of(rig)
     )];
+    lines.extend((rig.kind == RigKind::Sim).then(|| not_measured(results)));
     let mut rows = Vec::from_iter(
         judged
             .iter()

@@ -76,9 +76,7 @@ pub(super) fn diff(arguments: Arguments) -> Result<Exit, Abort> {
     } else {
         &old.measurement
     };
-    judgement
-        .notes
-        .extend(simulator::notes(&simulated.disclosures, &simulated.sites));
+    judgement.notes.extend(simulator::notes(simulated));
     if let (Some(old_rig), Some(new_rig), []) =
         (&old.header.rig, &new.header.rig, &judgement.findings[..])
     {

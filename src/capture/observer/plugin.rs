@@ -29,6 +29,7 @@ impl Observer<'_> {
                     .map_or_else(|problem| json!(problem.to_string()), |bytes| json!(bytes))
                     .to_string();
             }
+            (PluginRequest::Rig, _) => return json!(self.job.rig.info.kind).to_string(),
             (PluginRequest::Collected { file, names }, _) => self
                 .sink
                 .event(Event::Pytest(PytestEvent::Collected { file, names })),
@@ -38,6 +39,7 @@ impl Observer<'_> {
             }
             (_, None) => self.gap(Gap::NoHandshake { group: 0 }),
             (PluginRequest::Begin(id), Some(process)) => self.sink.begin_test(process, id),
+            (PluginRequest::Doubts, Some(process)) => self.sink.report_doubts(process),
             (PluginRequest::Left, Some(process)) => {
                 return self.sink.left_by_test(process).to_string();
             }

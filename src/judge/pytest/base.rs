@@ -78,6 +78,7 @@ impl Gate {
         let what = match (base.unjudged.get(id), base.collected.get(&id.file)) {
             (Some(TestEnding::Failed), _) => "failed",
             (Some(TestEnding::LeftOut), _) => return None,
+            (Some(TestEnding::NotSimulated), _) => "could not be simulated",
             (Some(_), _) => "was skipped",
             (None, Some(names)) if names.contains(&id.name) => "was not selected",
             (None, None) if base.files.contains(&id.file) && !has_another_rootdir() => {

@@ -46,6 +46,7 @@ pub type RecordedTests = BTreeMap<String, Result<TestLines, Finding>>;
 pub struct TestResult {
     pub id: TestId,
     pub verdict: Verdict,
+    pub ending: TestEnding,
     /// The devices that it used. `None` if it was not judged.
     pub devices: Option<Vec<TestDevice>>,
 }
@@ -145,10 +146,15 @@ impl Gate {
             Vec::new()
         };
         self.tally.unmeasured += usize::from(
-            matches!(usage.ending, TestEnding::Failed | TestEnding::Skipped)
-                && self.line(id).is_some(),
+            matches!(
+                usage.ending,
+                TestEnding::Failed | TestEnding::Skipped | TestEnding::NotSimulated
+            ) && self.line(id).is_some(),
         );
         let is_shared = pytest::is_shared(&id.name);
+        if usage.ending == TestEnding::NotSimulated {
+            self.tally.not_simulated.insert(id.clone());
+        }
         if !is_judged && id.name == pytest::IMPORT {
             self.skipped_modules.insert(id.file.clone());
         } else if !is_judged && !is_shared {
@@ -167,6 +173,7 @@ impl Gate {
             self.results.push(TestResult {
                 id: id.clone(),
                 verdict,
+                ending: usage.ending,
                 devices: is_judged.then(|| devices.collect()),
             });
         }
@@ -200,8 +207,36 @@ impl Gate {
         finding
     }
 
-    /// A strict run must not pass because every recorded test was skipped, as with a CPU build of PyTorch.
+    /// Why a run in which no test failed is still no pass.
     pub fn nothing_measured(&self) -> Option<Finding> {
+        self.nothing_simulated()
+            .or_else(|| self.no_recorded_test_measured())
+    }
+
+    /// A gate in CI must not pass because the simulator could run none of the tests that use a GPU.
+    fn nothing_simulated(&self) -> Option<Finding> {
+        let is_a_gate = matches!(
+            self.reference,
+            Reference::Snapshots { strict: true } | Reference::Revision(_)
+        );
+        (is_a_gate && !self.tally.not_simulated.is_empty() && !self.has_measured_a_gpu()).then(
+            || {
+                Finding::unmeasured(
+                    CheckKind::Measurement,
+                    "the simulator could measure none of the tests that use a GPU",
+                    "see why with `-rs`, and run them on a GPU",
+                )
+            },
+        )
+    }
+
+    fn has_measured_a_gpu(&self) -> bool {
+        let mut judged = self.results.iter().flat_map(|result| &result.devices);
+        judged.any(|devices| !devices.is_empty())
+    }
+
+    /// A strict run must not pass because every recorded test was skipped, as with a CPU build of PyTorch.
+    fn no_recorded_test_measured(&self) -> Option<Finding> {
         let has_lines =
             |lines: &Result<TestLines, _>| lines.as_ref().is_ok_and(|it| !it.is_empty());
         let was_meant_to = self.tally.unmeasured > 0

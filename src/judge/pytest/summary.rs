@@ -3,7 +3,10 @@
 use std::collections::BTreeSet;
 
 use super::{Gate, Reference};
-use crate::model::{pytest::TestId, text};
+use crate::model::{
+    pytest::{IMPORT, TestId},
+    text,
+};
 
 #[derive(Default)]
 pub struct Tally {
@@ -13,6 +16,8 @@ pub struct Tally {
     /// Those with a line that failed or were skipped.
     pub unmeasured: usize,
     pub fallen: usize,
+    /// Tests, imports and fixtures that the simulator could not run as a GPU would.
+    pub not_simulated: BTreeSet<TestId>,
 }
 
 impl Gate {
@@ -22,6 +27,7 @@ impl Gate {
             first_users,
             unmeasured,
             fallen,
+            not_simulated,
         } = &self.tally;
         let (mut notes, reference) = (Vec::new(), self.then());
         let mut note = |count: usize, what: String| {
@@ -65,11 +71,12 @@ impl Gate {
                 "held less than recorded; `--vramgate-update` keeps the gain".to_owned(),
             );
         }
-        if self
-            .results
-            .iter()
-            .all(|result| result.devices.as_ref().is_none_or(Vec::is_empty))
-        {
+        let imports = Vec::from_iter(not_simulated.iter().filter(|id| id.name == IMPORT));
+        notes.extend(imports.first().map(|first| {
+            let modules = text::count(imports.len() as u64, "module");
+            format!("the simulator could not import {modules} as a GPU would, so no test there was measured: {}", text::clipped(&first.file, 100))
+        }));
+        if !self.has_measured_a_gpu() && not_simulated.is_empty() {
             notes.push("no test was seen to use a GPU".to_owned());
         }
         notes

@@ -13,8 +13,10 @@ use share::Share;
 use super::blocks::Place;
 use crate::{
     model::{
-        ProcessId, SiteId, SiteKey,
-        pytest::{self, TestDevice, TestEnding, TestId, TestLimits, TestLineUsage, TestUsage},
+        Disclosure, ProcessId, SiteId, SiteKey,
+        pytest::{
+            self, Doubts, TestDevice, TestEnding, TestId, TestLimits, TestLineUsage, TestUsage,
+        },
     },
     native::wire::{Allocator, Call, hash::QuickMap, journal::Entry},
 };
@@ -60,6 +62,8 @@ struct Test {
     freed_by_teardown: Vec<(ProcessId, Block)>,
     /// The bytes that it holds in each allocator that we cannot see into.
     opaque: BTreeMap<Allocator, u64>,
+    /// Those that the plugin has not been told yet.
+    doubts: Doubts,
 }
 
 #[derive(Default)]
@@ -290,7 +294,20 @@ impl Owners {
             teardown,
             freed_by_teardown,
             opaque,
+            doubts: Doubts::default(),
         });
+    }
+
+    pub fn disclose(&mut self, process: ProcessId, disclosure: &Disclosure) {
+        if let Some(owner) = self.owner(process) {
+            self.running[owner].doubts.add(disclosure);
+        }
+    }
+
+    /// Of the process's innermost test. `None` if it has gained none since the last call.
+    pub fn take_doubts(&mut self, process: ProcessId) -> Option<Doubts> {
+        let owner = self.owner(process)?;
+        Some(std::mem::take(&mut self.running[owner].doubts)).filter(|it| *it != Doubts::default())
     }
 
     /// What the process's innermost test has taken and not freed.
