@@ -64,13 +64,15 @@ pub struct Origin {
     pub greeted: bool,
     step: Option<usize>,
     pub at_end: bool,
-    pub missing_function: Option<String>,
+    missing_function: Option<String>,
 }
 
 pub struct Observer<'a> {
     job: &'a Job<'a>,
     meter: Meter<'a>,
     nvml_ids: NvmlIds,
+    /// True once the simulated runtime has started in some process.
+    serves_pytorch: bool,
     /// Step workers start nothing, and die with the runner unaided.
     pub guardian: Option<Guardian>,
     sink: &'a mut dyn Sink,
@@ -117,6 +119,7 @@ impl<'a> Observer<'a> {
         Ok(Self {
             job,
             meter,
+            serves_pytorch: false,
             nvml_ids: NvmlIds::default(),
             guardian: job
                 .scenario

@@ -40,6 +40,13 @@ impl Observer<'_> {
         }
     }
 
+    /// The driver function for want of which a program may have failed. PyTorch's libraries look for
+    /// many that they can do without, so there the error must name it.
+    pub fn missing_function(&mut self, origin: usize, output: &str) -> Option<String> {
+        let name = self.origins[origin].missing_function.take()?;
+        (!self.serves_pytorch || output.contains(&name)).then_some(name)
+    }
+
     pub(super) fn disclosed(
         &mut self,
         process: ProcessId,
@@ -47,6 +54,7 @@ impl Observer<'_> {
         subject: &str,
         stack: Vec<Frame>,
     ) {
+        self.serves_pytorch |= topic == Topic::Started;
         let disclosure = Disclosure {
             topic,
             subject: text::clipped(subject, LONGEST_SUBJECT),

@@ -313,7 +313,7 @@ impl<'a> Supervisor<'a> {
         }
         if has_steps && status.code() == Some(worker::NO_DRIVER) {
             self.observer.gap(Gap::Driver { output });
-        } else if let Some(name) = self.observer.origins[origin].missing_function.take() {
+        } else if let Some(name) = self.observer.missing_function(origin, &output) {
             self.observer.gap(Gap::MissingFunction { name, output });
         } else {
             let site = self.observer.current_step(origin);
