@@ -32,7 +32,12 @@ fn multiply() -> Outcome {
     contexts::need()?;
     if !prepared.contains(&device) {
         prepared.push(device);
-        call!(cuKernelSetAttribute(MOST_SHARED_MEMORY, shared, kernel, device))?;
+        call!(cuKernelSetAttribute(
+            MOST_SHARED_MEMORY,
+            shared,
+            kernel,
+            device
+        ))?;
     }
     call!(cuLaunchKernel(kernel, 1, 1, 1, 1, 1, 1, shared))
 }
@@ -56,7 +61,8 @@ fn create_handle() -> Outcome {
 
 fn open_unseen() -> Outcome {
     contexts::primaries()?;
-    let [_, open]: [extern "C" fn(&mut usize, i32) -> Status; 2] = driver::private_table(b"primary contexts")?;
+    let [_, open]: [extern "C" fn(&mut usize, i32) -> Status; 2] =
+        driver::private_table(b"primary contexts")?;
     open(&mut 0, 0);
     Ok(())
 }

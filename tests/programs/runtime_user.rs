@@ -109,7 +109,11 @@ impl Program {
                     .threads
                     .drain(..)
                     .for_each(|thread| thread.join().unwrap()),
-                "library" => _ = out::<usize>(|handle| assert_eq!(try_call(&value, "cublasCreate_v2", &[handle]), 0)),
+                "library" => {
+                    _ = out::<usize>(|handle| {
+                        assert_eq!(try_call(&value, "cublasCreate_v2", &[handle]), 0)
+                    })
+                }
                 "call" => {
                     let (library, function) = value.split_once(':').unwrap();
                     assert_eq!(try_call(library, function, &[]), 0);

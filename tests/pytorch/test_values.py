@@ -32,8 +32,9 @@ small[0] = big[0, 0]
 assert small[1:].tolist() == [1, 1]
 small.tolist()
 assert small.zero_().sum().item() == 0
+print(big.mean(), big)
 """)
-    assert placeholder_lines(project) == [4, 5, 6, 10]
+    assert placeholder_lines(project) == [4, 5, 6, 10, 12]
 
 
 def test_what_a_graph_or_a_compiled_kernel_writes_is_uncomputed(project):

@@ -137,7 +137,10 @@ fn work(order: &Path, root: PathBuf, folder: PathBuf) -> Option<()> {
         RigKind::Folded => Choice::Folded,
         RigKind::Sim => Choice::Sim,
     };
-    let selection = Selection::choose(choice, scenario.devices, true, || suite.host()).ok()?;
+    let selection = Selection::choose(choice, (scenario.devices, scenario.capacity), true, || {
+        suite.host()
+    })
+    .ok()?;
     let run = Run {
         free_alone: order.free.as_deref(),
         ..Run::of(&scenario, &suite.options.root, &|_| {})

@@ -207,7 +207,7 @@ impl Suite {
     fn select(&self, scenario: &Scenario, chosen: &mut Option<RigInfo>) -> Result<Plan, Halt> {
         let selection = Selection::choose(
             self.options.rig,
-            scenario.devices,
+            (scenario.devices, scenario.capacity),
             self.options.strict,
             || self.host(),
         );

@@ -70,7 +70,8 @@ pub enum Selection {
         machine: Arc<Machine>,
         gpus: Vec<Gpu>,
     },
-    Sim,
+    /// Its devices are as large as an H200, or as `capacity` if that is more.
+    Sim { capacity: Option<u64> },
 }
 
 pub enum Refusal {
@@ -83,12 +84,12 @@ impl Selection {
     /// `host` is called only if it matters, so that `sim` never loads the real NVML.
     pub fn choose<'a>(
         choice: Choice,
-        devices: usize,
+        (devices, capacity): (usize, Option<u64>),
         strict: bool,
         host: impl FnOnce() -> &'a Host,
     ) -> Result<Self, Refusal> {
         if choice == Choice::Sim {
-            return Ok(Self::Sim);
+            return Ok(Self::Sim { capacity });
         }
         let refuse = |message, help: &str| {
             Err(Refusal::Unavailable(Unavailable::new(
@@ -98,7 +99,9 @@ impl Selection {
         };
         let machine = match host() {
             Host::Ready(machine) => machine,
-            Host::Absent(_) if choice == Choice::Auto && !strict => return Ok(Self::Sim),
+            Host::Absent(_) if choice == Choice::Auto && !strict => {
+                return Ok(Self::Sim { capacity });
+            }
             Host::Absent(reason) if choice == Choice::Auto => {
                 return refuse(
                     format!("{reason}, and under CI or `--strict` the simulator is never assumed"),
@@ -132,7 +135,7 @@ impl Selection {
     pub fn kind(&self) -> RigKind {
         match self {
             Self::Gpus { kind, .. } => *kind,
-            Self::Sim => RigKind::Sim,
+            Self::Sim { .. } => RigKind::Sim,
         }
     }
 
@@ -140,7 +143,7 @@ impl Selection {
     pub fn info(&self, devices: usize) -> Result<RigInfo, Unavailable> {
         match self {
             Self::Gpus { machine, gpus, .. } => Ok(describe(self.kind(), devices, machine, gpus)),
-            Self::Sim => Rig::open(self, devices).map(|rig| rig.info),
+            Self::Sim { .. } => Rig::open(self, devices).map(|rig| rig.info),
         }
     }
 }
@@ -174,8 +177,8 @@ impl Rig {
     pub fn on(stage: Stage, selection: &Selection, devices: usize) -> Result<Self, Unavailable> {
         let (machine, gpus) = match selection {
             Selection::Gpus { machine, gpus, .. } => (machine.clone(), gpus.clone()),
-            Selection::Sim => {
-                let machine = Machine::simulated(&stage.add_simulator(devices)?)?;
+            Selection::Sim { capacity } => {
+                let machine = Machine::simulated(&stage.add_simulator(devices, *capacity)?)?;
                 let gpus = machine.visible.clone();
                 (Arc::new(machine), gpus)
             }

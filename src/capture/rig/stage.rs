@@ -24,7 +24,14 @@ macro_rules! python_files {
 }
 
 const VALUES_PACKAGE: [(&str, &str); 8] = python_files!(
-    "__init__.py", "memory.py", "on_cpu.py", "operators.py", "placeholders.py", "reads.py", "registry.py", "substitutes.py"
+    "__init__.py",
+    "memory.py",
+    "on_cpu.py",
+    "operators.py",
+    "placeholders.py",
+    "reads.py",
+    "registry.py",
+    "substitutes.py"
 );
 /// The longest path of a parent folder that keeps our sockets' paths within their 107-byte limit.
 const LONGEST_PARENT: usize = 75;
@@ -97,12 +104,19 @@ impl Stage {
     }
 
     /// Unpacks the simulator, and returns the path of its NVML library.
-    pub(super) fn add_simulator(&self, gpus: usize) -> Result<PathBuf, Unavailable> {
-        let folder = self.simulator();
+    pub(super) fn add_simulator(
+        &self,
+        gpus: usize,
+        capacity: Option<u64>,
+    ) -> Result<PathBuf, Unavailable> {
+        let (folder, least) = (self.simulator(), capacity.unwrap_or(0).div_ceil(1 << 20));
         let install = || {
             make_folder(&folder)?;
             make_folder(&folder.join("accounts"))?;
-            write(folder.join("machine.conf"), format!("gpus {gpus}\n"))?;
+            write(
+                folder.join("machine.conf"),
+                format!("gpus {gpus}\nleast_mib {least}\n"),
+            )?;
             write(folder.join("libcuda.so.1"), SIMULATOR)?;
             ["libcuda.so", "libnvidia-ml.so.1"]
                 .iter()
@@ -116,7 +130,10 @@ impl Stage {
     /// Unpacks the simulated runtime beside the simulator, and returns its path.
     pub(super) fn add_runtime(&self) -> Result<PathBuf, Unavailable> {
         let folder = self.simulator();
-        let (library, package) = (folder.join("libvramgate_runtime.so"), folder.join("vramgate_values"));
+        let (library, package) = (
+            folder.join("libvramgate_runtime.so"),
+            folder.join("vramgate_values"),
+        );
         let install = || {
             make_folder(&folder.join("messages"))?;
             make_folder(&package)?;

@@ -54,7 +54,9 @@ pub fn bind_new_libraries() {
     drop(bound);
     for path in paths {
         let name = path.to_string_lossy();
-        let is_nvidias = NVIDIAS_LIBRARIES.iter().any(|stem| modules::has_stem(&name, stem));
+        let is_nvidias = NVIDIAS_LIBRARIES
+            .iter()
+            .any(|stem| modules::has_stem(&name, stem));
         if let Some(handle) = loader::already_loaded(&path).filter(|_| !is_nvidias) {
             let is_torch = name.contains("/torch/_C.");
             // SAFETY: the handle stays open.
@@ -112,10 +114,13 @@ const LAST_REFUSAL: usize = 255;
 /// A function that makes the run inconclusive, by this name, and fails.
 pub fn refusal(name: &CStr) -> usize {
     let mut names = REFUSED.lock().unwrap_or_else(PoisonError::into_inner);
-    let index = names.iter().position(|it| **it == *name).unwrap_or_else(|| {
-        names.push(name.to_owned());
-        names.len() - 1
-    });
+    let index = names
+        .iter()
+        .position(|it| **it == *name)
+        .unwrap_or_else(|| {
+            names.push(name.to_owned());
+            names.len() - 1
+        });
     REFUSALS.as_flattened()[index.min(LAST_REFUSAL)] as usize
 }
 

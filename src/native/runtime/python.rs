@@ -29,9 +29,14 @@ pub fn folder() -> &'static Path {
 
 extern "C" fn make_module() -> usize {
     // SAFETY: this is the function's signature.
-    let module = unsafe { std::mem::transmute::<usize, extern "C" fn() -> usize>(REAL.load(Relaxed))() };
+    let module =
+        unsafe { std::mem::transmute::<usize, extern "C" fn() -> usize>(REAL.load(Relaxed))() };
     // An error stays set, and so fails the import.
-    if module != 0 && run_package(module).is_none() { 0 } else { module }
+    if module != 0 && run_package(module).is_none() {
+        0
+    } else {
+        module
+    }
 }
 
 /// The thread holds the GIL.
@@ -45,7 +50,13 @@ fn run_package(module: usize) -> Option<()> {
     let text: extern "C" fn(*const c_char) -> usize = function(c"PyUnicode_DecodeFSDefault")?;
     let run: extern "C" fn(*const c_char, i32, usize, usize, usize) -> usize =
         function(c"PyRun_StringFlags")?;
-    let package = CString::new(folder().join("vramgate_values/__init__.py").as_os_str().as_bytes()).ok()?;
+    let package = CString::new(
+        folder()
+            .join("vramgate_values/__init__.py")
+            .as_os_str()
+            .as_bytes(),
+    )
+    .ok()?;
     let names = new_dictionary();
     set(names, c"bindings".as_ptr(), module);
     set(names, c"file".as_ptr(), text(package.as_ptr()));

@@ -14,7 +14,9 @@ const PARAMETER: u8 = 0x17;
 const LARGE_PARAMETER: u8 = 0x45;
 
 fn number(bytes: &[u8]) -> usize {
-    bytes.iter().rfold(0, |sum, &byte| sum << 8 | usize::from(byte))
+    bytes
+        .iter()
+        .rfold(0, |sum, &byte| sum << 8 | usize::from(byte))
 }
 
 /// By kernel. Empty for other kinds of image, such as PTX. `image` must be a whole module.
@@ -26,10 +28,20 @@ pub unsafe fn kernels(image: *const u8) -> HashMap<Vec<u8>, Parameters> {
     }
     let [table, count, names] = [(0x28, 8), (0x3c, 2), (0x3e, 2)].map(|(o, n)| number(at(o, n)));
     let header = |index| at(table + index * SECTION_HEADER_BYTES, SECTION_HEADER_BYTES);
-    let contents = |index| at(number(&header(index)[0x18..0x20]), number(&header(index)[0x20..0x28]));
+    let contents = |index| {
+        at(
+            number(&header(index)[0x18..0x20]),
+            number(&header(index)[0x20..0x28]),
+        )
+    };
     let kernel = |index| {
-        let mut name = contents(names).get(number(&header(index)[..4])..)?.split(|&byte| byte == 0);
-        Some((name.next()?.strip_prefix(FACTS)?.to_vec(), parameters(contents(index))))
+        let mut name = contents(names)
+            .get(number(&header(index)[..4])..)?
+            .split(|&byte| byte == 0);
+        Some((
+            name.next()?.strip_prefix(FACTS)?.to_vec(),
+            parameters(contents(index)),
+        ))
     };
     (0..count).filter_map(kernel).collect()
 }
@@ -37,7 +49,11 @@ pub unsafe fn kernels(image: *const u8) -> HashMap<Vec<u8>, Parameters> {
 fn parameters(mut facts: &[u8]) -> Parameters {
     let mut found = Vec::new();
     while let Some(([format, kind, length @ ..], rest)) = facts.split_first_chunk::<4>() {
-        let length = if *format == WITH_LENGTH { number(length) } else { 0 };
+        let length = if *format == WITH_LENGTH {
+            number(length)
+        } else {
+            0
+        };
         let Some((value, rest)) = rest.split_at_checked(length) else {
             break;
         };

@@ -83,7 +83,7 @@ pub static MACHINE: LazyLock<Machine> = LazyLock::new(|| {
             None => (0..number("gpus", 1) as usize).collect(),
         },
         // The defaults are an H200's.
-        memory: number("memory_mib", 143_771) * MIB,
+        memory: number("memory_mib", 143_771).max(number("least_mib", 0)) * MIB,
         context_cost: number("context_mib", 518) * MIB,
         kernel_cost: number("kernel_mib", 0) * MIB,
         kernel_stack: number("kernel_stack", 0),

@@ -90,10 +90,16 @@ unsafe extern "C" fn nvmlDeviceGetHandleByUUID(uuid: *const c_char, device: &mut
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn nvmlDeviceGetHandleByPciBusId_v2(id: *const c_char, device: &mut usize) -> Status {
+unsafe extern "C" fn nvmlDeviceGetHandleByPciBusId_v2(
+    id: *const c_char,
+    device: &mut usize,
+) -> Status {
     // SAFETY: NVML's callers pass a C string.
     let id = unsafe { CStr::from_ptr(id) }.to_string_lossy();
-    let bus = id.rsplit(':').nth(1).and_then(|it| i32::from_str_radix(it, 16).ok());
+    let bus = id
+        .rsplit(':')
+        .nth(1)
+        .and_then(|it| i32::from_str_radix(it, 16).ok());
     match (0..MACHINE.gpus()).find(|&gpu| Some(MACHINE.bus(gpu)) == bus) {
         Some(gpu) => nvmlDeviceGetHandleByIndex_v2(gpu as u32, device),
         None => NOT_FOUND,

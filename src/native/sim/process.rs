@@ -160,10 +160,10 @@ impl Process {
             account: Account::create().map_err(|_| Error::OperatingSystem)?,
             published: vec![0; MACHINE.gpus()],
             last_handle: 0x7000_0000_0000,
-addresses: Addresses::new(),
-captures: HashMap::new(),
-modules: HashMap::new(),
-parameters: HashMap::new(),
+            addresses: Addresses::new(),
+            captures: HashMap::new(),
+            modules: HashMap::new(),
+            parameters: HashMap::new(),
             devices: Vec::new(),
             contexts: HashMap::new(),
             streams: HashMap::new(),
@@ -222,7 +222,9 @@ parameters: HashMap::new(),
 
     pub fn address(&mut self, bytes: u64) -> Result<u64, Error> {
         let pages = bytes.max(1).checked_next_multiple_of(PAGE);
-        pages.and_then(|it| self.addresses.take(it)).ok_or(Error::OutOfMemory)
+        pages
+            .and_then(|it| self.addresses.take(it))
+            .ok_or(Error::OutOfMemory)
     }
 
     pub fn handle(&mut self) -> Handle {

@@ -25,7 +25,15 @@ def with_gradients(module, *inputs):
 @check
 def arithmetic(device):
     x = torch.arange(12, device=device)
-    return x + 1, x * 2.5, x % 5, 2 - x.sum(), (x.half() * 1e-3).double(), x.float().cumsum(0)
+    return (
+        x + 1,
+        x * 2.5,
+        x % 5,
+        2 - x.sum(),
+        (x.half() * 1e-3).double(),
+        2.0**x,
+        x.float().cumsum(0),
+    )
 
 
 @check
@@ -101,6 +109,7 @@ def sparse(device):
     matrix = torch.sparse_coo_tensor(indices, some(device, 4), (3, 3)).coalesce()
     rows = matrix.to_sparse_csr()
     products = rows @ some(device, 3, 2), (matrix @ matrix).to_dense(), (rows + rows).to_dense()
+    products += (some(device, 5, 4).to_sparse_csr().crow_indices(), (rows @ rows).to_dense())
     return matrix.values(), matrix @ some(device, 3, 2), products
 
 
@@ -136,5 +145,7 @@ for function in CHECKS:
     both = []
     for device in ("cuda", "cpu"):
         torch.manual_seed(0)
-        both.append(torch.utils._pytree.tree_map_only(torch.Tensor, torch.Tensor.cpu, function(device)))
+        both.append(
+            torch.utils._pytree.tree_map_only(torch.Tensor, torch.Tensor.cpu, function(device))
+        )
     torch.testing.assert_close(*both, rtol=1e-3, atol=1e-3, msg=f"{function.__name__}: {{}}".format)

@@ -39,7 +39,8 @@ fn properties(out: *mut u8, device: i32, release: usize) -> Outcome {
     call!(cuDeviceGetUuid(field(UUID_OFFSET), device))?;
     call!(cuDeviceTotalMem(field(TOTAL_MEMORY_OFFSET), device))?;
     let mut present = PROPERTIES.iter().filter(|(_, at)| at[release] != ABSENT);
-    present.try_for_each(|(which, at)| call!(cuDeviceGetAttribute(field(at[release]), *which, device)))
+    present
+        .try_for_each(|(which, at)| call!(cuDeviceGetAttribute(field(at[release]), *which, device)))
 }
 
 export! {

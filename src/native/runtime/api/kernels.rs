@@ -38,7 +38,11 @@ const ATTRIBUTES: Attributes = Attributes {
 fn launch(kernel: usize) -> Outcome {
     static LOADED: Mutex<BTreeSet<usize>> = Mutex::new(BTreeSet::new());
     contexts::need()?;
-    if LOADED.lock().unwrap_or_else(PoisonError::into_inner).insert(kernel) {
+    if LOADED
+        .lock()
+        .unwrap_or_else(PoisonError::into_inner)
+        .insert(kernel)
+    {
         ask!(cuLibraryLoadData())?;
     }
     call!(cuLaunchKernel(kernel))

@@ -39,7 +39,10 @@ fn pinned() -> MutexGuard<'static, BTreeMap<usize, usize>> {
 
 fn describe(address: usize) -> Outcome<Pointer> {
     contexts::primaries()?;
-    let before = pinned().range(..=address).next_back().map(|(at, bytes)| at + bytes);
+    let before = pinned()
+        .range(..=address)
+        .next_back()
+        .map(|(at, bytes)| at + bytes);
     let (kind, device, on_device, on_host) = if before.is_some_and(|end| address < end) {
         (Kind::Pinned, contexts::device()?, address, address)
     } else if let Ok(device) = ask!(cuPointerGetAttribute(DEVICE_ORDINAL, address)) {

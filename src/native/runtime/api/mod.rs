@@ -20,7 +20,10 @@ thread_local! {
 }
 
 pub fn status(call: impl FnOnce() -> Outcome) -> Status {
-    call().inspect_err(|&error| LAST_ERROR.set(error)).err().unwrap_or(0)
+    call()
+        .inspect_err(|&error| LAST_ERROR.set(error))
+        .err()
+        .unwrap_or(0)
 }
 
 /// Exports one function under each of its names. Arguments at the end that we have no use for are
@@ -56,7 +59,10 @@ fn entry_point(name: *const c_char, out: Out<usize>, version: i32, missing: Out<
     let name = unsafe { CStr::from_ptr(name) };
     let _ = put(missing, 0);
     // PyTorch asks for all that it may ever need, and fails if one is missing.
-    put(out, driver::find(name, version).unwrap_or_else(|| binding::refusal(name)))
+    put(
+        out,
+        driver::find(name, version).unwrap_or_else(|| binding::refusal(name)),
+    )
 }
 
 export! {

@@ -18,7 +18,13 @@ fn wait(call: impl FnOnce() -> Outcome) -> Outcome {
     call()
 }
 
-fn capture_info(stream: usize, state: usize, id: usize, graph: usize, nodes: Out<usize>) -> Outcome {
+fn capture_info(
+    stream: usize,
+    state: usize,
+    id: usize,
+    graph: usize,
+    nodes: Out<usize>,
+) -> Outcome {
     contexts::need()?;
     let _ = put(nodes, 0);
     call!(cuStreamGetCaptureInfo(stream, state, id, graph))

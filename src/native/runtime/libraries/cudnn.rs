@@ -25,12 +25,16 @@ pub struct Tensor {
 
 /// The engine has no knobs and no notes, and every number about it is zero.
 fn attribute(name: u32, kind: u32, room: i64, count: Out<i64>, value: *mut u8) -> Outcome {
-    let has_one = matches!(kind, INT64 | INT32 | DESCRIPTOR) && !matches!(name, KNOBS | KNOB_CHOICES);
+    let has_one =
+        matches!(kind, INT64 | INT32 | DESCRIPTOR) && !matches!(name, KNOBS | KNOB_CHOICES);
     let _ = put(count, has_one.into());
     // SAFETY: cuDNN's callers pass room for that many of the type.
     match kind {
         _ if value.is_null() || room == 0 => Ok(()),
-        INT64 => put(unsafe { value.cast::<i64>().as_mut() }, (name == ENGINE_COUNT).into()),
+        INT64 => put(
+            unsafe { value.cast::<i64>().as_mut() },
+            (name == ENGINE_COUNT).into(),
+        ),
         INT32 => put(unsafe { value.cast::<i32>().as_mut() }, 0),
         _ => Ok(()),
     }
@@ -39,7 +43,8 @@ fn attribute(name: u32, kind: u32, room: i64, count: Out<i64>, value: *mut u8) -
 fn describe(tensor: &Tensor, room: i32, shape: *mut i32, strides: *mut i32) {
     let rank = tensor.shape.len().min(room as usize);
     // SAFETY: cuDNN's callers pass room for that many dimensions in each.
-    let [shape, strides] = [shape, strides].map(|it| unsafe { slice::from_raw_parts_mut(it, rank) });
+    let [shape, strides] =
+        [shape, strides].map(|it| unsafe { slice::from_raw_parts_mut(it, rank) });
     for axis in 0..rank {
         shape[axis] = tensor.shape[axis];
         strides[axis] = tensor.shape[axis + 1..].iter().product();

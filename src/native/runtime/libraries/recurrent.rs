@@ -41,10 +41,18 @@ impl Network {
 
     /// For one direction of one layer: each gate's matrix for the input, then for the state, and the projection.
     fn matrices(&self, layer: usize) -> impl Iterator<Item = [usize; 2]> {
-        let input = if layer < self.directions { self.input } else { self.directions * self.output };
-        let columns = [input, self.output].into_iter().flat_map(|it| std::iter::repeat_n(it, self.gates));
+        let input = if layer < self.directions {
+            self.input
+        } else {
+            self.directions * self.output
+        };
+        let columns = [input, self.output]
+            .into_iter()
+            .flat_map(|it| std::iter::repeat_n(it, self.gates));
         let projection = (self.output < self.hidden).then_some([self.output, self.hidden]);
-        columns.map(|columns| [self.hidden, columns]).chain(projection)
+        columns
+            .map(|columns| [self.hidden, columns])
+            .chain(projection)
     }
 
     fn matrix_elements(&self, layers: usize) -> usize {
@@ -53,8 +61,14 @@ impl Network {
     }
 
     fn matrix(&self, layer: usize, index: usize) -> Option<Part> {
-        let before = self.matrices(layer).take(index).map(|[rows, columns]| rows * columns);
-        Some((self.matrix_elements(layer) + before.sum::<usize>(), self.matrices(layer).nth(index)?))
+        let before = self
+            .matrices(layer)
+            .take(index)
+            .map(|[rows, columns]| rows * columns);
+        Some((
+            self.matrix_elements(layer) + before.sum::<usize>(),
+            self.matrices(layer).nth(index)?,
+        ))
     }
 
     /// The biases of all layers follow all their matrices.
@@ -64,7 +78,8 @@ impl Network {
     }
 
     fn bias(&self, layer: usize, index: usize) -> Option<Part> {
-        (self.has_biases && index < 2 * self.gates).then(|| (self.bias_offset(layer, index), [self.hidden, 1]))
+        (self.has_biases && index < 2 * self.gates)
+            .then(|| (self.bias_offset(layer, index), [self.hidden, 1]))
     }
 
     fn answer(&self, part: Option<Part>, buffer: usize, tensor: Out<Tensor>, address: Out<usize>) {
@@ -74,7 +89,10 @@ impl Network {
             shape: shape.unwrap_or_default(),
         };
         let _ = put(tensor, described);
-        let _ = put(address, part.map_or(0, |(offset, _)| buffer + offset * self.element_bytes()));
+        let _ = put(
+            address,
+            part.map_or(0, |(offset, _)| buffer + offset * self.element_bytes()),
+        );
     }
 }
 

@@ -30,14 +30,21 @@ struct Row {
 
 static ROWS: LazyLock<Vec<Row>> = LazyLock::new(|| {
     let lines = include_str!("functions.txt").lines();
-    lines.filter(|line| !line.starts_with('#')).filter_map(row).collect()
+    lines
+        .filter(|line| !line.starts_with('#'))
+        .filter_map(row)
+        .collect()
 });
 
 fn row(line: &'static str) -> Option<Row> {
     let words = Vec::from_iter(line.split_whitespace());
     let effect = |word: &&str| {
         let (name, value) = word.split_once('=').unwrap_or((word, ""));
-        let number = || value.parse::<usize>().expect("functions.txt has a number here");
+        let number = || {
+            value
+                .parse::<usize>()
+                .expect("functions.txt has a number here")
+        };
         Some(match name {
             "real" | "driver" | "refused" | "succeeds" => return None,
             "fails" => Effect::Fails(number() as Status),
@@ -61,14 +68,19 @@ fn matches(pattern: &str, name: &str) -> bool {
     let Some(special) = pattern.find(['*', '?', '{']) else {
         return pattern == name;
     };
-    let (Some(name), rest) = (name.strip_prefix(&pattern[..special]), &pattern[special + 1..]) else {
+    let (Some(name), rest) = (
+        name.strip_prefix(&pattern[..special]),
+        &pattern[special + 1..],
+    ) else {
         return false;
     };
     match pattern.as_bytes()[special] {
         b'*' => (0..=name.len()).any(|at| name.get(at..).is_some_and(|end| matches(rest, end))),
         b'?' => name.get(1..).is_some_and(|end| matches(rest, end)),
         _ => rest.split_once('}').is_some_and(|(choices, rest)| {
-            choices.split(',').any(|choice| matches(&format!("{choice}{rest}"), name))
+            choices
+                .split(',')
+                .any(|choice| matches(&format!("{choice}{rest}"), name))
         }),
     }
 }
@@ -76,7 +88,9 @@ fn matches(pattern: &str, name: &str) -> bool {
 /// `None` for a function that is not NVIDIA's.
 pub fn binding(function: &str) -> Option<Binding> {
     // Most imports are C++'s or Python's.
-    ["cu", "nccl", "nv", "__cuda"].iter().find(|start| function.starts_with(*start))?;
+    ["cu", "nccl", "nv", "__cuda"]
+        .iter()
+        .find(|start| function.starts_with(*start))?;
     let index = ROWS.iter().position(|row| matches(row.pattern, function))?;
     Some(match ROWS[index].first_word {
         "real" => Binding::Real,
@@ -128,13 +142,27 @@ mod tests {
     #[test]
     fn each_row_has_a_function_and_an_unknown_name_is_refused() {
         assert!(ROWS.len() <= FUNCTIONS.as_flattened().len());
-        let refused = ["cudaIpcGetMemHandle", "cublasIsamax_v2", "cudnnNewThing", "cusolverDnXnew_bufferSize"];
+        let refused = [
+            "cudaIpcGetMemHandle",
+            "cublasIsamax_v2",
+            "cudnnNewThing",
+            "cusolverDnXnew_bufferSize",
+        ];
         for name in refused {
             assert!(matches!(binding(name), Some(Binding::Refused)), "{name}");
         }
-        for name in ["cublasGemmEx", "cublasSgemm_v2", "cusparseSpMM", "cudnnSetStream"] {
+        for name in [
+            "cublasGemmEx",
+            "cublasSgemm_v2",
+            "cusparseSpMM",
+            "cudnnSetStream",
+        ] {
             assert!(matches!(binding(name), Some(Binding::To(_))), "{name}");
         }
-        assert!(["curl_easy_init", "cuserid", "nvrtcVersion"].iter().all(|it| binding(it).is_none()));
+        assert!(
+            ["curl_easy_init", "cuserid", "nvrtcVersion"]
+                .iter()
+                .all(|it| binding(it).is_none())
+        );
     }
 }

@@ -31,7 +31,10 @@ pub fn begin() {
 
 pub fn note_write(bytes: &Bytes) {
     if is_capturing() {
-        writes().entry(UNFINISHED).or_default().insert(bytes.clone());
+        writes()
+            .entry(UNFINISHED)
+            .or_default()
+            .insert(bytes.clone());
     }
 }
 
@@ -47,7 +50,9 @@ pub fn end(graph: usize) {
 
 pub fn launch(graph: usize) {
     let written = Vec::from_iter(writes().get(&graph).into_iter().flat_map(Ranges::iter));
-    written.into_iter().for_each(|bytes| super::mark(bytes, false));
+    written
+        .into_iter()
+        .for_each(|bytes| super::mark(bytes, false));
 }
 
 pub fn forget(graph: usize) {

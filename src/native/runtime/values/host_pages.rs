@@ -11,7 +11,14 @@ const NOT_IN_CORE_DUMPS: c_int = 16;
 const LARGEST_PAGE: usize = 64 << 10;
 
 unsafe extern "C" {
-    fn mmap(at: usize, bytes: usize, access: c_int, flags: c_int, file: c_int, offset: i64) -> isize;
+    fn mmap(
+        at: usize,
+        bytes: usize,
+        access: c_int,
+        flags: c_int,
+        file: c_int,
+        offset: i64,
+    ) -> isize;
     fn munmap(at: usize, bytes: usize) -> c_int;
     fn madvise(at: usize, bytes: usize, advice: c_int) -> c_int;
 }
@@ -35,7 +42,10 @@ pub unsafe fn unmap(address: usize, bytes: usize) {
 /// Zeroes a part of a mapping that is larger than a page, and gives its whole pages back.
 pub unsafe fn clear(address: usize, bytes: usize) {
     debug_assert!(bytes > LARGEST_PAGE);
-    let (first, last) = (start_of(address + LARGEST_PAGE - 1), start_of(address + bytes));
+    let (first, last) = (
+        start_of(address + LARGEST_PAGE - 1),
+        start_of(address + bytes),
+    );
     // SAFETY: the caller vouches for the bytes. Edges are read first, so that untouched ones stay free.
     unsafe {
         madvise(first, last - first, DISCARD);

@@ -71,7 +71,9 @@ fn is_started() -> bool {
 
 /// Where the image has a device's address. `None` for the host's memory.
 pub fn on_host(address: usize) -> Option<*mut u8> {
-    let image = IMAGE.get().filter(|_| DEVICE_ADDRESSES.contains(&address))?;
+    let image = IMAGE
+        .get()
+        .filter(|_| DEVICE_ADDRESSES.contains(&address))?;
     Some((image.start + address - DEVICE_ADDRESSES.start) as *mut u8)
 }
 
@@ -134,6 +136,8 @@ extern "C" fn report(block: usize, bytes: i64, allocated: usize, reserved: usize
     if let Some(next) = NEXT.get(|| modules::next_definition(name)) {
         type Report = extern "C" fn(usize, i64, usize, usize, u16);
         // SAFETY: the function's mangled name states this signature.
-        unsafe { std::mem::transmute::<usize, Report>(next)(block, bytes, allocated, reserved, device) };
+        unsafe {
+            std::mem::transmute::<usize, Report>(next)(block, bytes, allocated, reserved, device)
+        };
     }
 }

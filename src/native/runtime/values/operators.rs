@@ -65,8 +65,6 @@ pub fn note_launch(arguments: Option<&[usize]>) {
     });
     let named = || Some(arguments?.iter().copied().filter_map(block_at).collect());
     let written = temporaries.or_else(named);
-    #[cfg(embedded)]
-    if written.is_none() && std::env::var_os("VG_DEBUG").is_some() { runner::lacks_workspace(c"FOREIGN"); }
     for bytes in written.unwrap_or(vec![DEVICE_ADDRESSES; 1]) {
         mark(bytes, false);
     }
@@ -116,5 +114,9 @@ extern "C" fn vramgate_mark(address: usize, length: usize, is_true: bool) {
 #[unsafe(no_mangle)]
 extern "C" fn vramgate_image(out: &mut [usize; 3]) {
     let image = on_host(DEVICE_ADDRESSES.start).unwrap_or_default();
-    *out = [DEVICE_ADDRESSES.start, DEVICE_ADDRESSES.len(), image as usize];
+    *out = [
+        DEVICE_ADDRESSES.start,
+        DEVICE_ADDRESSES.len(),
+        image as usize,
+    ];
 }

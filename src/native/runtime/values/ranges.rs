@@ -33,7 +33,8 @@ impl Ranges {
         while let Some(found) = self.last_touching(&bytes) {
             self.0.remove(&found.start);
             let rests = [(found.start, bytes.start), (bytes.end, found.end)];
-            self.0.extend(rests.into_iter().filter(|(start, end)| start < end));
+            self.0
+                .extend(rests.into_iter().filter(|(start, end)| start < end));
         }
     }
 
@@ -49,10 +50,15 @@ mod tests {
     #[test]
     fn a_removal_cuts_the_ranges_that_it_touches() {
         let mut ranges = Ranges::new();
-        [0..10, 20..30, 25..40, 50..60, 7..7].into_iter().for_each(|it| ranges.insert(it));
+        [0..10, 20..30, 25..40, 50..60, 7..7]
+            .into_iter()
+            .for_each(|it| ranges.insert(it));
         ranges.remove(5..27);
         ranges.remove(52..54);
-        assert_eq!(Vec::from_iter(ranges.iter()), [0..5, 27..40, 50..52, 54..60]);
+        assert_eq!(
+            Vec::from_iter(ranges.iter()),
+            [0..5, 27..40, 50..52, 54..60]
+        );
         let touched = [4..6, 5..27, 39..50, 30..30].map(|it| ranges.touches(&it));
         assert_eq!(touched, [true, false, true, false]);
     }

@@ -34,7 +34,7 @@ def extent(part: Any) -> int:
     """The bytes from its first element to the end of its last."""
     if part.is_contiguous():
         return int(part.nbytes)
-    last = sum((size - 1) * stride for size, stride in zip(part.shape, part.stride()))  # noqa: B905
+    last = sum((size - 1) * stride for size, stride in zip(part.size(), part.stride()))  # noqa: B905
     return int((last + 1) * part.itemsize) if part.numel() else 0
 
 
@@ -58,7 +58,7 @@ def whole_image(dtype: Any) -> Any:
 def dense_on_host(part: Any) -> Any:
     """A CPU tensor that shares the image. Asking for its storage would make PyTorch copy more."""
     offset = (part.data_ptr() - FIRST_ADDRESS) // part.itemsize if part.numel() else 0
-    view = whole_image(part.dtype).as_strided(part.shape, part.stride(), offset)
+    view = whole_image(part.dtype).as_strided(part.size(), part.stride(), offset)
     view = view.conj() if part.is_conj() else view
     return view._neg_view() if part.is_neg() else view
 
@@ -72,6 +72,6 @@ def on_host(tensor: Any) -> Any:
     # Placeholders may be no valid indices, and the CPU's sparse kernels do not check.
     checked = {"device": "cpu", "check_invariants": not all(map(is_true, parts(tensor)))}
     if tensor.is_sparse:
-        sparse = torch.sparse_coo_tensor(*views, tensor.shape, **checked)
+        sparse = torch.sparse_coo_tensor(*views, tensor.size(), **checked)
         return sparse._coalesced_(tensor.is_coalesced())
-    return torch.sparse_compressed_tensor(*views, tensor.shape, layout=tensor.layout, **checked)
+    return torch.sparse_compressed_tensor(*views, tensor.size(), layout=tensor.layout, **checked)

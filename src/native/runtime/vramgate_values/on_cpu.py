@@ -17,7 +17,7 @@ class CpuKernel:
         namespace, _, name = schema.name.partition("::")
         packet = getattr(getattr(torch.ops, namespace), name)
         self.operator = getattr(packet, schema.overload_name or "default")
-        self.written, self.is_pytorchs = written, namespace == "aten"
+        self.name, self.written, self.is_pytorchs = name, written, namespace == "aten"
         self.function = SUBSTITUTES.get(name, self.operator)
         self.is_random = torch.Tag.nondeterministic_seeded in self.operator.tags
         self.takes_generator = any(it.name == "generator" for it in schema.arguments)
@@ -26,10 +26,12 @@ class CpuKernel:
 
     def decides_sizes(self, named: dict[str, Any]) -> bool:
         """Whether a value that it reads may be a size. Of another library's we must assume so."""
-        is_sparse = any(getattr(it, "layout", torch.strided) != torch.strided for it in named.values())
+        is_sparse = any(
+            getattr(it, "layout", torch.strided) != torch.strided for it in named.values()
+        )
         is_tagged = torch.Tag.dynamic_output_shape in self.operator.tags
-        name = self.operator.__name__
-        return is_tagged or is_sparse or not self.is_pytorchs or "unique" in name or "sparse" in name
+        is_named = "unique" in self.name or "sparse" in self.name
+        return is_tagged or is_sparse or is_named or not self.is_pytorchs
 
     def prepare(self, named: dict[str, Any]) -> dict[str, Any] | None:
         """The arguments for the CPU, taken before the CUDA kernel can change them."""
@@ -51,7 +53,7 @@ class CpuKernel:
             values = self.function(**on_host)
         except Exception:
             return None
-        writer = Writer(is_true, self.decides_sizes(named))
+        writer = Writer(self.name, is_true, self.decides_sizes(named))
         for name in self.written & named.keys():
             writer.write(named[name], on_host[name], is_argument=True)
         return [writer.write(result, values, is_argument=False)]
@@ -60,7 +62,10 @@ class CpuKernel:
 def to_host(value: Any, is_written: bool) -> Any:
     if isinstance(value, torch.Tensor):
         tensor = memory.on_host(value) if value.is_cuda else value.detach()
-        return tensor.clone() if is_written else tensor
+        if is_written:
+            return tensor.clone()
+        # Some of the CPU's kernels take for granted what CUDA's do not.
+        return tensor.contiguous() if tensor.layout is torch.strided else tensor
     if isinstance(value, (list, tuple)):
         return [to_host(item, is_written) for item in value]
     return CPU if isinstance(value, torch.device) else value
@@ -74,15 +79,17 @@ def generator_like(generator: Any) -> Any:
 
 
 class Writer:
-    def __init__(self, is_true: bool, may_resize: bool) -> None:
-        self.is_true, self.may_resize = is_true, may_resize
+    def __init__(self, name: str, is_true: bool, may_resize: bool) -> None:
+        self.name, self.is_true, self.may_resize = name, is_true, may_resize
         self.done: set[int] = set()
 
     def write(self, target: Any, value: Any, is_argument: bool) -> Any:
         """Returns the target, or what takes its place."""
         if isinstance(target, (list, tuple)):
             values = [*(value or ()), *[None] * len(target)]
-            return type(target)(self.write(it, values[i], is_argument) for i, it in enumerate(target))
+            return type(target)(
+                self.write(it, values[i], is_argument) for i, it in enumerate(target)
+            )
         if not isinstance(target, torch.Tensor):
             # `equal` gives a plain bool. Sizes and seeds that a substitute lacks stay as they are.
             return value if isinstance(target, bool) and value is not None else target
@@ -94,22 +101,25 @@ class Writer:
                 memory.mark(part, False)
             return target
         if not target.is_cuda:
-            return target.copy_(value) if target.shape == value.shape else target
+            return target.copy_(value) if target.size() == value.size() else target
         if self.may_resize and shapes(target) != shapes(value):
             target = self.reshaped(target, value, is_argument)
         for part, values in zip(memory.parts(target), memory.parts(value)):  # noqa: B905
-            memory.mark(part, self.is_true and part.shape == values.shape)
-            if part.shape == values.shape:
+            memory.mark(part, self.is_true and part.size() == values.size())
+            if part.size() == values.size():
                 memory.dense_on_host(part).copy_(values)
         return target
 
     def reshaped(self, target: Any, value: Any, is_argument: bool) -> Any:
         """The CUDA kernel chose the size by a count that it never computed, as `nonzero` does."""
         if target.layout is torch.strided:
-            return target.resize_(value.shape)
+            # On CUDA it lists each axis's indices together, which saves many a caller a copy.
+            if self.name == "nonzero":
+                return target.resize_(value.size()[::-1]).t_()
+            return target.resize_(value.size())
         value = value.to(target.device)
-        return target.copy_(value) if is_argument else value
+        return target.resize_as_sparse_(value).copy_(value) if is_argument else value
 
 
 def shapes(tensor: Any) -> list[Any]:
-    return [part.shape for part in memory.parts(tensor)]
+    return [part.size() for part in memory.parts(tensor)]

@@ -87,7 +87,9 @@ class Operator:
 
     @functools.cached_property
     def written(self) -> set[str]:
-        names = {it.name for it in self.schema.arguments if it.alias_info and it.alias_info.is_write}
+        names = {
+            it.name for it in self.schema.arguments if it.alias_info and it.alias_info.is_write
+        }
         # Batch normalisation updates its statistics, and its schema does not say so.
         is_forward_norm = "batch_norm" in self.name and "backward" not in self.name
         return names | ({"running_mean", "running_var"} if is_forward_norm else set())
@@ -104,7 +106,9 @@ class Operator:
     def with_tensors(self, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
         """The dispatcher gives us `x + 1` with a plain number, and takes only a tensor back."""
         for index in self.tensor_positions:
-            if index < len(arguments) and isinstance(value := arguments[index], (int, float, complex)):
+            if index < len(arguments) and isinstance(
+                value := arguments[index], (int, float, complex)
+            ):
                 other = next(tensors_in(arguments), value)
                 number = torch.tensor(value, device="cpu", dtype=widest_type(value))
                 if torch.result_type(other, number) != (wanted := torch.result_type(other, value)):

@@ -6,6 +6,8 @@ size if it soon appears as a dimension that no tensor has had before.
 
 from __future__ import annotations
 
+import sys
+import traceback
 from typing import Any
 
 import torch
@@ -23,16 +25,23 @@ operators_left = 0
 
 
 def tell(read: int, operator: str) -> None:
-    if read != NONE:
-        what, subject = (b"size", operator.encode()) if read == SIZE else (b"value", b"")
-        memory.runtime.vramgate_simulator_says(what, subject)
+    if read == SIZE and not is_printing():
+        memory.runtime.vramgate_simulator_says(b"size", operator.encode())
+    elif read != NONE:
+        memory.runtime.vramgate_simulator_says(b"value", b"")
+
+
+def is_printing() -> bool:
+    """To choose a format, PyTorch picks the finite values among those that it is about to show."""
+    callers = (frame.f_code.co_filename for frame, _ in traceback.walk_stack(sys._getframe()))
+    return any(file.endswith("/torch/_tensor_str.py") for file in callers)
 
 
 def follow(read: int, result: Any, inputs: list[Any], outputs: list[Any]) -> int:
     """Is given each operator that the program calls. Returns what it has read, all told."""
     global operators_left
     # `torch.tensor([])` is how many a list of tensors begins.
-    shapes = [part.shape for part in inputs + outputs if part.shape != (0,)]
+    shapes = [part.size() for part in inputs + outputs if part.size() != (0,)]
     new = {size for shape in shapes for size in shape} - dimensions
     dimensions.update(new)
     if operators_left and new & suspects:

@@ -18,7 +18,7 @@ KEYS = ["CUDA", "SparseCUDA", "SparseCsrCUDA", "NestedTensorCUDA", "QuantizedCUD
 # These have one kernel for all devices, which launches CUDA's without the dispatcher.
 LAUNCH_DIRECTLY = ["aten::copy_"]
 # These launch nothing, or go through NCCL, which the runtime sees to.
-LEFT_ALONE = (
+LEFT_ALONE: tuple[str, ...] = (
     "aten::empty",
     "aten::_efficientzerotensor",
     "aten::set_",
@@ -38,6 +38,9 @@ LEFT_ALONE = (
     "symm_mem",
     "inductor",
 )
+# These can be given a plain number that was put on the device, which cannot pass through Python.
+# They are called by the overloads that take the number.
+LEFT_ALONE += ("aten::pow.Tensor_Tensor_out", "aten::isin.Tensor_Tensor_out")
 
 # A registration lasts as long as its library does.
 libraries: dict[str, Any] = {}
@@ -73,7 +76,9 @@ def wrap(name: str) -> None:
     operator = Operator(schema, wrap_new_kernels)
     if hasattr(bindings, "_dispatch_get_computed_kernel_for_dispatch_key"):
         for key in keys:
-            kernel = bindings._dispatch_get_computed_kernel_for_dispatch_key(name, getattr(Key, key))
+            kernel = bindings._dispatch_get_computed_kernel_for_dispatch_key(
+                name, getattr(Key, key)
+            )
             wrapper = functools.partial(operator.run, kernel.call_boxed)
             libraries[namespace].impl(name, getattr(Key, key), wrapper, True)
     elif not bindings._dispatch_has_kernel_for_dispatch_key(name, "BackendSelect"):

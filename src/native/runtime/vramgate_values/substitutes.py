@@ -178,6 +178,30 @@ def gru_cell_backward(grad_hy: Any, workspace: Any, **_: Any) -> Any:
     return by_given, by_kept, by_hx, by_given.sum(0), by_kept.sum(0)
 
 
+@substitute("log_sigmoid_backward")
+def log_sigmoid_backward(grad_output: Any, self: Any, **rest: Any) -> Any:
+    result = grad_output * torch.sigmoid(-self)
+    return rest["grad_input"].copy_(result) if "grad_input" in rest else result
+
+
+@substitute("_fused_rms_norm_backward")
+def rms_norm_backward(grad_out: Any, input: Any, rstd: Any, weight: Any, **rest: Any) -> Any:
+    axes, normal = list(range(-len(rest["normalized_shape"]), 0)), input * rstd
+    by_normal = grad_out if weight is None else grad_out * weight
+    by_input = (by_normal - normal * (by_normal * normal).mean(axes, keepdim=True)) * rstd
+    return by_input, (grad_out * normal).sum_to_size(rest["normalized_shape"])
+
+
+@substitute("cudnn_grid_sampler")
+def grid_sampler(self: Any, grid: Any) -> Any:
+    return aten.grid_sampler_2d(self, grid, 0, 0, True)
+
+
+@substitute("cudnn_grid_sampler_backward")
+def grid_sampler_backward(self: Any, grid: Any, grad_output: Any) -> Any:
+    return aten.grid_sampler_2d_backward(grad_output, self, grid, 0, 0, True, [True, True])
+
+
 @substitute("histc")
 def histogram(self: Any, bins: int = 100, min: Any = 0, max: Any = 0, **out: Any) -> Any:
     return into(out, aten.histc(self.double(), bins, min, max).to(self.dtype))

@@ -31,7 +31,7 @@ fn attribute_value(attribute: u32, gpu: usize) -> i32 {
         76 => COMPUTE_CAPABILITY.1,
         41 | 83 | 102 | 115 => 1, // unified addressing; managed, virtual and pooled memory
         19 | 99 => 1,             // mapped and registered host memory
-        31 | 78 | 95 | 120 => 1,  // concurrent kernels; priorities; cooperative and cluster launches
+        31 | 78 | 95 | 120 => 1, // concurrent kernels; priorities; cooperative and cluster launches
         _ => 0,
     }
 }

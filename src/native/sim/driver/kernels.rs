@@ -70,11 +70,18 @@ fn load_module(process: &mut Process, out: Out<Handle>, image: *const u8) -> Res
     process.current()?;
     let module = process.handle();
     // SAFETY: the driver's callers pass a whole module.
-    process.modules.insert(module, unsafe { cubin::kernels(image) });
+    process
+        .modules
+        .insert(module, unsafe { cubin::kernels(image) });
     put(out, module)
 }
 
-fn find_kernel(process: &mut Process, out: Out<Handle>, module: Handle, name: *const c_char) -> Result<(), Error> {
+fn find_kernel(
+    process: &mut Process,
+    out: Out<Handle>,
+    module: Handle,
+    name: *const c_char,
+) -> Result<(), Error> {
     process.current()?;
     let kernel = process.handle();
     // SAFETY: the driver's callers pass a C string.
@@ -96,7 +103,11 @@ pub extern "C" fn listen(listener: Listener) {
 fn launch(kernel: Handle, shared: u32, values: *const *const usize) -> Status {
     let mut sizes = None;
     let status = process::with(|p| {
-        sizes = p.parameters.get(&kernel).filter(|_| !values.is_null()).cloned();
+        sizes = p
+            .parameters
+            .get(&kernel)
+            .filter(|_| !values.is_null())
+            .cloned();
         let context = p.current()?;
         context.stack_limit = context.stack_limit.max(MACHINE.kernel_stack);
         let is_allowed = shared <= *load(p, current_handle(), kernel)?;

@@ -55,16 +55,24 @@ impl<'a> Exchange<'a> {
             // SAFETY: the image has every device address.
             contents: unsafe { slice::from_raw_parts(host, self.length) }.to_vec(),
         };
-        self.mail.send(self.channel, peer, &message).map_err(|_| SYSTEM_ERROR)
+        self.mail
+            .send(self.channel, peer, &message)
+            .map_err(|_| SYSTEM_ERROR)
     }
 
     /// `stride` is how many parts apart the peers' parts are.
     fn send_to_all(&self, from: usize, stride: usize) -> Outcome {
-        (0..self.mail.ranks()).try_for_each(|peer| self.send(from + peer * stride * self.length, peer))
+        (0..self.mail.ranks())
+            .try_for_each(|peer| self.send(from + peer * stride * self.length, peer))
     }
 
     /// Several peers' parts are combined by `operation`.
-    fn receive(&self, to: usize, peers: impl Iterator<Item = usize>, operation: Option<u32>) -> Outcome {
+    fn receive(
+        &self,
+        to: usize,
+        peers: impl Iterator<Item = usize>,
+        operation: Option<u32>,
+    ) -> Outcome {
         let (bytes, data_type) = (to..to + self.length, self.data_type);
         values::mark(bytes.clone(), false);
         if !self.moves_data() {
@@ -82,7 +90,10 @@ impl<'a> Exchange<'a> {
                     None => Some(parts.concat()),
                 };
                 let result = result.filter(|it| it.len() == bytes.len());
-                values::mark(bytes, result.is_some() && messages.iter().all(|it| it.is_true));
+                values::mark(
+                    bytes,
+                    result.is_some() && messages.iter().all(|it| it.is_true),
+                );
                 if let Some((result, host)) = result.zip(values::on_host(to)) {
                     // SAFETY: the image has every device address.
                     unsafe { host.copy_from(result.as_ptr(), result.len()) };
@@ -97,7 +108,8 @@ impl<'a> Exchange<'a> {
     }
 
     fn receive_each(&self, to: usize) -> Outcome {
-        (0..self.mail.ranks()).try_for_each(|peer| self.receive_from(to + peer * self.length, peer as u32))
+        (0..self.mail.ranks())
+            .try_for_each(|peer| self.receive_from(to + peer * self.length, peer as u32))
     }
 
     fn receive_reduced(&self, to: usize, operation: u32) -> Outcome {

@@ -46,8 +46,13 @@ impl Mail {
     }
 
     fn next_file(&self, channel: Channel, peer: usize, is_sent: bool) -> PathBuf {
-        let number = self.counts[peer][channel as usize][usize::from(is_sent)].fetch_add(1, Relaxed);
-        let (from, to) = if is_sent { (self.rank, peer) } else { (peer, self.rank) };
+        let number =
+            self.counts[peer][channel as usize][usize::from(is_sent)].fetch_add(1, Relaxed);
+        let (from, to) = if is_sent {
+            (self.rank, peer)
+        } else {
+            (peer, self.rank)
+        };
         let name = format!("{}-{channel:?}-{from}-{to}-{number}", self.name);
         python::folder().join("messages").join(name)
     }
@@ -55,7 +60,10 @@ impl Mail {
     pub fn send(&self, channel: Channel, peer: usize, message: &Message) -> std::io::Result<()> {
         let file = self.next_file(channel, peer, true);
         let draft = file.with_extension("draft");
-        fs::write(&draft, [&message.contents[..], &[message.is_true.into()]].concat())?;
+        fs::write(
+            &draft,
+            [&message.contents[..], &[message.is_true.into()]].concat(),
+        )?;
         fs::rename(draft, file)
     }
 

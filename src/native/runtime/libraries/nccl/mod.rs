@@ -31,7 +31,10 @@ struct Id([u8; 128]);
 impl Id {
     fn new() -> Self {
         static COUNT: AtomicU32 = AtomicU32::new(0);
-        let time = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos();
+        let time = SystemTime::UNIX_EPOCH
+            .elapsed()
+            .unwrap_or_default()
+            .as_nanos();
         let name = format!("{}_{time}_{}", process::id(), COUNT.fetch_add(1, Relaxed));
         let mut bytes = [0; 128];
         bytes[..name.len()].copy_from_slice(name.as_bytes());
@@ -57,7 +60,9 @@ fn split(mail: &Mail, colour: i32, key: i32, out: Out<&'static Mail>) -> Outcome
         is_true: true,
     };
     let peers = 0..mail.ranks();
-    let sent = peers.clone().try_for_each(|peer| mail.send(Channel::Collective, peer, &own));
+    let sent = peers
+        .clone()
+        .try_for_each(|peer| mail.send(Channel::Collective, peer, &own));
     sent.map_err(|_| SYSTEM_ERROR)?;
     let awaited = Vec::from_iter(peers.map(|peer| mail.expect(Channel::Collective, peer)));
     if colour == NO_COLOUR {
@@ -65,13 +70,21 @@ fn split(mail: &Mail, colour: i32, key: i32, out: Out<&'static Mail>) -> Outcome
     }
     let member = |(rank, awaited): (usize, mail::Awaited)| {
         let contents = awaited.receive().contents;
-        let ([theirs, key], id) = (contents.as_chunks().0.first_chunk()?, Id(*contents.last_chunk()?));
+        let ([theirs, key], id) = (
+            contents.as_chunks().0.first_chunk()?,
+            Id(*contents.last_chunk()?),
+        );
         (i32::from_ne_bytes(*theirs) == colour).then(|| (i32::from_ne_bytes(*key), rank, id.name()))
     };
     let mut members = Vec::from_iter(awaited.into_iter().enumerate().filter_map(member));
     members.sort();
     let rank = members.iter().position(|(_, rank, _)| *rank == mail.rank);
-    join(out, members[0].2.clone(), rank.ok_or(SYSTEM_ERROR)?, members.len())
+    join(
+        out,
+        members[0].2.clone(),
+        rank.ok_or(SYSTEM_ERROR)?,
+        members.len(),
+    )
 }
 
 /// Opens a context on each device, as NCCL does.
@@ -79,7 +92,12 @@ fn join_all(out: *mut &'static Mail, count: usize, devices: *const i32) -> Outco
     let (before, name) = (contexts::device()?, Id::new().name());
     for rank in 0..count {
         // SAFETY: NCCL's callers pass that many places, and as many devices or none.
-        let (out, device) = unsafe { (out.add(rank).as_mut(), (!devices.is_null()).then(|| *devices.add(rank))) };
+        let (out, device) = unsafe {
+            (
+                out.add(rank).as_mut(),
+                (!devices.is_null()).then(|| *devices.add(rank)),
+            )
+        };
         contexts::set_device(device.unwrap_or(rank as i32))?;
         join(out, name.clone(), rank, count)?;
     }

@@ -22,7 +22,13 @@ pub fn element_bytes(data_type: u32) -> usize {
 pub fn reduce(parts: &[&[u8]], data_type: u32, operation: u32) -> Option<Vec<u8>> {
     macro_rules! as_numbers {
         ($type:ty, $add:expr, $multiply:expr) => {
-            as_numbers!($type, $add, $multiply, <$type>::from_ne_bytes, <$type>::to_ne_bytes)
+            as_numbers!(
+                $type,
+                $add,
+                $multiply,
+                <$type>::from_ne_bytes,
+                <$type>::to_ne_bytes
+            )
         };
         ($type:ty, $add:expr, $multiply:expr, $read:expr, $write:expr) => {{
             let combine: fn($type, $type) -> $type = match operation {
@@ -34,10 +40,14 @@ pub fn reduce(parts: &[&[u8]], data_type: u32, operation: u32) -> Option<Vec<u8>
             };
             let divisor = if operation == AVERAGE { parts.len() } else { 1 } as $type;
             let element = |index: usize| {
-                let numbers = parts.iter().filter_map(|it| it.as_chunks().0.get(index).copied());
+                let numbers = parts
+                    .iter()
+                    .filter_map(|it| it.as_chunks().0.get(index).copied());
                 $write(numbers.map($read).reduce(combine).unwrap_or_default() / divisor)
             };
-            (0..parts.first()?.len() / element_bytes(data_type)).flat_map(element).collect()
+            (0..parts.first()?.len() / element_bytes(data_type))
+                .flat_map(element)
+                .collect()
         }};
     }
     macro_rules! as_integers {

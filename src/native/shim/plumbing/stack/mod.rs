@@ -89,7 +89,9 @@ pub fn capture() -> Vec<Frame> {
     };
     let mut frames = python.own_frames();
     // The simulator's own code runs inside operators, and a GPU's stack would not have it.
-    frames.retain(|it| !matches!(it, Frame::Source { file, .. } if file.contains("/vramgate_values/")));
+    frames.retain(
+        |it| !matches!(it, Frame::Source { file, .. } if file.contains("/vramgate_values/")),
+    );
     if is_helper(python, python.this_thread(), !frames.is_empty()) {
         let mut waiting = python.waiting_frames();
         if !starts_backward_pass(&waiting) && python.forget_backward_caller() {
