@@ -117,7 +117,6 @@ macro_rules! not_supported {
 }
 
 not_supported!(
-    nvmlDeviceGetComputeRunningProcesses,
     nvmlDeviceGetGpuFabricInfoV,
     nvmlDeviceGetNvLinkRemoteDeviceType,
     nvmlDeviceGetNvLinkRemotePciInfo_v2
@@ -214,6 +213,24 @@ unsafe extern "C" fn nvmlDeviceGetComputeRunningProcesses_v2(
     unsafe { list_processes(device, count, list, size_of::<ProcessInfo>()) }
 }
 
+/// Its entries end after the bytes.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn nvmlDeviceGetComputeRunningProcesses(
+    device: usize,
+    count: &mut u32,
+    list: *mut ProcessInfo,
+) -> Status {
+    // SAFETY: the arguments are the caller's own.
+    unsafe {
+        list_processes(
+            device,
+            count,
+            list,
+            std::mem::offset_of!(ProcessInfo, instances),
+        )
+    }
+}
+
 unsafe fn list_processes(
     device: usize,
     count: &mut u32,
@@ -270,13 +287,20 @@ unsafe fn list_processes(
             Some(Fault::NoBytes) => (entry.pid, u64::MAX),
             _ => (entry.pid, bytes),
         };
+        let info = ProcessInfo {
+            pid,
+            bytes,
+            instances: [u32::MAX; 2],
+        };
+        let (place, length) = (
+            list.wrapping_byte_add(index * entry_bytes),
+            entry_bytes.min(size_of_val(&info)),
+        );
         // SAFETY: the caller's list has room for `capacity` entries.
         unsafe {
-            list.byte_add(index * entry_bytes).write(ProcessInfo {
-                pid,
-                bytes,
-                instances: [u32::MAX; 2],
-            })
+            place
+                .cast::<u8>()
+                .copy_from((&raw const info).cast(), length)
         };
         listed.insert((device, entry.name));
     }

@@ -114,6 +114,25 @@ def sparse(device):
 
 
 @check
+def an_operator_may_read_what_it_writes(device):
+    x = some(device, 3, 5)
+    return torch.linalg.lu(x), x.add_(x)
+
+
+@check
+def errors_keep_their_types(device):
+    x = torch.ones(2, 2, device=device)
+    failing = [lambda: x.sum(5), lambda: torch.linalg.cholesky(-x), lambda: x.cumsum(0) @ x[:1]]
+    kinds = []
+    for call in failing:
+        try:
+            call()
+        except Exception as error:
+            kinds.append([isinstance(error, it) for it in (IndexError, torch.linalg.LinAlgError)])
+    return kinds
+
+
+@check
 def modes_and_threads(device):
     results = []
     worker = threading.Thread(target=lambda: results.append(torch.ones(3, device=device).sum()))

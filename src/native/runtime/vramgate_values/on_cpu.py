@@ -38,7 +38,8 @@ class CpuKernel:
         if not self.exists:
             return None
         try:
-            on_host = {name: to_host(it, name in self.written) for name, it in named.items()}
+            # An input may share its memory with what is written.
+            on_host = {name: to_host(it, bool(self.written)) for name, it in named.items()}
         except Exception:
             return None
         if self.is_random:
@@ -56,18 +57,19 @@ class CpuKernel:
         writer = Writer(self.name, is_true, self.decides_sizes(named))
         for name in self.written & named.keys():
             writer.write(named[name], on_host[name], is_argument=True)
+        # A result may be an argument that is only handed back.
+        writer.done.update(map(id, named.values()))
         return [writer.write(result, values, is_argument=False)]
 
 
-def to_host(value: Any, is_written: bool) -> Any:
+def to_host(value: Any, is_copied: bool) -> Any:
     if isinstance(value, torch.Tensor):
         tensor = memory.on_host(value) if value.is_cuda else value.detach()
-        if is_written:
-            return tensor.clone()
+        tensor = tensor.clone() if is_copied else tensor
         # Some of the CPU's kernels take for granted what CUDA's do not.
         return tensor.contiguous() if tensor.layout is torch.strided else tensor
     if isinstance(value, (list, tuple)):
-        return [to_host(item, is_written) for item in value]
+        return [to_host(item, is_copied) for item in value]
     return CPU if isinstance(value, torch.device) else value
 
 

@@ -122,6 +122,11 @@ class Operator:
         try:
             with bindings.DisableTorchFunction(), bindings._ExcludeDispatchKeyGuard(HIDDEN_FROM):
                 return self.run_with_values(kernel, keys, self.with_tensors(arguments), keywords)
+        except Exception as error:
+            # Our frames would keep the tensors alive while the program handles the error.
+            error.__traceback__ = None
+            del arguments, keywords
+            raise
         finally:
             running.depth -= 1
             if running.depth == 0:
