@@ -10,32 +10,42 @@ import re
 import subprocess
 import sys
 import tempfile
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ZOO = Path(__file__).parent / "programs/zoo.py"
-# cuDNN's own variable, with which it offers only convolutions that need no workspace.
-NO_WORKSPACES = {"CUDNN_CONV_WSCAP_DBG": "0"}
 
 
-def watch(vramgate: Path, name: str, rig: str, variables: dict[str, str]) -> tuple[str, str]:
-    """The peak in MiB, or else the reason, and the libraries whose workspaces the report lacks."""
+def watch(vramgate: Path, name: str, rig: str, *more: str) -> tuple[float | None, str]:
+    """The peak in MiB, and the libraries whose workspaces the report lacks."""
     with tempfile.TemporaryDirectory() as folder:
         report = Path(folder, "report.json")
         command = [vramgate, "watch", f"--rig={rig}", "--devices=1", f"--json={report}", "--"]
-        cold_caches = {"TORCHINDUCTOR_CACHE_DIR": f"{folder}/torchinductor_cache"}
+        variables = {"TORCHINDUCTOR_CACHE_DIR": f"{folder}/torchinductor_cold"}
         done = subprocess.run(
-            [*map(str, command), sys.executable, str(ZOO), name],
-            env=os.environ | cold_caches | variables,
+            [*map(str, command), sys.executable, str(ZOO), name, *more],
+            env=os.environ | variables | {"TORCH_SYMBOLIZE_MODE": "dladdr"},
             capture_output=True,
             text=True,
         )
         [run] = json.loads(report.read_text())["scenarios"]
     if done.returncode:
         print(name, rig, done.stderr[-1500:], file=sys.stderr)
-        return run["verdict"], ""
+        return None, ""
     lacking = re.findall(r"the workspaces of (.*?), whose", " ".join(run["notes"]))
-    return f"{run['devices'][0]['peak']['tensors'] / 2**20:,.1f}", "".join(lacking)
+    return run["devices"][0]["peak"]["tensors"] / 2**20, "".join(lacking)
+
+
+def unmatched_requests(vramgate: Path, name: str) -> str:
+    """For each rig, the kernels that asked for a size of 1 MiB or more that the other did not."""
+    requests = {}
+    for rig in ("real", "sim"):
+        with tempfile.NamedTemporaryFile() as file:
+            watch(vramgate, name, rig, file.name)
+            requests[rig] = Counter(tuple(it) for it in json.load(file) if it[0] >= 1 << 20)
+    extra = requests["real"] - requests["sim"], requests["sim"] - requests["real"]
+    return " | ".join(", ".join(sorted({kernel for _, kernel in it})) for it in extra)
 
 
 def main() -> None:
@@ -49,12 +59,14 @@ def main() -> None:
     names = options.names or subprocess.check_output([sys.executable, ZOO], text=True).split()
 
     def row(name: str) -> str:
-        simulated, lacking = watch(vramgate, name, "sim", {})
-        ways = [] if options.only_sim else [{}, NO_WORKSPACES] if "cuDNN" in lacking else [{}]
-        real = [watch(vramgate, name, "real", variables)[0] for variables in ways] + ["", ""]
-        return f"| `{name}` | {real[0]} | {real[1]} | {simulated} | {lacking} |"
+        simulated, lacking = watch(vramgate, name, "sim")
+        real = None if options.only_sim else watch(vramgate, name, "real")[0]
+        differs = real and simulated and abs(simulated / real - 1) > 0.01
+        why = unmatched_requests(vramgate, name) if differs else " | "
+        peaks = " | ".join(f"{it:,.1f}" if it else "none" for it in (real, simulated))
+        return f"| `{name}` | {peaks} | {lacking} | {why} |"
 
-    print("| program | GPU | GPU, convolutions without workspaces | `sim` | `sim` lacks |")
+    print("| program | GPU | `sim` | `sim` lacks | only the GPU allocates in | only `sim` in |")
     with ThreadPoolExecutor(options.jobs) as pool:
         for line in pool.map(row, names):
             print(line, flush=True)

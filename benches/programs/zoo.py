@@ -1,7 +1,10 @@
-"""zoo.py NAME: a few steps of one kind of model, for comparing the simulator with a GPU."""
+"""zoo.py NAME [FILE]: a few steps of one kind of model. FILE gets a list of its allocations."""
 
+import json
+import re
 import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -230,8 +233,24 @@ def recommender() -> None:
     train(nn.ModuleList([perceptron(256, 1024, 1), *tables]), loss)
 
 
+def allocations() -> list[tuple[int, str]]:
+    """The size of each request, and the innermost of PyTorch's kernels on its stack."""
+
+    def kernel(event: Any) -> str:
+        names = (re.match(r"(?:\S+ )?at::native::(\w+)", it["name"]) for it in event["frames"])
+        helpers = ("empty", "new_", "resize", "structured", "zeros")
+        return next((it[1] for it in names if it and not it[1].startswith(helpers)), "?")
+
+    events = torch.cuda.memory._snapshot()["device_traces"][0]
+    return [(it["size"], kernel(it)) for it in events if it["action"] == "alloc"]
+
+
 if __name__ == "__main__" and sys.argv[1:]:
     torch.manual_seed(0)
+    if sys.argv[2:]:
+        torch.cuda.memory._record_memory_history(context="alloc", stacks="all")
     PROGRAMS[sys.argv[1]]()
+    if sys.argv[2:]:
+        Path(sys.argv[2]).write_text(json.dumps(allocations()))
 elif __name__ == "__main__":
     print(*PROGRAMS)
