@@ -215,8 +215,18 @@ def test_folded_devices_have_a_pool_each(project):
     assert peaks(project, "other")[0] == 0 < peaks(project, "other")[1]
 
 
-@pytest.mark.parametrize("script", ["torch_step.py", "jax_sum.py", "cupy_product.py"])
-def test_the_runtime_is_inconclusive_on_the_simulator(project, script):
+@pytest.mark.parametrize("script", ["jax_sum.py", "cupy_product.py"])
+def test_a_real_runtime_is_inconclusive_on_the_simulator(project, script):
     project.copy("tests/hardware/programs")
     output = project.vramgate("watch", "--rig", "sim", "python", f"programs/{script}", code=3)
-    assert "uses the CUDA runtime" in output
+    assert "starts a real CUDA runtime, as JAX and CuPy do" in output
+
+
+def test_the_simulator_gives_pytorch_the_tensors_of_the_gpu(project):
+    project.copy("benches/programs")
+    peaks = []
+    for rig in ("real", "sim"):
+        command = ["python", "programs/zoo.py", "recommender"]
+        project.vramgate("watch", "--rig", rig, "--json", "report.json", *command)
+        peaks.append(project.report()[0]["devices"][0]["peak"]["tensors"])
+    assert peaks[0] == peaks[1] > 1000 * MIB

@@ -99,7 +99,8 @@ def test_a_regression_is_named(project, case, old, new, expected, untouched):
     pending = {path: Path(f"{path}.new").read_text() for path in before}
     for path, text in before.items():
         assert path.read_text() == text
-        diff = difflib.ndiff(text.splitlines(), pending[path].splitlines())
+        bodies = (it.split("---\n")[2].splitlines() for it in (text, pending[path]))
+        diff = difflib.ndiff(*bodies)
         changed = [line[2:] for line in diff if line[0] in "+-"]
         assert changed
         assert all(line.startswith(("peak", "end")) and untouched not in line for line in changed)

@@ -18,7 +18,8 @@ impl Observer<'_> {
             Notice::ForeignDevice => self.gap(Gap::ForeignDevice),
             Notice::Runtime if simulated => {
                 let is_pytest = self.job.plugin.is_some();
-                self.gap(match is_pytest || self.job.attached {
+                let is_a_command = is_pytest || self.job.attached;
+                self.gap(match is_a_command && !self.job.rig.serves_pytorch() {
                     true => Gap::RuntimeInCommand { is_pytest },
                     false => Gap::Runtime,
                 });

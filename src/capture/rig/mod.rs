@@ -200,6 +200,10 @@ impl Rig {
         Ok(())
     }
 
+    pub fn serves_pytorch(&self) -> bool {
+        self.runtime.is_some()
+    }
+
     pub fn environment(&self) -> Environment<'_> {
         Environment {
             kind: self.info.kind,
