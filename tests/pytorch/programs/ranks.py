@@ -25,6 +25,8 @@ dist.all_reduce(own, group=dist.new_group([0, 1]))
 assert own.tolist() == [3, 20]
 dist.all_gather_object(names := [None, None], f"rank {rank}")
 assert names == ["rank 0", "rank 1"]
+dist.all_gather_object(names, str(rank) * 3_000_000)
+assert names == ["0" * 3_000_000, "1" * 3_000_000]
 
 torch.manual_seed(0)
 model, batches = nn.Sequential(nn.Linear(8, 8), nn.Linear(8, 8)), torch.randn(2, 4, 8)

@@ -5,7 +5,7 @@ use std::slice;
 use super::{
     SYSTEM_ERROR,
     mail::{Awaited, Channel, Mail, Message},
-    reduce::{element_bytes, reduce},
+    reduce::{element_bytes, is_integer, reduce},
 };
 use crate::{
     api::export,
@@ -17,7 +17,7 @@ use crate::{
     },
 };
 
-/// Every rank sees the same size, so all agree on whether data moves.
+/// Of floats and of placeholders. True integers, such as a pickled object's bytes, may be larger.
 const LARGEST_SENT: usize = 1 << 20;
 
 /// One call. Each peer's part is `length` bytes.
@@ -42,18 +42,26 @@ impl<'a> Exchange<'a> {
         Self::new(mail, Channel::Collective, count, data_type)
     }
 
+    /// Every rank sees the same size and type, so all agree on this.
     fn moves_data(&self) -> bool {
-        (1..=LARGEST_SENT).contains(&self.length)
+        let largest = match is_integer(self.data_type) {
+            true => values::LARGEST_KEPT,
+            false => LARGEST_SENT,
+        };
+        (1..=largest).contains(&self.length)
     }
 
     fn send(&self, from: usize, peer: usize) -> Outcome {
         let Some(host) = values::on_host(from).filter(|_| self.moves_data()) else {
             return Ok(());
         };
+        let is_true = values::is_true(&(from..from + self.length)) && !graphs::is_capturing();
+        let is_sent = is_true || self.length <= LARGEST_SENT;
+        let length = if is_sent { self.length } else { 0 };
         let message = Message {
-            is_true: values::is_true(&(from..from + self.length)) && !graphs::is_capturing(),
+            is_true,
             // SAFETY: the image has every device address.
-            contents: unsafe { slice::from_raw_parts(host, self.length) }.to_vec(),
+            contents: unsafe { slice::from_raw_parts(host, length) }.to_vec(),
         };
         self.mail
             .send(self.channel, peer, &message)

@@ -18,6 +18,10 @@ pub fn element_bytes(data_type: u32) -> usize {
     }
 }
 
+pub fn is_integer(data_type: u32) -> bool {
+    data_type <= 5
+}
+
 /// Combines one part from each rank. `None` for a type or an operation that is not computed here.
 pub fn reduce(parts: &[&[u8]], data_type: u32, operation: u32) -> Option<Vec<u8>> {
     macro_rules! as_numbers {
