@@ -37,6 +37,16 @@ print(big.mean(), big)
     assert placeholder_lines(project) == [4, 5, 6, 10, 12]
 
 
+def test_placeholders_are_the_same_at_every_size(project):
+    project.watch(f"""{LARGE}for size in 1000, 20_000, 500_000, 4_000_000:
+    x = big.flatten()[:size].view(2, -1) * 2
+    assert x.isfinite().all() and not x.isnan().any() and torch.allclose(x, x.clone())
+    chances = x.softmax(-1)
+    picks = [x.argmax(1), x.max(1).indices, x.flatten().topk(4).indices, chances.multinomial(1)]
+    assert all(10 < token % (size // 2) < size // 2 - 10 for it in picks for token in it.flatten().tolist())
+""")
+
+
 def test_what_a_graph_or_a_compiled_kernel_writes_is_uncomputed(project):
     project.watch("""counter, other, bystander = (torch.ones(4, device='cuda') for _ in range(3))
 with torch.cuda.graph(graph := torch.cuda.CUDAGraph()): counter += 1
@@ -57,6 +67,8 @@ assert torch._dynamo.utils.counters['stats']['unique_graphs'] == 1
         "big[big[:, 0] > 0]",
         "big[0].long().unique()",
         "torch.zeros(int((big > 0).sum()) + 1, 64, device='cuda')",
+        "torch.zeros(int((big[0] > 0).sum()), device='cuda')",
+        "big[big[:, 0].cpu().numpy() > 2]",
     ],
 )
 def test_a_size_from_an_uncomputed_value_is_inconclusive(project, line):
@@ -69,6 +81,13 @@ def test_a_loop_that_waits_for_a_value_says_so_at_its_timeout(project):
     project.write("cases/a.yaml", "timeout: 25s\nprocesses: {p: {run: [python, main.py]}}\n")
     output = project.run("vramgate run --rig sim", 3)
     assert "timed out" in output and "main.py:3" in output
+
+
+def test_pytest_skips_every_test_that_takes_a_size_from_the_same_placeholder(project):
+    body = f"():\n {LARGE} torch.zeros(int((big > 0).sum()), device='cuda')\n"
+    project.write("test_a.py", f"import torch\ndef test_a{body}def test_b{body}")
+    command = "pytest -p vramgate.plugin --disable-plugin-autoload --vramgate-rig sim --vramgate"
+    assert "2 skipped" in project.run(command)
 
 
 def test_pytest_skips_a_test_that_fails_on_a_placeholder_and_gates_the_others(project):

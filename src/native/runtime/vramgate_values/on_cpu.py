@@ -33,6 +33,15 @@ class CpuKernel:
         is_named = "unique" in self.name or "sparse" in self.name
         return is_tagged or is_sparse or is_named or not self.is_pytorchs
 
+    def holds_for_first_elements(self, named: dict[str, Any]) -> bool:
+        """Answers a comparison that is too large to compute, so that `x == x` holds at any size."""
+        if torch.Tag.pointwise not in self.operator.tags or self.written:
+            return False
+        try:
+            return bool(self.function(**{name: first_element(it) for name, it in named.items()}))
+        except Exception:
+            return False
+
     def prepare(self, named: dict[str, Any]) -> dict[str, Any] | None:
         """The arguments for the CPU, taken before the CUDA kernel can change them."""
         if not self.exists:
@@ -71,6 +80,12 @@ def to_host(value: Any, is_copied: bool) -> Any:
     if isinstance(value, (list, tuple)):
         return [to_host(item, is_copied) for item in value]
     return CPU if isinstance(value, torch.device) else value
+
+
+def first_element(value: Any) -> Any:
+    if isinstance(value, torch.Tensor) and value.is_cuda:
+        return memory.on_host(value).as_strided((), ())
+    return value
 
 
 def generator_like(generator: Any) -> Any:

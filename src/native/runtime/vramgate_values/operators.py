@@ -21,8 +21,6 @@ Key = bindings.DispatchKey
 MIB = 1 << 20
 # The largest tensors that are computed, in bytes: of floats, and of ids, masks and the like.
 LARGEST_TRUE = {True: MIB, False: 16 * MIB}
-# Placeholders are computed on too, so that `done | uncomputed` is true where `done` is.
-LARGEST_UNCOMPUTED = {True: MIB // 16, False: MIB}
 # The bits that the runtime returns.
 IS_CAPTURING, HAS_NEW_LIBRARIES = 1, 2
 HAS_LAUNCHED, HAS_READ_UNCOMPUTED = 1, 2
@@ -95,9 +93,12 @@ class Operator:
         return names | ({"running_mean", "running_var"} if is_forward_norm else set())
 
     @functools.cached_property
+    def outs(self) -> set[str]:
+        return {it.name for it in self.schema.arguments if it.is_out}
+
+    @functools.cached_property
     def unread(self) -> set[str]:
-        outs = {it.name for it in self.schema.arguments if it.is_out}
-        return UNREAD | ({"self"} if self.name in OVERWRITING and not outs else outs)
+        return UNREAD | (self.outs or ({"self"} if self.name in OVERWRITING else set()))
 
     @functools.cached_property
     def on_cpu(self) -> CpuKernel:
@@ -141,7 +142,7 @@ class Operator:
         parts = inputs + device_parts(changed)
         is_small = fit(parts, LARGEST_TRUE)
         is_true = is_small and all(map(memory.is_true, inputs))
-        largest = LARGEST_TRUE if is_true else LARGEST_UNCOMPUTED
+        largest = LARGEST_TRUE if is_true else placeholders.LARGEST
         # A large copy to the device is dropped. Other large operators may copy small tables.
         state = quick.vramgate_begin_operator(self.name == "copy_" and not is_small)
         try:
@@ -159,21 +160,22 @@ class Operator:
         is_suspect = bool(events & HAS_LAUNCHED or running.read and outputs)
         computed = None
         if on_host is not None and fit(outputs, largest):
-            if is_suspect or is_true and not all(map(memory.is_true, outputs)):
+            is_needed = is_suspect or is_true and not all(map(memory.is_true, outputs))
+            if is_needed and (is_true or not placeholders.picks_tokens(self.name, named)):
                 computed = self.on_cpu.compute(on_host, named, result, is_true)
         if computed is not None:
             [result] = computed
         elif is_suspect:
             for part in outputs:
                 memory.mark(part, False)
-            if not changed and not state & IS_CAPTURING:
-                placeholders.fill(self.name, named, outputs)
+            if self.written <= self.outs and not state & IS_CAPTURING:
+                placeholders.fill(self.on_cpu, named, outputs)
         if computed is not None and is_true:
             running.read = reads.NONE
         elif running.read and outputs and self.on_cpu.decides_sizes(named):
             running.read = reads.SIZE
         if running.depth == 1:
-            running.read = reads.follow(running.read, result, inputs, outputs)
+            running.read = reads.follow(running.read, self.name, result, inputs, outputs)
         return result
 
 

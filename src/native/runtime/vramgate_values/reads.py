@@ -21,6 +21,8 @@ MOST_NUMBERS = 256
 
 dimensions = {1}
 suspects: set[int] = set()
+# Sizes that placeholders decided stay new, since the next test may be given the same ones.
+tainted: set[int] = set()
 operators_left = 0
 
 
@@ -37,26 +39,32 @@ def is_printing() -> bool:
     return any(file.endswith("/torch/_tensor_str.py") for file in callers)
 
 
-def follow(read: int, result: Any, inputs: list[Any], outputs: list[Any]) -> int:
+def follow(read: int, operator: str, result: Any, inputs: list[Any], outputs: list[Any]) -> int:
     """Is given each operator that the program calls. Returns what it has read, all told."""
     global operators_left
-    # `torch.tensor([])` is how many a list of tensors begins.
+    # `torch.tensor([])` is how many a list of tensors begins, and it stands for a result that is
+    # left out. So it counts only as what an operator is called for.
     shapes = [part.size() for part in inputs + outputs if part.size() != (0,)]
+    shapes += [part.size() for part in outputs[:1] if operator != "copy_"]
     new = {size for shape in shapes for size in shape} - dimensions
-    dimensions.update(new)
-    if operators_left and new & suspects:
+    if read == SIZE or operators_left and new & suspects:
+        tainted.update(new if read == SIZE else new & suspects)
+        suspects.clear()
         return SIZE
+    dimensions.update(new - tainted)
     operators_left = max(operators_left - 1, 0)
-    if read == VALUE and not outputs and (numbers := whole_numbers(result)):
+    if read == VALUE and not outputs and (sizes := possible_sizes(result)):
         if not operators_left:
             suspects.clear()
-        # The highest index is one less than a count.
-        suspects.update(numbers, (number + 1 for number in numbers))
+        suspects.update(sizes)
         operators_left = MEMORY
     return read
 
 
-def whole_numbers(result: Any) -> list[int]:
-    is_few = isinstance(result, torch.Tensor) and result.numel() <= MOST_NUMBERS
-    values = result.flatten().tolist() if is_few else [result]
-    return [value for value in values if type(value) is int]
+def possible_sizes(result: Any) -> set[int]:
+    is_tensor = isinstance(result, torch.Tensor)
+    values = result.flatten().tolist() if is_tensor and result.numel() <= MOST_NUMBERS else [result]
+    # The highest index is one less than a count.
+    sizes = {value + more for value in values if type(value) is int for more in (0, 1)}
+    # What the host selects by placeholders, which are all alike, may well be nothing.
+    return sizes | {0} if is_tensor and result.numel() > 1 else sizes
