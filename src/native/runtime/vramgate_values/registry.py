@@ -48,7 +48,9 @@ seen: set[str] = set()
 
 
 def wrap_new_kernels() -> None:
-    in_python = {name.replace("/", "::", 1).rpartition("/")[0] for name in torch.library._impls}
+    # Many an operator in C++ has its rule for shapes in Python.
+    kernels = [name.replace("/", "::", 1).rpartition("/") for name in list(torch.library._impls)]
+    in_python = {name for name, _, key in kernels if key in KEYS}
     names = set(bindings._dispatch_get_all_op_names()) - seen
     seen.update(names)
     with warnings.catch_warnings():
@@ -82,8 +84,8 @@ def wrap(name: str) -> None:
             wrapper = functools.partial(operator.run, kernel.call_boxed)
             libraries[namespace].impl(name, getattr(Key, key), wrapper, True)
     elif not bindings._dispatch_has_kernel_for_dispatch_key(name, "BackendSelect"):
-        wrapper = one_step_earlier(operator, handle.redispatch_boxed)
-        libraries[namespace].impl(name, Key.BackendSelect, wrapper, True)
+        earlier = one_step_earlier(operator, handle.redispatch_boxed)
+        libraries[namespace].impl(name, Key.BackendSelect, earlier, True)
 
 
 def one_step_earlier(operator: Operator, redispatch: Callable[..., Any]) -> Callable[..., Any]:
