@@ -1,5 +1,6 @@
 """Each function gives the same on the simulated GPU as on the CPU."""
 
+import importlib.util
 import threading
 
 import torch
@@ -50,6 +51,25 @@ def sizes_from_values(device):
     x = torch.tensor([3, 0, 3, 1, 0, 7], device=device)
     counted = x.unique(return_counts=True), x.bincount(), x.repeat_interleave(x), F.one_hot(x)
     return x.nonzero(), x[x > 0], counted, x.view(3, 2).unique(dim=0), x.unique_consecutive()
+
+
+@check
+def deterministic_mode(device):
+    torch.use_deterministic_algorithms(True)
+    different = torch.tensor([3, 0, 3], device=device).unique()
+    torch.use_deterministic_algorithms(False)
+    return different
+
+
+@check
+def an_extensions_operators(device):
+    if not importlib.util.find_spec("torchvision"):
+        return []
+    from torchvision import ops
+
+    boxes = torch.tensor([[0.0, 0, 5, 5], [0, 0, 5, 6], [9, 9, 12, 12]], device=device)
+    kept = ops.nms(boxes, torch.tensor([0.9, 0.8, 0.7], device=device), 0.5)
+    return kept, ops.roi_align(some(device, 1, 2, 16, 16), [boxes], 2)
 
 
 @check
