@@ -43,7 +43,8 @@ def test_placeholders_are_the_same_at_every_size(project):
     assert x.isfinite().all() and not x.isnan().any() and torch.allclose(x, x.clone())
     chances = x.softmax(-1)
     picks = [x.argmax(1), x.max(1).indices, x.flatten().topk(4).indices, chances.multinomial(1)]
-    assert all(10 < token % (size // 2) < size // 2 - 10 for it in picks for token in it.flatten().tolist())
+    tokens = torch.cat([it.flatten() for it in picks]) % x.size(1)
+    assert all(10 < token < x.size(1) - 10 for token in tokens.tolist())
 """)
 
 

@@ -28,6 +28,12 @@ assert names == ["rank 0", "rank 1"]
 dist.all_gather_object(names, str(rank) * 3_000_000)
 assert names == ["0" * 3_000_000, "1" * 3_000_000]
 
+# It gathers its counts in one tensor with statistics that are not computed, and selects by them.
+nn.SyncBatchNorm(64).cuda()(torch.randn(8, 64, 64, 64, device="cuda")).sum().backward()
+totals = torch.stack([torch.randn(1 << 20, device="cuda").sum(), own[0].float()]).clone()
+dist.all_reduce(totals)
+assert totals[1].item() == 6
+
 torch.manual_seed(0)
 model, batches = nn.Sequential(nn.Linear(8, 8), nn.Linear(8, 8)), torch.randn(2, 4, 8)
 replica, shards, stage = (copy.deepcopy(model).cuda() for _ in range(3))

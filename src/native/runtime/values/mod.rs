@@ -114,6 +114,20 @@ pub fn is_true(bytes: &Bytes) -> bool {
     !state().uncomputed.touches(bytes)
 }
 
+/// The parts that are uncomputed, as offsets from the start.
+pub fn gaps(bytes: &Bytes) -> Vec<Bytes> {
+    arrivals::complete(bytes);
+    Vec::from_iter(state().uncomputed.within(bytes))
+}
+
+/// For a copy of data that had these [`gaps`].
+pub fn mark_true_except(bytes: Bytes, gaps: impl IntoIterator<Item = Bytes>) {
+    mark(bytes.clone(), true);
+    for gap in gaps {
+        mark(bytes.start + gap.start..bytes.start + gap.end, false);
+    }
+}
+
 /// Call it before writing to the image.
 pub fn mark(bytes: Bytes, is_true: bool) {
     arrivals::complete(&bytes);

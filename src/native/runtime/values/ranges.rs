@@ -22,6 +22,15 @@ impl Ranges {
         self.last_touching(bytes).is_some()
     }
 
+    /// The parts of `bytes` that are in the set, last first, as offsets from its start.
+    pub fn within(&self, bytes: &Bytes) -> impl Iterator<Item = Bytes> {
+        let (first, last) = (bytes.start, bytes.end);
+        let touching = self.0.range(..last).rev();
+        touching
+            .take_while(move |&(_, &end)| end > first && first < last)
+            .map(move |(&start, &end)| start.max(first) - first..end.min(last) - first)
+    }
+
     pub fn insert(&mut self, bytes: Bytes) {
         if !bytes.is_empty() {
             self.remove(bytes.clone());
@@ -61,5 +70,6 @@ mod tests {
         );
         let touched = [4..6, 5..27, 39..50, 30..30].map(|it| ranges.touches(&it));
         assert_eq!(touched, [true, false, true, false]);
+        assert_eq!(Vec::from_iter(ranges.within(&(30..51))), [20..21, 0..10]);
     }
 }

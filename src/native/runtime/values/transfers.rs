@@ -1,6 +1,6 @@
 //! Copies to, from and between devices.
 
-use super::{LARGEST_KEPT, graphs, is_true, mark, on_host, operators};
+use super::{LARGEST_KEPT, gaps, graphs, mark, mark_true_except, on_host, operators};
 
 fn is_kept(length: usize) -> bool {
     length <= LARGEST_KEPT && !operators::is_too_large() && !graphs::is_capturing()
@@ -11,14 +11,13 @@ pub fn copy(to: usize, from: usize, length: usize) {
     if length == 0 || !super::is_started() {
         return;
     }
-    let source_is_true = on_host(from).is_none() || is_true(&(from..from + length));
+    let gaps = on_host(from).map_or(Vec::new(), |_| gaps(&(from..from + length)));
     if on_host(to).is_some() {
-        let is_kept = is_kept(length);
-        mark(to..to + length, is_kept && source_is_true);
-        if !is_kept {
-            return;
+        if !is_kept(length) {
+            return mark(to..to + length, false);
         }
-    } else if !source_is_true || graphs::is_capturing() {
+        mark_true_except(to..to + length, gaps);
+    } else if !gaps.is_empty() || graphs::is_capturing() {
         operators::note_uncomputed_read();
     }
     let [to, from] = [to, from].map(|it| on_host(it).unwrap_or(it as *mut u8));

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import itertools
 from typing import Any
 
 import torch
@@ -16,6 +17,7 @@ runtime.vramgate_mark.argtypes = [ctypes.c_size_t] * 2 + [ctypes.c_bool]
 quick.vramgate_image(image := (ctypes.c_size_t * 3)())
 FIRST_ADDRESS, ADDRESSES, IMAGE = image
 
+MOST_CHECKED_SINGLY = 1024
 COMPRESSED_ROWS = (torch.sparse_csr, torch.sparse_bsr)
 
 
@@ -39,7 +41,31 @@ def extent(part: Any) -> int:
 
 
 def is_true(part: Any) -> bool:
-    return bool(runtime.vramgate_is_true(part.data_ptr(), extent(part)))
+    if runtime.vramgate_is_true(part.data_ptr(), length := extent(part)):
+        return True
+    # What is uncomputed may all lie between the elements, as beside a table's column of counts.
+    if length <= part.nbytes or part.numel() > MOST_CHECKED_SINGLY:
+        return False
+    steps = [
+        [index * stride * part.itemsize for index in range(size)]
+        for size, stride in zip(part.size(), part.stride())  # noqa: B905
+    ]
+    addresses = (part.data_ptr() + sum(it) for it in itertools.product(*steps))
+    return all(runtime.vramgate_is_true(it, part.itemsize) for it in addresses)
+
+
+def mark_joined(result: Any, pieces: list[Any], axis: int) -> None:
+    """Where `cat` lays its pieces end to end, each stays as true as it was."""
+    if (
+        result.layout is torch.strided
+        and result.is_contiguous()
+        and result.size()[:axis].numel() == 1
+    ):
+        address = result.data_ptr()
+        for piece in pieces:
+            length = piece.numel() * result.itemsize
+            runtime.vramgate_mark(address, length, is_true(piece))
+            address += length
 
 
 def mark(part: Any, is_true: bool) -> None:

@@ -1,4 +1,4 @@
-"""Runs an operator's CUDA kernel, and then gives its results their values or marks them uncomputed."""
+"""Runs an operator's CUDA kernel, then gives its results values or marks them uncomputed."""
 
 from __future__ import annotations
 
@@ -165,6 +165,8 @@ class Operator:
                 computed = self.on_cpu.compute(on_host, named, result, is_true)
         if computed is not None:
             [result] = computed
+            if self.name == "cat" and not is_true:
+                memory.mark_joined(result, named["tensors"], named.get("dim", 0))
         elif is_suspect:
             for part in outputs:
                 memory.mark(part, False)

@@ -10,7 +10,7 @@ from . import memory
 from .on_cpu import CpuKernel
 
 # In bytes: of floats, and of ids, masks and the like. Placeholders are computed on up to here, so
-# that `done | uncomputed` is true where `done` is. A larger result keeps the zeros that it began with.
+# that `done | uncomputed` is true where `done` is. A larger result keeps its zeros.
 LARGEST = {True: 1 << 16, False: 1 << 20}
 # It is seldom a tensor's size by chance, so `reads` can tell when it becomes one.
 SOME_COUNT = 37
@@ -42,7 +42,9 @@ def picks_tokens(operator: str, arguments: dict[str, Any]) -> bool:
 def fill(kernel: CpuKernel, arguments: dict[str, Any], outputs: list[Any]) -> None:
     for part in outputs:
         if 0 < part.nbytes <= LARGEST[part.dtype.is_floating_point]:
-            memory.dense_on_host(part)[...] = choose(kernel, arguments, part)
+            value = choose(kernel, arguments, part)
+            if isinstance(value, torch.Tensor) or value:
+                memory.dense_on_host(part)[...] = value
 
 
 def choose(kernel: CpuKernel, arguments: dict[str, Any], part: Any) -> Any:

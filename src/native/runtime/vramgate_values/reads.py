@@ -1,7 +1,8 @@
 """Reads of uncomputed values, and whether they decide a tensor's size.
 
-Inside an operator, that is known. A whole number that Python has read is followed: it is taken for a
-size if it soon appears as a dimension that no tensor has had before.
+Inside an operator, that is known. A whole number that Python has read is followed: it is taken for
+a size if it soon appears as a dimension that no tensor has had before. So is 0, once a tensor of
+placeholders has been copied to the host.
 """
 
 from __future__ import annotations

@@ -55,11 +55,14 @@ impl<'a> Exchange<'a> {
         let Some(host) = values::on_host(from).filter(|_| self.moves_data()) else {
             return Ok(());
         };
-        let is_true = values::is_true(&(from..from + self.length)) && !graphs::is_capturing();
-        let is_sent = is_true || self.length <= LARGEST_SENT;
-        let length = if is_sent { self.length } else { 0 };
+        let mut gaps = values::gaps(&(from..from + self.length));
+        let is_dropped = graphs::is_capturing() || !gaps.is_empty() && self.length > LARGEST_SENT;
+        if is_dropped {
+            gaps = vec![0..self.length; 1];
+        }
+        let length = if is_dropped { 0 } else { self.length };
         let message = Message {
-            is_true,
+            gaps,
             // SAFETY: the image has every device address.
             contents: unsafe { slice::from_raw_parts(host, length) }.to_vec(),
         };
@@ -98,11 +101,8 @@ impl<'a> Exchange<'a> {
                     None => Some(parts.concat()),
                 };
                 let result = result.filter(|it| it.len() == bytes.len());
-                values::mark(
-                    bytes,
-                    result.is_some() && messages.iter().all(|it| it.is_true),
-                );
                 if let Some((result, host)) = result.zip(values::on_host(to)) {
+                    values::mark_true_except(bytes, messages.into_iter().flat_map(|it| it.gaps));
                     // SAFETY: the image has every device address.
                     unsafe { host.copy_from(result.as_ptr(), result.len()) };
                 }

@@ -8,13 +8,37 @@ use std::{
     time::Duration,
 };
 
-use crate::python;
+use crate::{python, values::Bytes};
 
 const LONGEST_PAUSE: Duration = Duration::from_millis(5);
 
 pub struct Message {
     pub contents: Vec<u8>,
-    pub is_true: bool,
+    /// The parts that are uncomputed.
+    pub gaps: Vec<Bytes>,
+}
+
+impl Message {
+    /// The number of gaps, the ends of each, and the contents.
+    fn encode(&self) -> Vec<u8> {
+        let ends = self.gaps.iter().flat_map(|it| [it.start, it.end]);
+        let words = [self.gaps.len()].into_iter().chain(ends);
+        let mut bytes = Vec::from_iter(words.flat_map(usize::to_ne_bytes));
+        bytes.extend(&self.contents);
+        bytes
+    }
+
+    fn decode(mut bytes: Vec<u8>) -> Option<Self> {
+        let mut words = bytes
+            .as_chunks()
+            .0
+            .iter()
+            .map(|&it| usize::from_ne_bytes(it));
+        let gaps = (0..words.next()?).map(|_| Some(words.next()?..words.next()?));
+        let gaps = Option::<Vec<_>>::from_iter(gaps)?;
+        let contents = bytes.split_off((1 + 2 * gaps.len()) * size_of::<usize>());
+        Some(Self { contents, gaps })
+    }
 }
 
 /// Collectives are counted apart from sends, which only some ranks make.
@@ -60,10 +84,7 @@ impl Mail {
     pub fn send(&self, channel: Channel, peer: usize, message: &Message) -> std::io::Result<()> {
         let file = self.next_file(channel, peer, true);
         let draft = file.with_extension("draft");
-        fs::write(
-            &draft,
-            [&message.contents[..], &[message.is_true.into()]].concat(),
-        )?;
+        fs::write(&draft, message.encode())?;
         fs::rename(draft, file)
     }
 
@@ -77,9 +98,8 @@ impl Awaited {
     pub fn receive(self) -> Message {
         let mut pause = Duration::from_micros(50);
         loop {
-            if let Ok(mut contents) = fs::read(&self.0) {
-                let is_true = contents.pop() == Some(1);
-                return Message { contents, is_true };
+            if let Some(message) = fs::read(&self.0).ok().and_then(Message::decode) {
+                return message;
             }
             thread::sleep(pause);
             pause = LONGEST_PAUSE.min(2 * pause);

@@ -57,7 +57,7 @@ fn split(mail: &Mail, colour: i32, key: i32, out: Out<&'static Mail>) -> Outcome
     let id = Id::new();
     let own = Message {
         contents: [&colour.to_ne_bytes()[..], &key.to_ne_bytes(), &id.0].concat(),
-        is_true: true,
+        gaps: Vec::new(),
     };
     let peers = 0..mail.ranks();
     let sent = peers
