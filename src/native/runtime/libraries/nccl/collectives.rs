@@ -5,7 +5,7 @@ use std::slice;
 use super::{
     SYSTEM_ERROR,
     mail::{Awaited, Channel, Mail, Message},
-    reduce::{element_bytes, reduce},
+    reduce::{element_bytes, is_integer, reduce},
 };
 use crate::{
     api::export,
@@ -17,7 +17,7 @@ use crate::{
     },
 };
 
-/// Every rank sees the same size, so all agree on whether data moves.
+/// Of floats and of placeholders. True integers, such as a pickled object's bytes, may be larger.
 const LARGEST_SENT: usize = 1 << 20;
 
 /// One call. Each peer's part is `length` bytes.
@@ -42,18 +42,29 @@ impl<'a> Exchange<'a> {
         Self::new(mail, Channel::Collective, count, data_type)
     }
 
+    /// Every rank sees the same size and type, so all agree on this.
     fn moves_data(&self) -> bool {
-        (1..=LARGEST_SENT).contains(&self.length)
+        let largest = match is_integer(self.data_type) {
+            true => values::LARGEST_KEPT,
+            false => LARGEST_SENT,
+        };
+        (1..=largest).contains(&self.length)
     }
 
     fn send(&self, from: usize, peer: usize) -> Outcome {
         let Some(host) = values::on_host(from).filter(|_| self.moves_data()) else {
             return Ok(());
         };
+        let mut gaps = values::gaps(&(from..from + self.length));
+        let is_dropped = graphs::is_capturing() || !gaps.is_empty() && self.length > LARGEST_SENT;
+        if is_dropped {
+            gaps = vec![0..self.length; 1];
+        }
+        let length = if is_dropped { 0 } else { self.length };
         let message = Message {
-            is_true: values::is_true(&(from..from + self.length)) && !graphs::is_capturing(),
+            gaps,
             // SAFETY: the image has every device address.
-            contents: unsafe { slice::from_raw_parts(host, self.length) }.to_vec(),
+            contents: unsafe { slice::from_raw_parts(host, length) }.to_vec(),
         };
         self.mail
             .send(self.channel, peer, &message)
@@ -90,11 +101,8 @@ impl<'a> Exchange<'a> {
                     None => Some(parts.concat()),
                 };
                 let result = result.filter(|it| it.len() == bytes.len());
-                values::mark(
-                    bytes,
-                    result.is_some() && messages.iter().all(|it| it.is_true),
-                );
                 if let Some((result, host)) = result.zip(values::on_host(to)) {
+                    values::mark_true_except(bytes, messages.into_iter().flat_map(|it| it.gaps));
                     // SAFETY: the image has every device address.
                     unsafe { host.copy_from(result.as_ptr(), result.len()) };
                 }
