@@ -28,13 +28,14 @@ fn attribute(name: u32, kind: u32, room: i64, count: Out<i64>, value: *mut u8) -
     let has_one =
         matches!(kind, INT64 | INT32 | DESCRIPTOR) && !matches!(name, KNOBS | KNOB_CHOICES);
     let _ = put(count, has_one.into());
-    // SAFETY: cuDNN's callers pass room for that many of the type.
     match kind {
         _ if value.is_null() || room == 0 => Ok(()),
         INT64 => put(
+            // SAFETY: cuDNN's callers pass room for that many of the type.
             unsafe { value.cast::<i64>().as_mut() },
             (name == ENGINE_COUNT).into(),
         ),
+        // SAFETY: as above.
         INT32 => put(unsafe { value.cast::<i32>().as_mut() }, 0),
         _ => Ok(()),
     }
