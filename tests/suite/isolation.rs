@@ -17,7 +17,7 @@ use proptest::{
 use rustix::process::{Pid, Signal, kill_process};
 use walkdir::WalkDir;
 
-use crate::support::{Project, REPOSITORY, Ran, VRAMGATE, eventually};
+use crate::support::{Project, REPOSITORY, Ran, VRAMGATE, eventually, is_running};
 
 const CASE: &str = "processes: {p: {run: [sh, train.sh]}}\n";
 const COMMIT: &str = "git add -A && git commit -qm next --allow-empty";
@@ -323,6 +323,21 @@ fn data_that_was_fetched_after_the_checkout_is_not_taken_for_generated() {
     );
     checkout.sh("echo : > other.sh; echo : >> train.sh; mkdir data; echo words > data/train.txt");
     checkout.against().exits(0);
+}
+
+#[test]
+fn a_daemon_that_the_bases_setup_started_is_ended_and_the_users_own_is_not() {
+    let checkout = Checkout::new(Container, "gpu-user open=0", "mkdir out");
+    let setup = "setup: [sh, -c, 'setsid sleep 60 >/dev/null 2>&1 & echo $! >> out/pids']";
+    let case = format!("{setup}\nshare: [out]\n{CASE}");
+    checkout.project.write("repo/cases/train.yaml", &case);
+    checkout.sh(COMMIT);
+    checkout.against().exits(0);
+    let pids = checkout.project.read("repo/out/pids");
+    let [base, present] = [0, 1].map(|line| pids.lines().nth(line).unwrap().parse().unwrap());
+    eventually("its end", || (!is_running(base)).then_some(()));
+    assert!(is_running(present));
+    kill_process(Pid::from_raw(present as i32).unwrap(), Signal::KILL).unwrap();
 }
 
 /// Tracked, ignored, untracked and linked files, and their folders.

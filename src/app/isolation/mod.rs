@@ -5,6 +5,7 @@
 //! for that revision.
 
 mod binaries;
+mod daemons;
 mod environment;
 mod fence;
 mod generated;
@@ -293,6 +294,7 @@ impl Sandbox {
                 command.env(name, value);
             }
         }
+        command.env(daemons::SANDBOX_VAR, &self.places.mirror);
         for name in git::LOCATION_VARS {
             command.env_remove(name);
         }
