@@ -130,6 +130,10 @@ impl Program {
                         )
                     };
                 }
+                // SAFETY: it has no constructor, and it stays loaded.
+                "link" => std::mem::forget(
+                    unsafe { Library::open(Some(value), RTLD_NOW | RTLD_GLOBAL) }.unwrap(),
+                ),
                 "absent" => {
                     // SAFETY: nothing is called.
                     assert!(unsafe { Library::this().get::<usize>(value.as_bytes()) }.is_err());

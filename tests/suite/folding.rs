@@ -97,7 +97,8 @@ fn a_linked_runtime_and_version_12_fold_too() {
     ] {
         let project = as_on_separate_gpus(
             &format!(", env: {{{env}}}"),
-            "absent=cudaSetDevice count?=4 set=3 alloc=6 nccl",
+            // The simulated runtime has NCCL's names too, so the stand-in for NCCL comes first.
+            "link=libnccl.so.2 absent=cudaSetDevice count?=4 set=3 alloc=6 nccl",
         );
         assert_eq!(project.figure("peak", "used"), [0, 0, 0, CONTEXT + 16]);
     }

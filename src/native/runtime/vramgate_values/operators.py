@@ -168,7 +168,8 @@ class Operator:
             if self.name == "cat" and not is_true:
                 memory.mark_joined(result, named["tensors"], named.get("dim", 0))
         elif is_suspect:
-            for part in outputs:
+            # An extension's operator with no result writes some argument that it does not declare.
+            for part in outputs or ([] if self.on_cpu.is_pytorchs else inputs):
                 memory.mark(part, False)
             if self.written <= self.outs and not state & IS_CAPTURING:
                 placeholders.fill(self.on_cpu, named, outputs)
