@@ -17,7 +17,16 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 SAMPLES = 4
 # Their results are arbitrary, or random without saying so.
-ARBITRARY: tuple[str, ...] = ("empty", "rand", "dropout", "resize", "as_strided", "normal", "bernoulli", "rrelu")
+ARBITRARY: tuple[str, ...] = (
+    "empty",
+    "rand",
+    "dropout",
+    "resize",
+    "as_strided",
+    "normal",
+    "bernoulli",
+    "rrelu",
+)
 ARBITRARY += (
     "multinomial",
     "uniform",

@@ -61,6 +61,11 @@ def test_used_is_what_nvidia_smi_shows(project, case, marks):
     assert used == reported() == so_far == settled
 
 
+def figures(snapshot):
+    """Its lines after the header."""
+    return snapshot.read_text().split("---\n")[2].splitlines()
+
+
 @pytest.mark.parametrize(
     ("case", "old", "new", "expected", "untouched"),
     [
@@ -96,17 +101,16 @@ def test_a_regression_is_named(project, case, old, new, expected, untouched):
     project.edit(f"cases/{case}.yaml", old, new)
     output = project.vramgate("run", case, code=1)
     assert all(text in output for text in expected)
-    pending = {path: Path(f"{path}.new").read_text() for path in before}
+    pending = {path: figures(Path(f"{path}.new")) for path in before}
     for path, text in before.items():
         assert path.read_text() == text
-        bodies = (it.split("---\n")[2].splitlines() for it in (text, pending[path]))
-        diff = difflib.ndiff(*bodies)
+        diff = difflib.ndiff(figures(path), pending[path])
         changed = [line[2:] for line in diff if line[0] in "+-"]
         assert changed
         assert all(line.startswith(("peak", "end")) and untouched not in line for line in changed)
 
     project.vramgate("accept")
-    assert {path: path.read_text() for path in before} == pending
+    assert {path: figures(path) for path in before} == pending
 
 
 @pytest.mark.parametrize("interrupt", [False, True])

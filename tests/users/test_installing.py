@@ -128,7 +128,7 @@ def test_a_crate_with_its_own_cudarc(newcomer, clone, environment):
     other = newcomer.folder / "snapshots/first@t4.snap"
     shutil.copy(newcomer.folder / "snapshots/first.snap", other)
     newcomer.write("snapshots/stale.snap", "---\nsource: src/lib.rs\nexpression: x\n---\n1\n")
-    newcomer.run("cargo insta test --unreferenced delete")
+    newcomer.run("cargo insta accept && cargo insta test --unreferenced delete")
     assert other.exists() and not (newcomer.folder / "snapshots/stale.snap").exists()
 
 
