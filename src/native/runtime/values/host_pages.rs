@@ -2,24 +2,15 @@
 
 use std::ffi::c_int;
 
-use crate::plumbing::pages::{READ, WRITE, start_of};
+use crate::plumbing::pages::{PRIVATE_AND_ANONYMOUS, READ, WRITE, mmap, munmap, start_of};
 
-const PRIVATE_ANONYMOUS_UNRESERVED: c_int = 0x2 | 0x20 | 0x4000;
+const PRIVATE_ANONYMOUS_UNRESERVED: c_int = PRIVATE_AND_ANONYMOUS | 0x4000;
 const DISCARD: c_int = 4;
 const NO_HUGE_PAGES: c_int = 15;
 const NOT_IN_CORE_DUMPS: c_int = 16;
 const LARGEST_PAGE: usize = 64 << 10;
 
 unsafe extern "C" {
-    fn mmap(
-        at: usize,
-        bytes: usize,
-        access: c_int,
-        flags: c_int,
-        file: c_int,
-        offset: i64,
-    ) -> isize;
-    fn munmap(at: usize, bytes: usize) -> c_int;
     fn madvise(at: usize, bytes: usize, advice: c_int) -> c_int;
 }
 

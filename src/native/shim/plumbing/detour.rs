@@ -4,9 +4,7 @@
 //! called. Only those that save registers and make a frame are moved: they work at any address, and
 //! no compiler jumps back to them.
 
-use std::ffi::c_int;
-
-use super::pages::{self, READ, RUN, WRITE, mprotect};
+use super::pages::{self, PRIVATE_AND_ANONYMOUS, READ, RUN, WRITE, mmap, mprotect, munmap};
 
 const JUMP: u8 = 0xe9;
 const JUMP_BYTES: usize = 5;
@@ -15,20 +13,6 @@ pub const START_BYTES: usize = 16;
 /// The room for each function on the page: its entry, and then its moved start.
 const ENTRY_BYTES: usize = 32;
 const SLOT_BYTES: usize = 64;
-
-const PRIVATE_AND_ANONYMOUS: c_int = 0x22;
-
-unsafe extern "C" {
-    fn mmap(
-        at: usize,
-        bytes: usize,
-        access: c_int,
-        flags: c_int,
-        file: c_int,
-        offset: i64,
-    ) -> isize;
-    fn munmap(at: usize, bytes: usize) -> c_int;
-}
 
 /// Takes a function's integer arguments, and the bits of [`Detour::note`].
 pub type Handler = extern "C" fn(usize, usize, usize, usize, usize, usize, f64) -> i32;

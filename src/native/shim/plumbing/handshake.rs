@@ -11,11 +11,13 @@ use std::{
     sync::atomic::{AtomicPtr, Ordering},
 };
 
-use super::cancellation;
+use super::{
+    cancellation,
+    pages::{READ, WRITE, mmap},
+};
 use crate::wire::{ANSWER, Connection, Message, journal::Journal};
 
 const CLOSE_ON_EXEC: c_int = 0x4000_0000;
-const READ_AND_WRITE: c_int = 3;
 const SHARED: c_int = 1;
 
 /// `cmsghdr`, followed by one descriptor.
@@ -41,14 +43,6 @@ struct Envelope<'a> {
 
 unsafe extern "C" {
     fn recvmsg(socket: c_int, envelope: &mut Envelope, flags: c_int) -> isize;
-    fn mmap(
-        at: usize,
-        bytes: usize,
-        access: c_int,
-        flags: c_int,
-        file: c_int,
-        offset: i64,
-    ) -> isize;
 }
 
 /// Null after a failed handshake. Journals are never unmapped.
@@ -91,7 +85,7 @@ fn fetch_journal(socket: &Path, hello: &Message) -> io::Result<*mut Journal> {
         mmap(
             0,
             size_of::<Journal>(),
-            READ_AND_WRITE,
+            READ | WRITE,
             SHARED,
             file.as_raw_fd(),
             0,

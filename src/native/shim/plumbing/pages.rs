@@ -1,4 +1,4 @@
-//! Writes to memory that the loader has made read-only.
+//! Maps pages, and writes to those that the loader has made read-only.
 
 use std::{ffi::c_int, ops::Range};
 
@@ -7,8 +7,18 @@ use super::forks::Inherited;
 pub const READ: c_int = 1;
 pub const WRITE: c_int = 2;
 pub const RUN: c_int = 4;
+pub const PRIVATE_AND_ANONYMOUS: c_int = 0x22;
 
 unsafe extern "C" {
+    pub fn mmap(
+        at: usize,
+        bytes: usize,
+        access: c_int,
+        flags: c_int,
+        file: c_int,
+        offset: i64,
+    ) -> isize;
+    pub fn munmap(at: usize, bytes: usize) -> c_int;
     pub fn mprotect(page: usize, bytes: usize, access: c_int) -> c_int;
     safe fn getpagesize() -> c_int;
 }
