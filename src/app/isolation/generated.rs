@@ -5,6 +5,7 @@
 //! is generated from it.
 
 use std::{
+    cell::LazyCell,
     collections::HashSet,
     fs,
     path::{Path, PathBuf},
@@ -37,6 +38,10 @@ fn name(file: &Path) -> String {
         .into()
 }
 
+fn is_python(file: &Path) -> bool {
+    kinds::has_extension(file, &["py"])
+}
+
 impl Sandbox {
     /// The generated file and its changed source, both from the top.
     pub(super) fn stale_file<'a>(
@@ -48,15 +53,20 @@ impl Sandbox {
         let modified = |file: &Path| present.join(file).metadata().and_then(|it| it.modified());
         let sources = Vec::from_iter(
             (self.listing.changed.iter())
-                .filter(|file| !self.is_no_source(file) && !opened.contains(&top.join(file))),
+                .filter(|file| !self.is_no_source(file) && !opened.contains(&top.join(file)))
+                .map(|source| (source.as_path(), LazyCell::new(|| self.evidence(source)))),
         );
         let mut read = read.filter(|file| !self.is_bookkeeping(file));
         read.find_map(|file| {
             // A source that was deleted has no age.
             let is_no_newer = |source: &Path| modified(source).ok() <= modified(file).ok();
-            let mut older = sources.iter().filter(|source| is_no_newer(source));
-            let source = older.find(|source| self.may_make(source, file))?;
-            Some((file, source.as_path()))
+            let mut older = sources.iter().filter(|(source, _)| is_no_newer(source));
+            let made = LazyCell::new(|| small_text(&present.join(file)));
+            let (source, _) = older.find(|(source, evidence)| {
+                // Ignored code is generated from something. Most Python that did not run is other tests.
+                kinds::is_code(file) && !is_python(source) || evidence.connects(source, file, &made)
+            })?;
+            Some((file, *source))
         })
     }
 
@@ -86,45 +96,57 @@ impl Sandbox {
             })
     }
 
-    fn may_make(&self, source: &Path, file: &Path) -> bool {
+    fn evidence(&self, source: &Path) -> Evidence {
         let present = &self.places.present;
-        let is_python = kinds::has_extension(source, &["py"]);
-        // Ignored code is generated from something. Most Python that did not run is other tests.
-        if kinds::is_code(file) && !is_python {
-            return true;
-        }
-        let (made, now) = (
-            small_text(&present.join(file)),
-            small_text(&present.join(source)),
-        );
+        let text = small_text(&present.join(source));
         let then = self.revision.contents(source);
         let then = HashSet::<_>::from_iter(then.lines());
-        let made_lines = HashSet::<_>::from_iter(made.lines());
-        let has_a_new_line = now.lines().any(|line| {
-            line.contains(|c: char| c.is_ascii_digit())
-                && !then.contains(line)
-                && made_lines.contains(line)
-        });
-        let is_named_after_it = !is_python && stem(file).starts_with(&stem(source));
-        // A test or a script may name the file because it reads it, and would then change no line of it.
-        let is_its_generator =
-            now.contains(&name(file)) && !kinds::name_starts_with(source, &["test"]);
-        let names_the_source = |text: &str| {
-            text.contains(&name(source))
-                || is_python
+        let new_lines = text
+            .lines()
+            .filter(|line| line.contains(|c: char| c.is_ascii_digit()) && !then.contains(line));
+        let (name, stem) = (name(source), stem(source));
+        let names_the_source = |text: &String| {
+            text.contains(&name)
+                || is_python(source)
                     && ["import", "from"]
                         .iter()
-                        .any(|word| text.contains(&format!("{word} {}", stem(source))))
+                        .any(|word| text.contains(&format!("{word} {stem}")))
         };
-        let has_a_recipe = || {
-            let mentions = self.revision.files_that_mention(file);
-            let mut recipes = mentions.iter().filter(|it| !self.is_no_source(it));
-            recipes.any(|recipe| names_the_source(&small_text(&present.join(recipe))))
-        };
+        let mentions = self.revision.repository.files_that_mention(&stem);
+        let recipes = (mentions.iter().filter(|it| !self.is_no_source(it)))
+            .map(|recipe| small_text(&present.join(recipe)))
+            .filter(names_the_source);
+        Evidence {
+            new_lines: new_lines.map(String::from).collect(),
+            recipes: recipes.collect(),
+            text,
+        }
+    }
+}
+
+/// What a changed source says of the files that it may make. Git is asked once for it, however
+/// many files the run has read.
+struct Evidence {
+    text: String,
+    /// Those with a number in them.
+    new_lines: HashSet<String>,
+    /// The texts of the tracked files that name the source.
+    recipes: Vec<String>,
+}
+
+impl Evidence {
+    /// `made` is the text of `file`.
+    fn connects(&self, source: &Path, file: &Path, made: &str) -> bool {
+        let file_name = name(file);
+        let has_a_new_line = made.lines().any(|line| self.new_lines.contains(line));
+        let is_named_after_it = !is_python(source) && stem(file).starts_with(&stem(source));
+        // A test or a script may name the file because it reads it, and would then change no line of it.
+        let is_its_generator =
+            self.text.contains(&file_name) && !kinds::name_starts_with(source, &["test"]);
         has_a_new_line
             || is_named_after_it
             || is_its_generator
             || made.contains(&name(source))
-            || has_a_recipe()
+            || self.recipes.iter().any(|text| text.contains(&file_name))
     }
 }

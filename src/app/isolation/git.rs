@@ -211,7 +211,7 @@ impl Repository {
     }
 
     /// The tracked files of the working tree that contain this text.
-    pub fn files_that_mention(&self, text: &OsStr) -> Vec<PathBuf> {
+    pub fn files_that_mention(&self, text: &str) -> Vec<PathBuf> {
         let mut grep = self.git("grep -z -l -I --fixed-strings -e");
         let found = output(grep.arg(text)).unwrap_or_default();
         entries(&found).map(path).collect()

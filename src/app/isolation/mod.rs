@@ -149,11 +149,6 @@ impl Revision {
         String::from_utf8_lossy(&self.repository.contents(&self.commit, file)).into_owned()
     }
 
-    fn files_that_mention(&self, file: &Path) -> Vec<PathBuf> {
-        let name = file.file_name().unwrap_or_default();
-        self.repository.files_that_mention(name)
-    }
-
     /// What `share` lists, and the folders of the driver, which belongs to the machine.
     fn shared(&self, listed: &[String]) -> Vec<PathBuf> {
         let listed = listed
