@@ -8,6 +8,8 @@ use super::names::{self, Clarity};
 /// How the tokens of Hugging Face, GitHub, GitLab and OpenAI begin.
 const TOKEN_PREFIXES: [&str; 6] = ["hf_", "ghp_", "ghs_", "github_pat_", "glpat-", "sk-"];
 const SHORTEST_PREFIXED_TOKEN: usize = 26;
+/// They take `user:password`, as in curl.
+const LOGIN_FLAGS: [&str; 3] = ["-u", "--user", "--proxy-user"];
 const QUOTES: [char; 3] = ['"', '\'', '`'];
 
 pub struct Found<'a> {
@@ -43,6 +45,8 @@ pub fn in_text(text: &str) -> Vec<Found<'_>> {
         }
         if let Some(rest) = text[end..].strip_prefix("://") {
             secrets.extend(credentials(rest).map(|part| found(text, part, "url_password")));
+        } else if let Some(password) = login_after(word, &text[end..]).and_then(password_in) {
+            secrets.push(found(text, password, "password"));
         } else if let Some(value) = value_after(word, &text[end..], &text[..start]) {
             secrets.push(found(text, value, word));
         }
@@ -56,6 +60,9 @@ pub fn in_word<'a>(word: &'a str, previous: &'a str) -> Vec<Found<'a>> {
     let follows_a_flag = previous.starts_with('-') && is_name(previous) && !word.starts_with('-');
     if follows_a_flag && names::is_secret(previous, word) {
         return vec![found(word, word, previous)];
+    }
+    if let Some(password) = password_in(word).filter(|_| LOGIN_FLAGS.contains(&previous)) {
+        return vec![found(word, password, "password")];
     }
     // `TOKEN=x python a.py` is a script for a shell, and only `x` is the value.
     let assignment = word.split_once('=').filter(|(name, value)| {
@@ -82,6 +89,28 @@ fn credentials(url: &str) -> impl Iterator<Item = &str> {
     ]
     .into_iter()
     .flatten()
+}
+
+/// What `flag` is given at the start of `after`, if it takes a login.
+fn login_after<'a>(flag: &str, after: &'a str) -> Option<&'a str> {
+    if !LOGIN_FLAGS.contains(&flag) {
+        return None;
+    }
+    // In a list of arguments, the flag is quoted too.
+    let after = after.trim_start_matches(QUOTES);
+    let rest = after.trim_start_matches([' ', '=', ',']);
+    Some(match rest.strip_prefix(QUOTES) {
+        Some(quoted) => until(quoted, |c| rest.starts_with(c) || c == '\n'),
+        None => until(rest, |c| c.is_whitespace() || QUOTES.contains(&c)),
+    })
+}
+
+/// The same flags are in `docker run -u 1000:1000`, `python -u a.py:main` and `redis-cli -u URL`.
+fn password_in(login: &str) -> Option<&str> {
+    let (user, password) = login.split_once(':')?;
+    let is_a_user = !user.ends_with(".py") && !user.contains(['/', ' ']) && user != password;
+    let is_a_password = !password.starts_with("//") && names::is_secret("password", password);
+    (is_a_user && is_a_password && user.parse::<u32>().is_err()).then_some(password)
 }
 
 /// The secret that `name` is given at the start of `after`, if any.

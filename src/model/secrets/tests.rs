@@ -39,9 +39,27 @@ fn a_secret_is_known_by_what_stands_before_it() {
         "curl -H 'Authorization: Bearer §' x",
         "git+https://me:§@host/a@main",
         "redis://:§@host:6379",
+        "curl -u me:§ x",
+        "curl --user='me@host.org:§' x",
+        "Command '['curl', '-u', 'me:§']' failed",
+        "redis-cli -u redis://:§@host",
         "GET https://host/a?token=§&page=2",
     ] {
         assert_masked(shape, "made-up7");
+    }
+}
+
+#[test]
+fn a_login_in_a_command_loses_its_password() {
+    let masked = |line| Secrets::default().mask_command(&words(line)).join(" ");
+    assert_eq!(masked("curl -u me:made-up7 x"), "curl -u me:*** x");
+    for line in [
+        "docker run -u 1000:1001 --user root:root -u $UID:$GID",
+        "python -u train.py:main",
+        "redis-cli -u redis://host:6379",
+    ] {
+        assert_eq!(masked(line), line);
+        assert_eq!(Secrets::default().mask(line), line);
     }
 }
 
