@@ -1,4 +1,4 @@
-"""`requested`, against PyTorch's counter. Run it alone: cuDNN's benchmarks take the whole GPU."""
+"""`requested`, against PyTorch's counter."""
 
 import json
 
@@ -11,7 +11,9 @@ from conftest import BINARIES, EXPANDABLE, POOLED
 def test_requested_is_pytorchs_counter_less_the_workspaces(project, work, env):
     project.copy("tests/hardware/programs")
     project.env.update(env, PATH=f"{BINARIES}:{project.env['PATH']}")
-    project.vramgate("watch", "--json", "report.json", "python", "programs/requested.py", work)
+    # cuDNN's benchmarks take all the room that they find, and would starve other checks.
+    flags = ["--capacity", "4GiB", "--json", "report.json"]
+    project.vramgate("watch", *flags, "python", "programs/requested.py", work)
     device = project.report()[0]["devices"][0]
     points = {"peak": device["peak"], **device["marks"]}
     expected = json.loads((project.root / "expected.json").read_text())
