@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::baseline::{self, Fact, Key, Subject};
+use super::baseline::{self, Fact, Key, Subject, Timing};
 use crate::{
     ledger::Measurement,
     model::{
@@ -16,7 +16,7 @@ const FIGURES_SHOWN: usize = 4;
 
 pub struct Variation {
     tolerance: Tolerance,
-    runs: Vec<Vec<Fact>>,
+    runs: Vec<(Vec<Fact>, Timing)>,
 }
 
 impl Variation {
@@ -36,15 +36,15 @@ impl Variation {
             1
         });
         if measurement.completed(Figure::Used) {
-            self.runs
-                .push(baseline::facts(scenario, measurement, figures));
+            let facts = baseline::facts(scenario, measurement, figures);
+            self.runs.push((facts, Timing::of(measurement)));
         }
     }
 
     /// The least and the most of each figure that is not the same in all runs.
     fn ranges(&self) -> Vec<(&Key, u64, u64)> {
         let (mut places, mut ranges) = (HashMap::new(), Vec::new());
-        for Fact { key, value } in self.runs.iter().flatten() {
+        for Fact { key, value } in self.runs.iter().flat_map(|(facts, _)| facts) {
             let place = *places.entry(key).or_insert_with(|| {
                 ranges.push((key, *value, *value));
                 ranges.len() - 1
@@ -62,8 +62,9 @@ impl Variation {
             .runs
             .iter()
             .flat_map(|recorded| self.runs.iter().map(move |measured| (recorded, measured)));
-        let changes = pairs.flat_map(|(recorded, measured)| {
-            baseline::compare(recorded, measured, tolerance).changes
+        let changes = pairs.flat_map(|((recorded, _), (measured, timing))| {
+            let changes = baseline::compare(recorded, measured, timing.widen(tolerance)).changes;
+            changes.into_iter().filter(|it| !timing.explains(it))
         });
         changes.map(|change| change.key).collect()
     }

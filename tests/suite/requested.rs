@@ -58,5 +58,16 @@ fn a_small_rise_passes_only_where_collectives_make_it_a_matter_of_timing() {
         project.vramgate("run").exits(code);
         project.edit("main.py", "0.5", "9");
         project.vramgate("run").exits(1);
+
+        // What `--repeat` says of the tolerance is what the gate does with it.
+        project.edit(
+            "main.py",
+            "torch.empty(9)",
+            "torch.empty(open('runs', 'a').write('x') * open('runs').read().count('x') / 4)",
+        );
+        project
+            .vramgate("run --update --repeat 2")
+            .exits(code)
+            .says(["tolerance holds", "would fail unchanged code"][code as usize]);
     }
 }

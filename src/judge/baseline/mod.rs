@@ -28,3 +28,4 @@ pub use revision::hold_to;
 pub use site_record::{NOISE, SiteRecord, storable};
 pub use sites::{LISTED, SiteChange};
 pub use slot::{FORMAT, PORTABLE, SNAPSHOTS, Slot, figures_of_format, slots};
+pub(super) use timing::Timing;

@@ -7,7 +7,7 @@ use super::{
     leaks::{self, LeakComparison},
     sites::{self, SiteChange},
     slot::{FORMAT, Slot},
-    timing,
+    timing::Timing,
 };
 use crate::{
     ledger::Measurement,
@@ -90,16 +90,13 @@ impl Review {
         if recorded.format == FORMAT {
             self.leaks = leaks::compare(&recorded.leaks, &self.sites, measurement, tolerance);
         }
-        let allowed = match timing::frees_late(measurement) {
-            true => tolerance.with_floor(),
-            false => tolerance,
-        };
+        let timing = Timing::of(measurement);
         let Comparison {
             mut changes,
             merged,
-        } = compare(&recorded.facts, &measured, allowed);
+        } = compare(&recorded.facts, &measured, timing.widen(tolerance));
         if recorded.format == FORMAT {
-            changes.retain(|change| !timing::explains(change, measurement));
+            changes.retain(|change| !timing.explains(change));
         }
         // In format 2 all of JAX's and CuPy's pools was `live`, so only their sum can be compared.
         let is_split_anew =
