@@ -48,6 +48,12 @@ def test_placeholders_are_the_same_at_every_size(project):
 """)
 
 
+def test_every_profile_lacks_the_gpus_times_and_not_only_the_first(project):
+    profile = "with torch.profiler.profile(): x + 1\n"
+    project.watch("x = torch.ones(8, device='cuda')\n" + profile * 2)
+    assert placeholder_lines(project) == [3, 4]
+
+
 def test_what_a_graph_or_a_compiled_kernel_writes_is_uncomputed(project):
     project.watch("""counter, other, bystander = (torch.ones(4, device='cuda') for _ in range(3))
 with torch.cuda.graph(graph := torch.cuda.CUDAGraph()): counter += 1
