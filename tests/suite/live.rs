@@ -223,6 +223,17 @@ fn live_gets_two_mib_of_room_unless_it_is_asked_for() {
 
 #[test]
 #[ignore = "needs Python"]
+fn scalars_that_pile_up_get_a_leaks_remedy_although_rounding_is_most_of_them() {
+    let main = "torch.empty(50); mark('warm'); kept = [torch.empty(4 / 2**20) for _ in range(1000)]; mark('done')";
+    torch(main, &GROWTH.replace("to: done", "to: done, of: live"))
+        .vramgate("run")
+        .exits(1)
+        .says("grew by 500 KiB")
+        .says("move it to the host");
+}
+
+#[test]
+#[ignore = "needs Python"]
 fn an_allocator_that_stops_reporting_is_inconclusive() {
     for before in ["", "a = torch.empty(1)"] {
         let project = torch(

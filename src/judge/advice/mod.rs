@@ -165,12 +165,17 @@ impl<'a> Evidence<'a> {
         self.preallocation = opaque::preallocation(self.measurement, device).filter(|_| is_pooled);
         let holdings = usage.holdings(Holding::Live);
         let all: u64 = holdings.values().map(|held| held.bytes).sum();
+        // Sites have the bytes that were asked for, and `live` has far more for very small tensors.
+        let is_live = |surplus: &&Surplus| surplus.kind == Holding::Live;
+        let live_sites = blame.sites.iter().filter(is_live);
+        let asked: u64 = live_sites.map(|surplus| surplus.held.bytes).sum();
+        let is_suspect = |surplus: &&Surplus| {
+            let bytes = surplus.held.bytes;
+            explains(bytes) || is_live(surplus) && explains(live) && bytes > asked / 2
+        };
         for &Surplus {
             kind, site, held, ..
-        } in blame
-            .sites
-            .iter()
-            .filter(|surplus| explains(surplus.held.bytes))
+        } in blame.sites.iter().filter(is_suspect)
         {
             // Sites are numbered as they appear.
             let earlier: u64 = holdings.range(..site).map(|(_, held)| held.bytes).sum();
