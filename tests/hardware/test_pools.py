@@ -10,9 +10,28 @@ from test_pytest import SHUFFLE, gate
 
 
 def watch(project, devices, program):
-    flags = f"--devices {devices} --capacity 8GiB --json report.json"
+    flags = f"--devices {devices} --capacity 8GiB --json report.json --record ."
     project.vramgate("watch", *flags.split(), "--", "python", program)
     return [{"peak": it["peak"], **it["marks"]} for it in project.report()[0]["devices"]]
+
+
+def held_by_libraries(project, devices):
+    """What cuBLAS and NCCL have taken from the driver at each mark. No framework counts that."""
+    [recording] = project.root.glob("*.jsonl")
+    blocks, held = {}, {}
+    for event in map(json.loads, recording.read_text().splitlines()):
+        call = event.get("called", {}).get("call", {})
+        if "alloc" in call and call["alloc"].get("allocator") == "library":
+            blocks[call["alloc"]["block"]] = call["alloc"]
+        elif "free" in call:
+            blocks = {at: it for at, it in blocks.items() if at not in call["free"]["blocks"]}
+        elif "marked" in event:
+            held[event["marked"]["name"]] = [
+                sum(it["bytes"] for it in blocks.values() if it["device"] == device)
+                for device in range(devices)
+            ]
+    # The programs peak in their last steps, when the libraries have all that they take.
+    return held | {"peak": list(held.values())[-1]}
 
 
 @pytest.mark.parametrize(("framework", "devices"), [("flax", 1), ("flax", 4), ("cupy", 2)])
@@ -22,7 +41,11 @@ def test_live_is_what_the_framework_counts(project, framework, devices):
     )
     counters = json.loads((project.root / "counters.json").read_text())
     assert len(counters) >= 4
-    assert {point: [it[point]["live"] for it in measured] for point in counters} == counters
+    libraries = held_by_libraries(project, devices)
+    assert counters == {
+        point: [it[point]["live"] - own for it, own in zip(measured, libraries[point], strict=True)]
+        for point in counters
+    }
 
 
 def test_a_jax_suite_with_a_shared_fixture_is_gated_in_any_order(project):
