@@ -137,10 +137,12 @@ def training(options: argparse.Namespace) -> None:
 def spans(options: argparse.Namespace) -> None:
     program = [sys.executable, str(REPOSITORY / "benches/programs/llama_loop.py")]
     program = ["env", f"PYTHONPATH={REPOSITORY / 'python'}", *program]
-    seconds: list[list[float]] = [[], [], []]
-    with residents([program, WATCH + program, [*WATCH, *program, "spans"]]) as started:
-        take_turns(started, options.rounds * 2 * TURNS, seconds)
-    alone, watched, spanned = seconds
+    # As in `training`, there are several processes of each kind.
+    commands = [program, WATCH + program, [*WATCH, *program, "spans"]] * options.rounds
+    seconds: list[list[float]] = [[] for _ in commands]
+    with residents(commands) as started:
+        take_turns(started, 3 * TURNS, seconds)
+    alone, watched, spanned = ([s for own in seconds[kind::3] for s in own] for kind in range(3))
     print_table(
         ["15 Llama steps alone", "watched against it", "with a span around each step"],
         [[f"{statistics.median(alone):.2f} s", ratio(watched, alone), ratio(spanned, alone)]],
