@@ -69,3 +69,15 @@ def test_setup_installs_the_bases_packages_beside_the_users_environment(project,
     assert "100 MiB more at peak" in output
     assert "big-layers 2, was 1" in output and "in layers/__init__.py:2" in output
     assert project.run(STATE % ".venv") == before
+
+
+def test_an_environment_in_another_projects_build_folder_is_used_where_it_is(
+    project, tmp_path_factory
+):
+    build = tmp_path_factory.mktemp("build")
+    project.run(f"{sys.executable} -m venv --without-pip {build}/venv")
+    (build / "CMakeCache.txt").touch()
+    project.write("layers.py", LIBRARY % 100)
+    commit(project, "setup: ['true']\n" + CASE % f"{build}/venv/bin/python")
+    project.write("layers.py", LIBRARY % 200)
+    assert "100 MiB more at peak" in project.run("vramgate run --against HEAD", 1)

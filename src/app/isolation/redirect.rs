@@ -78,7 +78,10 @@ impl Sandbox {
         let path = whole.filter(|it| *it == self.places.present).or(real)?;
         let is_redirected = match path.ancestors().find(|it| kinds::is_an_environment(it)) {
             Some(top) if !self.places.present.starts_with(top) => {
-                has_setup && (path == top || path.starts_with(top.join("bin")))
+                // The copy leaves build folders out, and `setup` makes only the project's again.
+                let is_left_out = !top.starts_with(&self.places.present)
+                    && top.ancestors().any(kinds::is_a_configured_build);
+                has_setup && !is_left_out && (path == top || path.starts_with(top.join("bin")))
             }
             _ => path.starts_with(&self.places.present),
         };
