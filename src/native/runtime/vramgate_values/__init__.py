@@ -7,7 +7,11 @@ and `torch.compile`, which all work as before. The simulated runtime imports it 
 
 from __future__ import annotations
 
+import atexit
+import time
 from typing import Any
+
+SECONDS_FOR_AUTOGRAD_TO_SETTLE = 0.05
 
 
 def start_with_cuda(bindings: Any) -> None:
@@ -22,5 +26,8 @@ def start_with_cuda(bindings: Any) -> None:
         from .registry import wrap_new_kernels
 
         wrap_new_kernels()
+        # Autograd's thread needs the GIL to let go of its tensors after `backward()` has returned.
+        # If Python is shutting down by then, the process aborts.
+        atexit.register(time.sleep, SECONDS_FOR_AUTOGRAD_TO_SETTLE)
 
     bindings._cuda_init = start_both
