@@ -115,9 +115,13 @@ def pool(options: argparse.Namespace) -> None:
     print(f"\nthe runner held at most {most:.0f} MiB", flush=True)
 
 
+def of_each_kind(seconds: list[list[float]], kinds: int) -> list[list[float]]:
+    """Processes differ in speed by a percent or two, so each kind has several, listed in turn."""
+    return [[s for own in seconds[kind::kinds] for s in own] for kind in range(kinds)]
+
+
 def training(options: argparse.Namespace) -> None:
     program = [sys.executable, str(REPOSITORY / "benches/programs/train_loop.py")]
-    # Processes differ in speed by a percent or two, so there are several of each kind.
     commands = [prefix + program for _ in range(options.rounds) for prefix in ([], WATCH, FOLD)]
     seconds: list[list[float]] = [[] for _ in commands]
     held = []
@@ -126,7 +130,7 @@ def training(options: argparse.Namespace) -> None:
         for _ in range(2):
             take_turns(started, 4 * TURNS, seconds)
             held.append(f"{highest_mib(started[1]):.1f} MiB after {len(seconds[1])} turns")
-    alone, real, folded = ([s for own in seconds[kind::3] for s in own] for kind in range(3))
+    alone, real, folded = of_each_kind(seconds, 3)
     print_table(
         ["100 training steps alone", "`real` against it", "`folded` against it"],
         [[f"{statistics.median(alone):.2f} s", ratio(real, alone), ratio(folded, alone)]],
@@ -137,12 +141,11 @@ def training(options: argparse.Namespace) -> None:
 def spans(options: argparse.Namespace) -> None:
     program = [sys.executable, str(REPOSITORY / "benches/programs/llama_loop.py")]
     program = ["env", f"PYTHONPATH={REPOSITORY / 'python'}", *program]
-    # As in `training`, there are several processes of each kind.
     commands = [program, WATCH + program, [*WATCH, *program, "spans"]] * options.rounds
     seconds: list[list[float]] = [[] for _ in commands]
     with residents(commands) as started:
         take_turns(started, 3 * TURNS, seconds)
-    alone, watched, spanned = ([s for own in seconds[kind::3] for s in own] for kind in range(3))
+    alone, watched, spanned = of_each_kind(seconds, 3)
     print_table(
         ["15 Llama steps alone", "watched against it", "with a span around each step"],
         [[f"{statistics.median(alone):.2f} s", ratio(watched, alone), ratio(spanned, alone)]],
